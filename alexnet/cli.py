@@ -1,0 +1,91 @@
+"""Where Hydra stops: entry modules get a config here and hand dataclasses inward."""
+
+import functools
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import hydra
+from hydra.errors import CompactHydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from alexnet.errors import UserError
+from alexnet.memory import keep_freed_memory
+from alexnet.reporting.console import log_to_console
+
+T = TypeVar("T")
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the folder inside the package; a clone has it at the top level.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def run(main: Callable[[DictConfig], object], config_name: str) -> None:
+    """Run `main` as a command, configured by `conf/<config_name>.yaml` and the command line."""
+
+    @functools.wraps(main)
+    def job(config: DictConfig) -> object:
+        return _run_job(main, config)
+
+    sys.argv[1:] = map(_quote_path, sys.argv[1:])
+    try:
+        hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        sys.exit(130)
+
+
+def structured(schema: type[T], config: DictConfig) -> T:
+    """Check `config` against a dataclass, and build it."""
+    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
+
+
+def override(key: str, text: object) -> str:
+    """An override that Hydra reads back as exactly this text."""
+    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), str(text))
+    return f"{key}='{escaped}'"
+
+
+def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object:
+    log_to_console()
+    keep_freed_memory()
+    # Hydra prints this kind of exception without a traceback, and a sweep goes on after it.
+    try:
+        return main(config)
+    except MissingMandatoryValue as error:
+        raise CompactHydraException(f"Error: add {error.full_key}=... to the command.") from None
+    except OmegaConfBaseException as error:
+        reason = str(error).splitlines()[0]
+        raise CompactHydraException(f"Error in {error.full_key}: {reason}") from None
+    except (UserError, OSError) as error:
+        raise CompactHydraException(f"Error: {error}") from None
+
+
+_PATH_KEYS = ("run_dir", "data.root", "data.cache_dir", "checkpoint", "images", "output", "sweep")
+
+
+def _quote_path(argument: str) -> str:
+    """Let paths hold `=`, brackets, accents and `~`, which Hydra's grammar takes only in quotes."""
+    key, _, value = argument.partition("=")
+    if key not in (*_PATH_KEYS, "train.init_from", "hydra.sweep.dir"):
+        return argument
+    is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
+    exists = value and Path(value).expanduser().exists()
+    return override(key, value) if exists or not is_syntax else argument
+
+
+def _job_name(overrides: Any) -> str:
+    """A sweep job's folder: the same for the same overrides, whatever the job's number."""
+    full = ",".join(sorted(each for each in overrides if not each.startswith("run_dir=")))
+    name = re.sub(r"[^\w=,.+-]", "", re.sub(r"=[^,]*/", "=", full), flags=re.ASCII)[:200]
+    if name == full:
+        return name or "default"
+    return f"{name}-{hashlib.sha256(full.encode(errors='replace')).hexdigest()[:8]}"
+
+
+OmegaConf.register_new_resolver("job_name", _job_name, replace=True)

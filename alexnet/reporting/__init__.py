@@ -1,0 +1,1 @@
+"""What a run shows and records: console, TensorBoard, tables and plots."""

@@ -1,0 +1,67 @@
+"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+logger = logging.getLogger("alexnet")
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def log_to_console(level: int = logging.INFO) -> None:
+    """Send messages to standard error, which leaves standard output to results."""
+    logger.handlers = [_AboveTheBar()]
+    logger.setLevel(level)
+    logger.propagate = False
+
+
+class Progress:
+    def __init__(self, title: str, total: int, unit: str, done: int) -> None:
+        self._title, self._total, self._unit = title, total, unit
+        self._done = self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=title,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            leave=False,
+            dynamic_ncols=True,
+            disable=not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)),
+        )
+
+    def advance(self, count: int = 1, status: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(count)
+        elif count and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            pace = (now - self._started) / (self._done - self._done_at_start)
+            left = f"{tqdm.format_interval(pace * (self._total - self._done))} left"
+            position = f"{self._title}: {self._done:,}/{self._total:,} {self._unit}"
+            logger.info(", ".join(filter(None, [position, status, left])))
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+@contextmanager
+def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Iterator[Progress]:
+    shown = Progress(title, total, unit, done)
+    try:
+        yield shown
+    finally:
+        shown.close()

@@ -1,0 +1,66 @@
+"""The hardware, versions and commit that a figure was measured with."""
+
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = cores or 1
+    with suppress(OSError, ValueError):  # no such file, or no quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, max(1, quota // period))
+    return cores
+
+
+def describe_machine() -> dict[str, Any]:
+    versions = {"python": platform.python_version()}
+    for package in ("alexnet", "torch", "torchvision", "numpy", "pillow", "hydra-core"):
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
+    return {
+        "cpu": _cpu_name(),
+        "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
+        "cores": usable_cores(),
+        "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
+        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "system": f"{platform.system()} {platform.machine()}",
+        "versions": versions,
+        "commit": _commit(),
+    }
+
+
+def summarise_machine(machine: dict[str, Any], device: str = "cpu") -> str:
+    """One line from `describe_machine`, to stand beside a figure."""
+    if device == "cuda":
+        hardware = f"{len(machine['gpus'])} × {machine['gpus'][0]}"
+    else:
+        hardware = f"{machine['cores']} cores of {machine['cpu']} ({machine['cpu_instructions']})"
+    return f"{hardware}, torch {machine['versions']['torch']}"
+
+
+def _cpu_name() -> str:
+    with suppress(OSError):
+        if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def _commit() -> str | None:
+    clone = Path(__file__).resolve().parents[2]
+    if not (clone / ".git").exists():  # installed: a repository further up would be the user's
+        return None
+    with suppress(OSError):
+        command = ["git", "--no-optional-locks", "-C", str(clone), "rev-parse", "--short", "HEAD"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
+    return None

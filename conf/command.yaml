@@ -1,0 +1,15 @@
+# Shared by every command: Hydra leaves no folders or logs of its own.
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: ${oc.select:run_dir,runs}
+    subdir: ${job_name:${hydra.overrides.task}}
+  job_logging:
+    root:
+      level: WARNING
+      handlers: [console]
+    handlers:
+      file:
+        delay: true

@@ -1,0 +1,28 @@
+# The network as the authors' 2012 code ran it.
+name: original
+image_size: 256
+crop_size: 224
+columns: 2
+widths:  # kernels or units, over all columns
+  conv1: 96
+  conv2: 256
+  conv3: 384
+  conv4: 384
+  conv5: 256
+  conv6: 0  # 0 leaves the layer out
+  fc6: 4096
+  fc7: 4096
+
+activation: relu  # or tanh
+conv1_activation_last: true  # LRN, pool, ReLU; false is ReLU, LRN, pool
+normalisation: true  # false removes both LRNs and the spatial norm
+lrn_alpha: 2.0e-5  # on the sum of squares: 1e-4 / 5
+spatial_alpha: 4.0e-5  # 0.001 / 25; 0 leaves the spatial norm out
+overlapping_pooling: true  # 3×3 with stride 2; false is 2×2
+dropout: 0.5
+
+init:
+  std: 0.01
+  upper_conv_std: 0.03  # conv3 to conv6
+  bias: 1.0  # conv2, conv4, conv5, conv6, fc6 and fc7; the others start at 0
+  scale_by_fan_in: false  # true multiplies each std by sqrt(full-size fan-in / fan-in)

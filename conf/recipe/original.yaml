@@ -1,0 +1,29 @@
+# The authors' ILSVRC-2012 run.
+name: original
+lr: 0.01
+bias_lr: 0.02  # constant; null gives the biases the weights' rate
+momentum: 0.9
+weight_decay: 0.0005
+decay_biases: false
+
+# true multiplies the rates by train.batch_size / 128, reached over a linear warm-up.
+scale_lr: false
+warmup_epochs: 5
+
+crops: true  # false takes the centre
+mirrors: true
+colour_noise: 0.1  # standard deviation of the draws; 0 turns it off
+colour_divisor: 1.1  # divides the centred image while the noise is on
+
+# Milestones count epochs of a run of this length, and stretch to train.epochs.
+epochs: 91
+lr_drops: [25, 51, 79]  # the weights' rate is divided by 10
+colour_noise_off: 67
+conv1_slowed: 67  # its weights' rate becomes a thousandth of the first
+conv1_frozen: 72
+
+# Or divide the rate when the validation error has not fallen for `patience` epochs.
+plateau:
+  drops: 0
+  patience: 3
+  min_gain: 0.1  # points of top-1 error that count as a fall

@@ -1,0 +1,61 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("gpu"):
+        count = mark.args[0] if mark.args else 1
+        if torch.cuda.device_count() < count:
+            pytest.skip(f"needs {count} CUDA device(s)")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Commands find this clone from any folder, and leave the user's cache alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ALEXNET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+        # Tests run side by side, and threads that spin on a busy core slow everything down.
+        patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """A folder of real photographs and labels: imagenette/ and ilsvrc2012/."""
+    folder = os.environ.get("ALEXNET_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set ALEXNET_TEST_DATA to a folder with imagenette/ and ilsvrc2012/")
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def run_command(tmp_path):
+    """Run `python -m alexnet.<name>` in the test's folder, expecting success or a clean refusal."""
+
+    def run(name, *arguments, succeeds=True, env=None):
+        result = subprocess.run(
+            [sys.executable, "-m", f"alexnet.{name}", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    return run
