@@ -1,0 +1,1 @@
+"""Layouts -> catalogue -> pack -> batches -> augmentation."""

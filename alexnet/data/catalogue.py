@@ -1,0 +1,182 @@
+"""Which images go into a pack, with which labels and in which order.
+
+The list lives in a temporary SQLite file, which sorts on disk: memory does not grow with the
+number of images, and a killed process leaves nothing behind.
+"""
+
+import hashlib
+import logging
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from alexnet.data.classes import display_some, imagenet_classes
+from alexnet.data.config import DataConfig
+from alexnet.data.source import WHOLE_FILE, Entry, Source
+from alexnet.data.survey import Stamps, stamp
+from alexnet.errors import require
+
+logger = logging.getLogger(__name__)
+
+IMAGENET_COUNTS = {"train": 1_281_167, "val": 50_000}
+SPLIT_NAMES = {"train": "training", "val": "validation"}
+
+# The cheap fingerprint watches every image file of a small set, and a sample of a large one.
+WATCH_ALL_UP_TO = 20_000
+WATCHED_SAMPLE = 2_000
+
+_FIRST_OF_CLASS = "SELECT rowid FROM found WHERE split = ? AND class = ? ORDER BY lot, rowid"
+
+
+class Catalogue:
+    def __init__(self, source: Source, config: DataConfig, *, training: bool) -> None:
+        self._config = config
+        self._db = sqlite3.connect("")
+        self._db.execute("CREATE TABLE found (split, class, name, path, start, length, lot)")
+        self.held_out = source.val is None
+        try:
+            self._select(source, training)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def __len__(self) -> int:
+        return self.counts.total()
+
+    def entries(self) -> Iterator[Entry]:
+        """In the source's order, validation first: a fault there stops the work, so find it early."""
+        for class_id, name, path, start, length in self._plan("class, name, path, start, length"):
+            yield Entry(os.fsdecode(class_id), os.fsdecode(name), os.fsdecode(path), start, length)
+
+    def positions(self) -> Iterator[int]:
+        """Each entry's place in canonical order: training first, then by class id and file name."""
+        return (position for (position,) in self._plan("position"))
+
+    def fingerprint(self) -> tuple[str, Stamps]:
+        """A digest of all entries and their files' stamps, and the few stamps to check each time."""
+        digest, stamps = hashlib.sha256(repr(self.counts["val"]).encode()), {}
+        stride = 1 if len(self) <= WATCH_ALL_UP_TO else len(self) // WATCHED_SAMPLE
+        path, current = "", ""
+        for number, entry in enumerate(self.entries()):
+            if entry.path != path:
+                path, current = entry.path, stamp(entry.path)
+                if entry.offset != WHOLE_FILE or number % stride == 0:
+                    stamps[path] = current
+            digest.update(ascii((*entry, current)).encode())
+        return digest.hexdigest(), stamps
+
+    def _select(self, source: Source, training: bool) -> None:
+        config = self._config
+        needs_train = training or self.held_out or (config.classes and source.train is not None)
+        require(
+            source.train is not None or not needs_train,
+            f"{config.root} holds only validation images. Training needs a train split beside them.",
+        )
+        train = self._add("train", source.train or ()) if needs_train else Counter[str]()
+        val = self._add("val", source.val or ())
+        require(train or not needs_train, f"Found no training images in {config.root}.")
+        require(val or self.held_out, f"The validation split of {config.root} holds no images.")
+        if config.name == "imagenet":
+            _check_imagenet({"train": train, "val": val} if needs_train else {"val": val})
+        if train:
+            _check_classes(train, val, config.root)
+
+        self.classes = self._choose_classes(train or val)
+        self._db.execute("CREATE INDEX lots ON found (split, class, lot)")
+        for class_id in train or val:
+            self._cut(class_id, train[class_id], training)
+        self._db.execute(
+            "CREATE TABLE plan AS SELECT *, rowid AS arrival,"
+            " ROW_NUMBER() OVER (ORDER BY split, class, name, rowid) - 1 AS position"
+            " FROM found ORDER BY split DESC, arrival"
+        )
+        self.counts = Counter(dict(self._db.execute("SELECT split, COUNT(*) FROM plan GROUP BY 1")))
+        require(
+            self.counts["val"],
+            f"No validation images are left for the classes {display_some(self.classes)}.\n"
+            "Add some, or, where they are held out, give each class at least two images.",
+        )
+
+    def _add(self, split: str, entries: Iterable[Entry]) -> Counter[str]:
+        counts = Counter[str]()
+
+        def rows() -> Iterator[tuple[object, ...]]:
+            for number, entry in enumerate(entries, 1):
+                counts[entry.class_id] += 1
+                if number % 200_000 == 0:
+                    logger.info(f"Listed {number:,} {SPLIT_NAMES[split]} images so far.")
+                # Bytes, since file names need not be valid Unicode. Forms change a name's ending.
+                texts = map(os.fsencode, (entry.class_id, entry.name, entry.path))
+                lot = self._lot(entry.name.rsplit(".", 1)[0])
+                yield split, *texts, entry.offset, entry.length, lot
+
+        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
+        return counts
+
+    def _lot(self, name: str) -> bytes:
+        """A seeded draw that depends on nothing but the name, so small subsets nest in large ones."""
+        text = os.fsencode(f"{self._config.subset_seed}/{name}")
+        return hashlib.blake2b(text, digest_size=8).digest()
+
+    def _choose_classes(self, found: Iterable[str]) -> list[str]:
+        ids, wanted = sorted(found, key=self._lot), self._config.classes
+        require(
+            (wanted or 0) <= len(ids),
+            f"data.classes={wanted}, but {self._config.root} has only {len(ids):,} classes.",
+        )
+        return sorted(ids[:wanted], key=os.fsencode)
+
+    def _cut(self, class_id: str, count: int, training: bool) -> None:
+        config, key = self._config, os.fsencode(class_id)
+        if self.held_out:
+            share = min(max(1, round(config.holdout * count)), count - 1)
+            self._db.execute(
+                f"UPDATE found SET split = 'val' WHERE rowid IN ({_FIRST_OF_CLASS} LIMIT ?)",
+                ("train", key, share),
+            )
+        limits = {"train": config.train_per_class if training else 0, "val": config.val_per_class}
+        for split, limit in limits.items():
+            if (keep := limit if class_id in self.classes else 0) is not None:
+                self._db.execute(
+                    f"DELETE FROM found WHERE rowid IN ({_FIRST_OF_CLASS} LIMIT -1 OFFSET ?)",
+                    (split, key, keep),
+                )
+
+    def _plan(self, columns: str) -> Iterator[Any]:
+        return self._db.execute(f"SELECT {columns} FROM plan ORDER BY rowid")
+
+
+def _check_classes(train: Counter[str], val: Counter[str], root: str | None) -> None:
+    require(
+        len(train) > 1,
+        f"{root} has only one class, {display_some(train)}. Training needs at least two.\n"
+        "Point data.root at the folder that holds train/, or at one with a folder per class.",
+    )
+    unknown = val.keys() - train.keys()
+    require(
+        not unknown,
+        f"Validation has classes that training lacks: {display_some(unknown)}.\n"
+        "Check their spelling, add their training images, or remove them from validation.",
+    )
+
+
+def _check_imagenet(splits: dict[str, Counter[str]]) -> None:
+    faults = []
+    for split, counts in splits.items():
+        name, expected = SPLIT_NAMES[split], IMAGENET_COUNTS[split]
+        if counts.total() != expected:
+            faults.append(f"{counts.total():,} {name} images instead of {expected:,}")
+        if counts and (missing := imagenet_classes().keys() - counts.keys()):
+            faults.append(f"no {name} images of {display_some(missing)}")
+        if foreign := counts.keys() - imagenet_classes().keys():
+            faults.append(f"{name} classes that are not ImageNet's: {display_some(foreign)}")
+    require(
+        not faults,
+        "\n  ".join(["data.root is not the whole of ILSVRC-2012. It has:", *faults])
+        + "\nComplete the copy, or use what is there with data=folder.",
+    )

@@ -1,0 +1,51 @@
+"""The `data` keys. Their defaults are in conf/data/folder.yaml."""
+
+from dataclasses import dataclass
+
+from alexnet.errors import require, require_at_least, require_choice
+
+
+@dataclass
+class DataConfig:
+    name: str
+    root: str | None
+    cache_dir: str
+    storage: str
+    workers: int | None
+    classes: int | None
+    train_per_class: int | None
+    val_per_class: int | None
+    holdout: float
+    subset_seed: int
+    exif_rotation: bool | None
+    max_pixels: int
+    max_unreadable: float
+    skip_unreadable_val: bool
+    verify: bool
+    url: str | None
+    md5: str | None
+
+    def __post_init__(self) -> None:
+        require_choice("data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder"))
+        require_choice("data.storage", self.storage, ("raw", "jpeg"))
+        require_at_least(0, {"data.workers": self.workers, "data.subset_seed": self.subset_seed})
+        require_at_least(2, {"data.classes": self.classes})
+        require_at_least(
+            1,
+            {
+                "data.train_per_class": self.train_per_class,
+                "data.val_per_class": self.val_per_class,
+                "data.max_pixels": self.max_pixels,
+            },
+        )
+        require(0 < self.holdout < 1, f"data.holdout={self.holdout} must be between 0 and 1.")
+        require(
+            0 <= self.max_unreadable <= 1,
+            f"data.max_unreadable={self.max_unreadable} must be a share, from 0 to 1.",
+        )
+        require(self.cache_dir, "data.cache_dir is empty. Name a folder for the prepared images.")
+        require(
+            self.name != "synthetic" or not self.root,
+            "data.root is set, but data=synthetic reads no files. Add data=folder or data=imagenet.",
+        )
+        require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")

@@ -1,0 +1,70 @@
+"""A data set, ready to train or evaluate on."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from alexnet.data.cache import find_or_prepare
+from alexnet.data.config import DataConfig
+from alexnet.data.pack import SKIPPED, Images, Manifest
+from alexnet.data.packing import check_skipped
+from alexnet.data.statistics import Statistics
+
+__all__ = ["Dataset", "Images", "open_dataset"]
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[str]  # ids, in label order
+    train: Images
+    val: Images
+    statistics: Statistics  # of the training images
+    description: str
+    storage: str
+    identity: str  # of the images' bytes, labels and order; not of their path, times or form
+    skipped: list[str]  # a line per unreadable image
+    folder: Path  # of the pack
+
+
+def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) -> Dataset:
+    """Open the pack for this config, preparing it first if need be.
+
+    Many processes may call this at once. Without `training`, only validation images are prepared,
+    so `train` may be empty and `statistics` zero.
+    """
+    pack = find_or_prepare(config, image_size, training=training)
+    made = pack.manifest
+    lost_train = made.skipped_train if training or made.held_out else []
+    total = made.train_images + len(lost_train) + (made.val_images if made.held_out else 0)
+    check_skipped(config, lost_train, made.skipped_val, total, pack.folder)
+    if skipped := made.skipped_val + lost_train:
+        logger.warning(
+            f"Skipped as unreadable: {len(lost_train):,} training and {len(made.skipped_val):,} "
+            f"validation images. They are listed in {pack.folder / SKIPPED}."
+        )
+    return Dataset(
+        classes=made.classes,
+        train=pack.train,
+        val=pack.val,
+        statistics=pack.sums.statistics(),
+        description=_describe(made, training),
+        storage=made.settings["storage"],
+        identity=made.identity,
+        skipped=skipped,
+        folder=pack.folder,
+    )
+
+
+def _describe(made: Manifest, training: bool) -> str:
+    settings = made.settings
+    train = f"{made.train_images:,} training and " if training else ""
+    held_out = f" ({100 * settings['holdout']:g}% of each class held out)" if made.held_out else ""
+    skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
+    return (
+        f"{settings['name']} ({made.form}): {len(made.classes):,} classes, "
+        f"{train}{made.val_images:,} validation images{held_out}, "
+        + (f"{skipped:,} unreadable skipped, " if skipped else "")
+        + f"{settings['storage']} pack at {settings['size']} pixels"
+    )

@@ -1,0 +1,1 @@
+"""The forms that image sets come in. Each is read where it lies."""

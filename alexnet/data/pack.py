@@ -1,0 +1,133 @@
+"""A pack: the resized images of a data set in one memory-mapped file. docs/data.md has the format."""
+
+import io
+import json
+import mmap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from alexnet.data.decode import Pixels
+from alexnet.data.statistics import Sums
+from alexnet.errors import UserError, require
+
+FORMAT = 1
+
+MANIFEST = "pack.json"
+IMAGES = "images.bin"  # a record per image: its pixels or its JPEG, then its name
+INDEX = "index.bin"  # a ROW per image in canonical order: training, then validation
+SUMS = "sums.npz"
+STAMPS = "source.json"
+SKIPPED = "skipped.txt"
+
+ROW = np.dtype(
+    [
+        ("offset", "<i8"),
+        ("length", "<i4"),
+        ("name_length", "<i4"),
+        ("label", "<i4"),
+        ("source_crc", "<u4"),
+    ]
+)
+
+
+class DamagedPackError(UserError):
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(
+            f"The pack {folder} is incomplete or damaged: {cause}.\n"
+            "Copy it again, or delete it and prepare it anew from its source."
+        )
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int
+    settings: dict[str, Any]  # all that decides the content, beside the source
+    roots: list[str]  # the source's path: as given, and with links resolved
+    form: str
+    classes: list[str]
+    train_images: int
+    val_images: int
+    held_out: bool
+    skipped_train: list[str]
+    skipped_val: list[str]
+    identity: str
+    listing: str  # digest of the source's entries, with their sizes and times
+    source_crc: int
+    images_crc: int
+    index_crc: int
+    images_bytes: int
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        try:
+            fields = json.loads((folder / MANIFEST).read_bytes())
+            require(
+                fields["format"] == FORMAT,
+                f"The pack {folder} has format {fields['format']}, and this version reads format "
+                f"{FORMAT}.\nUse the version that wrote it, or prepare a new pack from the source.",
+            )
+            return cls(**fields)
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise DamagedPackError(folder, f"{MANIFEST} cannot be read") from error
+
+
+class Images:
+    """One split. Its index is a mapped array, so it holds no Python object per image."""
+
+    def __init__(self, records: Pixels, rows: NDArray[np.void], size: int, storage: str) -> None:
+        self.records, self.size, self.storage = records, size, storage
+        self.offsets: NDArray[np.int64] = rows["offset"]
+        self.labels: NDArray[np.int64] = rows["label"].astype(np.int64)
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def name(self, index: int) -> str:
+        offset, length, name_length, *_ = self._rows[index].item()
+        name = self.records[offset + length : offset + length + name_length]
+        return name.tobytes().decode(errors="backslashreplace")
+
+    def read(self, index: int) -> Pixels:
+        if self.storage == "jpeg":
+            return np.array(self.open_jpeg(index))
+        return self._record(index).reshape(self.size, self.size, 3).copy()
+
+    def open_jpeg(self, index: int) -> Image.Image:
+        return Image.open(io.BytesIO(self._record(index).data), formats=["JPEG"])
+
+    def _record(self, index: int) -> Pixels:
+        offset, length, *_ = self._rows[index].item()
+        return self.records[offset : offset + length]
+
+
+class Pack:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = manifest = Manifest.read(folder)
+        count = manifest.train_images + manifest.val_images
+        records = self._map(IMAGES, manifest.images_bytes)
+        rows = self._map(INDEX, count * ROW.itemsize).view(ROW)
+        size, storage = manifest.settings["size"], manifest.settings["storage"]
+        self.train = Images(records, rows[: manifest.train_images], size, storage)
+        self.val = Images(records, rows[manifest.train_images :], size, storage)
+        try:
+            with (folder / SUMS).open("rb") as file, np.load(file) as sums:
+                self.sums = Sums(int(sums["count"]), sums["pixels"], sums["products"])
+        except Exception as error:  # NumPy and zipfile raise many kinds
+            raise DamagedPackError(folder, f"{SUMS} cannot be read") from error
+
+    def _map(self, name: str, expected: int) -> Pixels:
+        try:
+            with (self.folder / name).open("rb") as file:
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except (FileNotFoundError, ValueError) as error:
+            raise DamagedPackError(self.folder, f"{name} is missing or empty") from error
+        if len(mapped) != expected:
+            raise DamagedPackError(self.folder, f"{name} has {len(mapped):,} of {expected:,} bytes")
+        return np.frombuffer(mapped, np.uint8)

@@ -1,0 +1,23 @@
+# Any images, in any of the forms of docs/data.md. The other data sets start from these values.
+name: folder
+root: null  # the images, their archives, or a pack; nothing is written there
+cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}
+storage: raw  # or jpeg: a seventh of the size, but decoded again in every epoch
+workers: null  # loader threads per rank; null chooses, and 0 loads in the training thread
+
+# Counts that cut a repeatable subset. null takes all.
+classes: null
+train_per_class: null
+val_per_class: null
+holdout: 0.1  # share of each class that validates, where there is no validation split
+subset_seed: 0  # draws the subset and the held-out images; the run's seed does not
+
+exif_rotation: null  # null is true, unless the classes are WordNet ids
+max_pixels: 120000000  # a larger image counts as unreadable, and is not decoded
+max_unreadable: 0.05  # share of the training images that may be skipped
+skip_unreadable_val: false  # true goes on without them, and says so
+verify: false  # true compares every byte of the source and the pack with their checksums
+
+# An archive to download when root is null.
+url: null
+md5: null
