@@ -1,4 +1,4 @@
-"""Finding the pack for a config under `data.cache_dir`, and making it when it is absent or stale."""
+"""Finding a config's pack under `data.cache_dir`, and making it when it is absent or stale."""
 
 import hashlib
 import json
@@ -106,7 +106,7 @@ class _Cache:
     def _bring_up_to_date(self, target: Path, training: bool) -> Pack:
         config, survey = self._config, Survey()
         if self.root:
-            source = recognise(self.root.resolve(), survey)
+            source = recognise(self.root.resolve(), survey, imagenet=config.name == "imagenet")
             logger.info(f"Found {source.form} in {self.root}.")
         else:
             source = synthetic.synthetic_source(config)
@@ -124,7 +124,7 @@ class _Cache:
             except DamagedPackError:
                 if target.exists():
                     logger.warning(f"The pack {target} is incomplete or damaged.")
-            logger.info(f"Preparing {len(catalogue):,} {config.name} images in {target}.")
+            logger.info(f"Preparing {len(catalogue):,} images in {target}.")
             draft = Draft(Path(f"{target}.partial"), source, catalogue, config, self._size)
             draft.write(listing, self._settings(training), self._roots)
         write_json(draft.folder / STAMPS, survey.stamps | stamps)
@@ -178,5 +178,8 @@ class _Cache:
         state = "is empty" if self.root.exists() else "does not exist"
         packs = [f"  {folder} (from {made.roots[0]})" for folder, made in self._packs().items()]
         if packs:
-            packs = ["No pack was made from it with these settings. data.root may name one:", *packs]
+            packs = [
+                "No pack was made from it with these settings. data.root may name one:",
+                *packs,
+            ]
         return "\n".join([f"data.root: {self.root} {state}. Check the path.", *packs[:6]])

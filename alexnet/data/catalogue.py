@@ -49,7 +49,7 @@ class Catalogue:
         return self.counts.total()
 
     def entries(self) -> Iterator[Entry]:
-        """In the source's order, validation first: a fault there stops the work, so find it early."""
+        """In the source's order, with validation first, where one fault stops the work."""
         for class_id, name, path, start, length in self._plan("class, name, path, start, length"):
             yield Entry(os.fsdecode(class_id), os.fsdecode(name), os.fsdecode(path), start, length)
 
@@ -58,7 +58,7 @@ class Catalogue:
         return (position for (position,) in self._plan("position"))
 
     def fingerprint(self) -> tuple[str, Stamps]:
-        """A digest of all entries and their files' stamps, and the few stamps to check each time."""
+        """A digest of all entries and their files' stamps, and the few to check each time."""
         digest, stamps = hashlib.sha256(repr(self.counts["val"]).encode()), {}
         stride = 1 if len(self) <= WATCH_ALL_UP_TO else len(self) // WATCHED_SAMPLE
         path, current = "", ""
@@ -75,7 +75,7 @@ class Catalogue:
         needs_train = training or self.held_out or (config.classes and source.train is not None)
         require(
             source.train is not None or not needs_train,
-            f"{config.root} holds only validation images. Training needs a train split beside them.",
+            f"{config.root} holds only validation images. Training needs a train split too.",
         )
         train = self._add("train", source.train or ()) if needs_train else Counter[str]()
         val = self._add("val", source.val or ())
@@ -119,7 +119,7 @@ class Catalogue:
         return counts
 
     def _lot(self, name: str) -> bytes:
-        """A seeded draw that depends on nothing but the name, so small subsets nest in large ones."""
+        """A seeded draw that depends only on the name, so small subsets nest in large ones."""
         text = os.fsencode(f"{self._config.subset_seed}/{name}")
         return hashlib.blake2b(text, digest_size=8).digest()
 

@@ -46,6 +46,6 @@ class DataConfig:
         require(self.cache_dir, "data.cache_dir is empty. Name a folder for the prepared images.")
         require(
             self.name != "synthetic" or not self.root,
-            "data.root is set, but data=synthetic reads no files. Add data=folder or data=imagenet.",
+            "data=synthetic reads no files. For data.root, add data=folder or data=imagenet.",
         )
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")

@@ -1,5 +1,6 @@
 """Whole uint8 batches, cropped and mirrored, read ahead by threads."""
 
+import warnings
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
@@ -8,9 +9,13 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
 from alexnet.data.threads import map_ahead
+
+_MIRRORED_AT_ONCE = 16  # few enough to stay in the CPU's cache
+
+# The pack is mapped read-only, and only read.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
 @dataclass(frozen=True)
@@ -29,37 +34,41 @@ def load_batches(
 ) -> Generator[torch.Tensor, None, None]:
     """An N × size × size × 3 tensor per request, in order. Closing this stops the threads."""
     fill = _fill_from_jpeg if images.storage == "jpeg" else _fill_from_raw
-    # A new thread starts on GPU 0, and pinning there would open a context on another rank's GPU.
     gpu = torch.cuda.current_device() if pin else -1
+    torch.get_num_threads()  # settles this thread's count, before the loader's threads set theirs
+
+    def start_thread() -> None:
+        torch.set_num_threads(1)  # for this thread, as in torch's own pinning thread
+        if pin:  # a new thread is on GPU 0, where pinning would open a context on another's GPU
+            torch.cuda.set_device(gpu)
 
     def load(crops: Crops) -> torch.Tensor:
         shape = (len(crops.indices), crops.size, crops.size, 3)
-        if pin:
-            torch.cuda.set_device(gpu)
         batch = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pin)
-        fill(batch.numpy(), images, crops)
+        fill(batch, images, crops)
         return batch
 
-    return map_ahead(load, requests, workers)
+    return map_ahead(load, requests, workers, start_thread)
 
 
-def _fill_from_raw(batch: Pixels, images: Images, crops: Crops) -> None:
-    side, size = images.size, crops.size
-    for out, offset, top, left, mirror in zip(
-        batch, images.offsets[crops.indices], crops.top, crops.left, crops.mirror, strict=True
-    ):
-        image = images.records[offset : offset + side * side * 3].reshape(side, side, 3)
-        crop = image[top : top + size, left : left + size]
-        if mirror:
-            for channel in range(3):
-                out[..., channel] = crop[:, ::-1, channel]
-        else:
-            out[...] = crop
+def _fill_from_raw(batch: torch.Tensor, images: Images, crops: Crops) -> None:
+    """A few calls per batch: with one per image, threads would spend their time passing the GIL."""
+    size, row = crops.size, 3 * images.size
+    # Window i is the crop whose first byte is byte i of the pack.
+    count = len(images.records) - (size - 1) * row - 3 * size + 1
+    windows = torch.from_numpy(images.records).as_strided((count, size, size, 3), (1, row, 3, 1))
+    starts = images.offsets[crops.indices] + row * crops.top.astype(np.int64) + 3 * crops.left
+    torch.index_select(windows, 0, torch.from_numpy(starts), out=batch)
+    # NumPy is the faster at moving whole images, and torch at mirroring three-byte pixels.
+    pixels, mirrored = batch.numpy(), np.flatnonzero(crops.mirror)
+    for rows in np.array_split(mirrored, len(mirrored) // _MIRRORED_AT_ONCE + 1):
+        pixels[rows] = torch.from_numpy(pixels[rows]).flip(2).numpy()
 
 
-def _fill_from_jpeg(batch: Pixels, images: Images, crops: Crops) -> None:
-    for out, index, top, left, mirror in zip(
-        batch, crops.indices, crops.top.tolist(), crops.left.tolist(), crops.mirror, strict=True
+def _fill_from_jpeg(batch: torch.Tensor, images: Images, crops: Crops) -> None:
+    corners = zip(crops.top.tolist(), crops.left.tolist(), strict=True)
+    for out, index, (top, left), mirror in zip(
+        batch.numpy(), crops.indices, corners, crops.mirror, strict=True
     ):
         crop = images.open_jpeg(index).crop((left, top, left + crops.size, top + crops.size))
         out[...] = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else crop

@@ -1,6 +1,5 @@
-"""A pack: the resized images of a data set in one memory-mapped file. docs/data.md has the format."""
+"""A pack: a data set's resized images in one memory-mapped file. docs/data.md has the format."""
 
-import io
 import json
 import mmap
 from dataclasses import dataclass
@@ -79,8 +78,10 @@ class Manifest:
 class Images:
     """One split. Its index is a mapped array, so it holds no Python object per image."""
 
-    def __init__(self, records: Pixels, rows: NDArray[np.void], size: int, storage: str) -> None:
-        self.records, self.size, self.storage = records, size, storage
+    def __init__(
+        self, folder: Path, records: Pixels, rows: NDArray[np.void], size: int, storage: str
+    ) -> None:
+        self._folder, self.records, self.size, self.storage = folder, records, size, storage
         self.offsets: NDArray[np.int64] = rows["offset"]
         self.labels: NDArray[np.int64] = rows["label"].astype(np.int64)
         self._rows = rows
@@ -99,7 +100,12 @@ class Images:
         return self._record(index).reshape(self.size, self.size, 3).copy()
 
     def open_jpeg(self, index: int) -> Image.Image:
-        return Image.open(io.BytesIO(self._record(index).data), formats=["JPEG"])
+        """Straight to the decoder: `Image.open` would parse the header in Python, under the GIL."""
+        try:
+            content = self._record(index).tobytes()
+            return Image.frombytes("RGB", (self.size, self.size), content, "jpeg", "RGB", "")
+        except ValueError as error:
+            raise DamagedPackError(self._folder, f"{self.name(index)} cannot be decoded") from error
 
     def _record(self, index: int) -> Pixels:
         offset, length, *_ = self._rows[index].item()
@@ -114,8 +120,8 @@ class Pack:
         records = self._map(IMAGES, manifest.images_bytes)
         rows = self._map(INDEX, count * ROW.itemsize).view(ROW)
         size, storage = manifest.settings["size"], manifest.settings["storage"]
-        self.train = Images(records, rows[: manifest.train_images], size, storage)
-        self.val = Images(records, rows[manifest.train_images :], size, storage)
+        self.train = Images(folder, records, rows[: manifest.train_images], size, storage)
+        self.val = Images(folder, records, rows[manifest.train_images :], size, storage)
         try:
             with (folder / SUMS).open("rb") as file, np.load(file) as sums:
                 self.sums = Sums(int(sums["count"]), sums["pixels"], sums["products"])

@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-JPEG_QUALITY = 92
+JPEG_QUALITY = 95
 JPEG_BYTES_PER_PIXEL = 0.5  # a generous mean, for the check of free space
 IMAGES_PER_TASK = 16
 SECONDS_BETWEEN_SAVES = 5.0
@@ -65,7 +65,7 @@ class _Record(NamedTuple):
     stored: bytes | UnreadableImageError
 
 
-def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, IMAGES_PER_TASK)):
         yield chunk
@@ -78,7 +78,7 @@ def chain_crc(crc: int, so_far: int) -> int:
 def check_skipped(
     config: DataConfig, train: list[str], val: list[str], total: int, folder: Path
 ) -> None:
-    """Stop when more of `total` training images, or of the validation images, are lost than allowed."""
+    """Stop when more images are lost than the config allows. `total` counts training images."""
 
     def some(lines: list[str]) -> str:
         return "".join(f"\n  {line}" for line in lines[:5]) + f"\nSee {folder / pack.SKIPPED}.\n"
@@ -151,14 +151,14 @@ class Draft:
             needed <= free,
             f"The pack needs about {tqdm.format_sizeof(needed, 'B')}, and {self.folder.parent} has "
             f"{tqdm.format_sizeof(free, 'B')} free.\nFree some space or choose another "
-            f"data.cache_dir{', or use data.storage=jpeg (a sixth of the size)' if is_raw else ''}.",
+            f"data.cache_dir{', or use the smaller data.storage=jpeg' if is_raw else ''}.",
         )
 
     def _fill(self, images: BinaryIO, rows: BinaryIO) -> None:
         state, catalogue = self._state, self._catalogue
         entries = self._source.fetch(itertools.islice(catalogue.entries(), state.done, None))
         positions = itertools.islice(catalogue.positions(), state.done, None)
-        tasks = chunks(zip(entries, positions, strict=True))
+        tasks = _chunks(zip(entries, positions, strict=True))
         saved_at = time.monotonic()
         with (
             closing(map_ahead(self._convert, tasks, usable_cores())) as results,

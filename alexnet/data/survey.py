@@ -59,6 +59,11 @@ class Survey:
     def children(self, folder: Path) -> list[Path]:
         return [Path(each.path) for each in self._scan(folder)]
 
+    def child(self, folder: Path, name: str) -> Path | None:
+        """The entry with this lower-case name, in any letter case."""
+        names = (each.name for each in self._scan(folder))
+        return next((folder / each for each in names if each.lower() == name), None)
+
     def images(self, folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[str]:
         """The paths of the images at any depth, through symbolic links but not round a loop."""
         if (real := folder.resolve()) in _above:

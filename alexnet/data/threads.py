@@ -10,13 +10,16 @@ R = TypeVar("R")
 
 
 def map_ahead(
-    function: Callable[[T], R], items: Iterable[T], workers: int
+    function: Callable[[T], R],
+    items: Iterable[T],
+    workers: int,
+    start_thread: Callable[[], None] | None = None,
 ) -> Generator[R, None, None]:
     """`map`, in order, with a bounded lead. `Executor.map` would consume all of `items` at once."""
     if workers == 0:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="alexnet-data")
+    pool = ThreadPoolExecutor(workers, "alexnet-data", start_thread)
     pending: deque[Future[R]] = deque()
     try:
         for item in items:

@@ -2,7 +2,7 @@
 name: folder
 root: null  # the images, their archives, or a pack; nothing is written there
 cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}
-storage: raw  # or jpeg: a seventh of the size, but decoded again in every epoch
+storage: raw  # or jpeg: about a seventh of the size, but decoded again in every epoch
 workers: null  # loader threads per rank; null chooses, and 0 loads in the training thread
 
 # Counts that cut a repeatable subset. null takes all.
