@@ -1,0 +1,44 @@
+"""Quicker routes to the same values on a CPU. Other devices and compilers get the plain ones."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+CACHE_BYTES_PER_THREAD = 5 * 2**20
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
+    torch.backends.cpu.get_cpu_capability()
+)
+# PyTorch hands a 1×1 convolution to oneDNN, whatever the number of threads, from this batch on.
+_ONEDNN_BATCH = 16
+
+
+def in_cache_sized_pieces(
+    layers: Callable[[Tensor], Tensor], images: Tensor, values_per_image: int
+) -> Tensor:
+    """Run `layers` on a few images at a time, so that their many passes find the maps in cache."""
+    if not _runs_eagerly_on_cpu(images):
+        return layers(images)
+    per_thread = max(1, CACHE_BYTES_PER_THREAD // (values_per_image * images.element_size()))
+    return torch.cat([layers(piece) for piece in images.split(per_thread * torch.get_num_threads())])
+
+
+def linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """`layer(x)`, as a 1×1 convolution where oneDNN can outrun the BLAS library.
+
+    The weights play the image and the batch plays the kernels, because oneDNN copies kernels into a
+    layout of its own at each call. Evaluation calls the layer, so that users' hooks on it fire.
+    """
+    units, inputs = layer.weight.shape
+    suits = layer.training and x.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
+    if not (suits and _HAS_ONEDNN and _runs_eagerly_on_cpu(x)):
+        output: Tensor = layer(x)
+        return output
+    rows = layer.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
+    products = F.conv2d(rows, x[:, :, None, None]).permute(1, 0, 2, 3).reshape(len(x), units)
+    return products.contiguous() + layer.bias
+
+
+def _runs_eagerly_on_cpu(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()
