@@ -1,1 +1,16 @@
 """The 2012 AlexNet."""
+
+from pathlib import Path
+
+from alexnet.model.network import AlexNet
+from alexnet.training.checkpoint import Checkpoint
+
+__all__ = ["AlexNet", "load"]
+
+
+def load(path: str | Path) -> AlexNet:
+    """A checkpoint's network, on the CPU and in evaluation mode.
+
+    It maps mean-subtracted N×3×H×W floats to logits; `.classes` lists the class ids in label order.
+    """
+    return Checkpoint.load(path).network()

@@ -3,19 +3,25 @@
 import functools
 import hashlib
 import re
+import shlex
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import CompactHydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from alexnet.errors import UserError
 from alexnet.memory import keep_freed_memory
 from alexnet.reporting.console import log_to_console
+from alexnet.signals import Stopped
 
 T = TypeVar("T")
 
@@ -47,8 +53,43 @@ def structured(schema: type[T], config: DictConfig) -> T:
 
 def override(key: str, text: object) -> str:
     """An override that Hydra reads back as exactly this text."""
+    if re.fullmatch(r"[\w.-]*/[\w./-]*", str(text), flags=re.ASCII):
+        return f"{key}={text}"
     escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), str(text))
     return f"{key}='{escaped}'"
+
+
+def sweep_job_folder() -> str | None:
+    hydra_config = HydraConfig.get()
+    return hydra_config.runtime.output_dir if hydra_config.mode == RunMode.MULTIRUN else None
+
+
+@contextmanager
+def resumable(command: str, run_dir: str, *, speaks: bool = True) -> Iterator[None]:
+    """If a signal stops the block, print the command that resumes it, and exit."""
+    try:
+        yield
+    except Stopped as stop:
+        if speaks:
+            line = shlex.join(_resuming_command(command, run_dir))
+            print(f"Stopped by {stop.signal.name}. To resume:\n{line}", file=sys.stderr, flush=True)
+        # submitit requeues the job from its handler, which had to wait until the run was saved.
+        handler = signal.getsignal(stop.signal)
+        if callable(handler) and stop.signal != signal.SIGINT:
+            handler(stop.signal, None)
+        sys.exit(128 + stop.signal)
+
+
+def _resuming_command(command: str, run_dir: str) -> list[str]:
+    hydra_config = HydraConfig.get()
+    arguments = sys.argv[1:]
+    if sweep_job_folder():
+        if "submitit" in sys.argv[0]:  # this job's command line is not the sweep's
+            arguments = list(hydra_config.overrides.task)
+        else:
+            run_dir = hydra_config.sweep.dir
+    kept = [each for each in arguments if not each.startswith(("run_dir=", "hydra.sweep.dir="))]
+    return ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", run_dir)]
 
 
 def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object:
@@ -88,4 +129,9 @@ def _job_name(overrides: Any) -> str:
     return f"{name}-{hashlib.sha256(full.encode(errors='replace')).hexdigest()[:8]}"
 
 
+def _sweep_dir(run_dir: str | None, now: str) -> str:
+    return str(Path(str(run_dir or f"runs/{now}")).expanduser())
+
+
+OmegaConf.register_new_resolver("sweep_dir", _sweep_dir, replace=True)
 OmegaConf.register_new_resolver("job_name", _job_name, replace=True)

@@ -4,7 +4,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${oc.select:run_dir,runs}
+    dir: ${sweep_dir:${oc.select:run_dir,null},${now:%Y-%m-%d_%H-%M-%S}}
     subdir: ${job_name:${hydra.overrides.task}}
   job_logging:
     root:

@@ -11,7 +11,7 @@ seed: 0
 device: auto  # cpu or cuda
 precision: auto  # fp32, bf16, fp16 or fp64; auto is bf16 on a GPU that has it, else fp32
 deterministic: false  # true makes a GPU repeat a run bit for bit, more slowly
-run_dir: runs/${now:%Y-%m-%d_%H-%M-%S}  # a folder that holds a checkpoint is resumed
+run_dir: null  # a new folder under runs/; one that holds a checkpoint is resumed
 
 train:
   epochs: ${recipe.epochs}

@@ -1,0 +1,46 @@
+"""Section 4.1 on the device: from uint8 pixels, N×H×W×3, to what the net reads."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from alexnet.data.statistics import Statistics
+from alexnet.errors import require_choice
+from alexnet.seeds import generator
+
+VIEWS = (1, 10)
+
+
+def central_mean(mean: Tensor, crop_size: int) -> Tensor:
+    """Every crop has the centre of the mean image subtracted, wherever the crop was taken."""
+    start = (mean.shape[-1] - crop_size) // 2
+    centre = mean[None, :, start : start + crop_size, start : start + crop_size]
+    return centre.contiguous(memory_format=torch.channels_last)
+
+
+def subtract_mean(pixels: Tensor, mean: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2).to(mean.dtype).sub_(mean)
+
+
+def colour_offsets(
+    statistics: Statistics, std: float, seed: int, step: int, batch_size: int
+) -> Tensor:
+    """The second form of augmentation: an RGB offset per image, along the principal components.
+
+    The paper scales each component by its eigenvalue; the 2012 code, by the square root.
+    """
+    draws = torch.from_numpy(generator(seed, "colour", step).normal(0, std, (batch_size, 3)))
+    return (draws * statistics.scales) @ statistics.components.double()
+
+
+def cut_views(pixels: Tensor, crop_size: int, views: int) -> Iterator[Tensor]:
+    """The centre; or the centre and the four corners, each also mirrored."""
+    require_choice("eval.views", views, VIEWS)
+    far = pixels.shape[1] - crop_size
+    places = [(far // 2, far // 2), (0, 0), (0, far), (far, 0), (far, far)]
+    for top, left in places[:views]:
+        crop = pixels[:, top : top + crop_size, left : left + crop_size]
+        yield crop
+        if views > 1:
+            yield crop.flip(2)

@@ -1,0 +1,104 @@
+"""Which device a process computes on, and in which number format."""
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import torch
+
+from alexnet.errors import UserError, require, require_choice
+
+DEVICES = ("auto", "cpu", "cuda")
+DTYPES = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp64": torch.float64,
+}
+
+
+def device_type(name: str) -> str:
+    """Resolve the `device` key, without starting CUDA."""
+    require_choice("device", name, DEVICES)
+    has_gpu = torch.cuda.device_count() > 0
+    require(
+        has_gpu or name != "cuda",
+        "device=cuda, but PyTorch sees no GPU.\n"
+        "Use device=cpu, or run python -m alexnet.doctor to find out why.",
+    )
+    return "cuda" if has_gpu and name != "cpu" else "cpu"
+
+
+def open_device(name: str, index: int = 0, deterministic: bool = False) -> torch.device:
+    """Make the device this process's own. NCCL needs that before its process group starts."""
+    if device_type(name) == "cpu":
+        return torch.device("cpu")
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(deterministic)
+    torch.backends.cudnn.benchmark = not deterministic
+    torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32; bf16 is there for speed
+    device = torch.device("cuda", index % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    launch_test_kernel(device)
+    return device
+
+
+def launch_test_kernel(device: torch.device) -> None:
+    try:
+        total = torch.arange(4, device=device).sum().item()
+    except RuntimeError as error:
+        major, minor = torch.cuda.get_device_capability(device)
+        raise UserError(
+            f"{torch.cuda.get_device_name(device)} (sm_{major}{minor}) cannot run a kernel: "
+            f"{str(error).splitlines()[0]}\n"
+            f"This PyTorch is built for {', '.join(torch.cuda.get_arch_list())}. If the card is "
+            "older, install PyTorch's CUDA 12.6 wheel (cu126); otherwise use device=cpu."
+        ) from error
+    require(total == 6, f"{device} computed 0 + 1 + 2 + 3 = {total}. Check the card and driver.")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """bf16 and fp16 are mixed precision: weights, normalisations and the loss stay in fp32."""
+
+    name: str
+    device: torch.device
+
+    @classmethod
+    def choose(cls, name: str, device: torch.device) -> "Precision":
+        require_choice("precision", name, ("auto", *DTYPES))
+        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        require(
+            name != "bf16" or device.type != "cuda" or has_bf16,
+            "This GPU has no bf16 arithmetic. Use precision=fp16 or precision=fp32.",
+        )
+        return cls(name if name != "auto" else "bf16" if has_bf16 else "fp32", device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of weights and inputs."""
+        return torch.promote_types(DTYPES[self.name], torch.float32)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if DTYPES[self.name] == self.dtype:
+            return nullcontext()
+        return torch.autocast(self.device.type, DTYPES[self.name])
+
+
+def to_device(device: torch.device, *tensors: torch.Tensor) -> list[torch.Tensor]:
+    """Copy on a stream of its own, so that the copy overlaps the step that is still running."""
+    if device.type != "cuda":
+        return [tensor.to(device) for tensor in tensors]
+    if device not in _copy_streams:
+        _copy_streams[device] = torch.cuda.Stream(device)
+    copying, computing = _copy_streams[device], torch.cuda.current_stream(device)
+    with torch.cuda.stream(copying):
+        copies = [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
+    computing.wait_stream(copying)
+    for copy in copies:
+        copy.record_stream(computing)  # or its memory could be reused while the step reads it
+    return copies
+
+
+_copy_streams: dict[torch.device, "torch.cuda.Stream"] = {}

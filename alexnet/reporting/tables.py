@@ -1,0 +1,49 @@
+"""Results as text: a line, a Markdown table or a CSV file."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+Row = Mapping[str, object]
+
+
+def describe_errors(metrics: Mapping[str, Any]) -> str:
+    return (
+        f"Top-1 error {metrics['top1_error']:.2f}%, top-5 error {metrics['top5_error']:.2f}% "
+        f"({describe_views(metrics['views'])}) on {metrics['data']}"
+    )
+
+
+def describe_views(views: int) -> str:
+    return "1 view" if views == 1 else f"{views} views"
+
+
+def markdown_table(rows: Sequence[Row]) -> str:
+    cells = [{markdown(key): markdown(value) for key, value in row.items()} for row in rows]
+    return tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
+
+
+def markdown(text: object) -> str:
+    """Keep paths and class names from being read as markup. A `_` inside a word is harmless."""
+    return re.sub(r"[\\`*|<\[&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
+
+
+def one_line(text: object) -> str:
+    """Without line breaks, terminal escapes, or bytes that are not text."""
+    return "".join(each if each.isprintable() else " " for each in str(text))
+
+
+def csv_table(rows: Sequence[Row]) -> str:
+    def inert(value: object) -> object:  # a spreadsheet would run these as formulas
+        is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+        return f"'{value}" if is_formula else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(inert, rows[0]))
+    writer.writerows(map(inert, row.values()) for row in rows)
+    return text.getvalue()

@@ -1,0 +1,27 @@
+"""`python -m alexnet.train`: train or resume one run, or sweep many with `-m`."""
+
+from omegaconf import DictConfig
+
+from alexnet import cli
+from alexnet.parallel.seat import assigned_seat
+from alexnet.reporting.tables import describe_errors
+from alexnet.training.config import RunConfig
+from alexnet.training.folder import default_run_dir
+from alexnet.training.run import train
+
+
+def main(raw: DictConfig) -> float:
+    """Return the final top-1 validation error, which a sweeper can minimise."""
+    config = cli.structured(RunConfig, raw)
+    config.run_dir = cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
+    seat = assigned_seat()
+    speaks = seat is None or seat.rank == 0
+    with cli.resumable("train", config.run_dir, speaks=speaks):
+        metrics = train(config)
+    if speaks:
+        print(describe_errors(metrics))
+    return float(metrics["top1_error"])
+
+
+if __name__ == "__main__":
+    cli.run(main, "train")

@@ -1,0 +1,1 @@
+"""Section 5, details of learning, and all that keeps a long run safe."""

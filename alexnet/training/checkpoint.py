@@ -1,0 +1,99 @@
+"""The checkpoint file: one layout for every strategy, of tensors and plain types only."""
+
+import pickle
+import zipfile
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from alexnet.data.statistics import Statistics
+from alexnet.errors import UserError, require
+from alexnet.files import atomic_write
+from alexnet.model.config import ModelConfig
+from alexnet.model.network import AlexNet
+
+FORMAT, VERSION = "alexnet-checkpoint", 1
+
+
+class DamagedCheckpointError(UserError):
+    pass
+
+
+@dataclass
+class Checkpoint:
+    config: dict[str, Any]
+    classes: list[str]  # ids, in label order
+    data: dict[str, str]  # the data set's identity and description
+    mean: Tensor
+    pca_components: Tensor
+    pca_scales: Tensor
+    model: dict[str, Tensor]
+    momentum: dict[str, Tensor]
+    momentum_rates: dict[str, float]
+    loss_scaler: tuple[float, int] | None
+    schedule: dict[str, Any]
+    step: int  # steps done
+    history: list[dict[str, float]]  # an entry per validation
+    speed: dict[str, Any]
+    log_sizes: dict[str, int]  # in bytes; a resume cuts off what was logged later
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return ModelConfig.from_dict(self.config["model"])
+
+    @property
+    def statistics(self) -> Statistics:
+        return Statistics(self.mean.clone(), self.pca_components.clone(), self.pca_scales.clone())
+
+    def network(self) -> AlexNet:
+        # Copied, so that the net does not depend on the mapped file.
+        weights = {name: tensor.clone() for name, tensor in self.model.items()}
+        return AlexNet.from_weights(self.model_config, self.classes, weights).eval()
+
+    def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
+        with atomic_write(path, keep_old_as=keep_old_as) as file:
+            try:
+                torch.save({"format": FORMAT, "version": VERSION, **vars(self)}, file)
+            except RuntimeError as error:  # torch hides a full disk behind an error of its own
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Map the file, so that a rank reads into memory only the parts that it holds."""
+        path = Path(path).expanduser()
+        require(not path.is_dir(), f"{path} is a folder. Name a file in it, such as best.pt.")
+        require(path.exists(), f"There is no checkpoint at {path}.")
+        _check_sums(path)
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        except (RuntimeError, pickle.UnpicklingError):
+            content = None
+        require(
+            isinstance(content, dict) and content.get("format") == FORMAT,
+            f"{path} is not a checkpoint of this project. Name a run's last.pt or best.pt.",
+        )
+        require(
+            isinstance(content.get("version"), int) and content["version"] <= VERSION,
+            f"{path} has format {content.get('version')}, newer than this release's {VERSION}. "
+            "Upgrade alexnet to open it.",
+        )
+        names = [field.name for field in fields(cls)]
+        missing = [name for name in names if name not in content]
+        require(not missing, f"{path} is not a whole checkpoint: it lacks {', '.join(missing)}.")
+        return cls(**{name: content[name] for name in names})
+
+
+def _check_sums(path: Path) -> None:
+    """`torch.load` ignores the archive's checksums, and would take flipped bits for weights."""
+    with path.open("rb") as file:
+        try:
+            intact = zipfile.ZipFile(file).testzip() is None
+        except Exception:  # a mangled directory surfaces as almost any error
+            intact = False
+    if not intact:
+        raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.")

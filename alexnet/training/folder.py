@@ -1,0 +1,83 @@
+"""A run's folder: its name, its files, its lock and its latest checkpoint."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from alexnet.errors import UserError, require
+from alexnet.training.checkpoint import Checkpoint, DamagedCheckpointError
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.last = self.path / "last.pt"
+        self.previous = self.path / "previous.pt"
+        self.best = self.path / "best.pt"
+        self.config = self.path / "config.yaml"
+        self.machine = self.path / "machine.json"
+        self.metrics = self.path / "metrics.json"
+        self.steps = self.path / "steps.jsonl"
+        self.skipped = self.path / "skipped.txt"
+        self.log = self.path / "train.log"
+        self.tensorboard = self.path / "tensorboard"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system lets go of the lock when its holder dies, so none is ever stale."""
+        require(not self.path.is_file(), f"run_dir {self.path} is a file. Name a folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock").acquire(timeout=2)
+        except Timeout:
+            raise UserError(
+                f"Another run is using {self.path}. Stop it, or choose another run_dir."
+            ) from None
+        with lock:
+            yield
+
+    def latest(self) -> tuple[Path, Checkpoint] | None:
+        """The newest checkpoint that is intact, or None for a new run."""
+        damaged: list[Path] = []
+        for path in filter(Path.exists, (self.last, self.previous, self.best)):
+            try:
+                checkpoint = Checkpoint.load(path)
+            except DamagedCheckpointError:
+                damaged.append(path)
+                continue
+            if path != self.last:
+                problem = "is damaged" if damaged else "is missing"
+                logger.warning(f"{self.last} {problem}. Falling back to {path.name}.")
+            for each in damaged:  # or the next save would keep it in place of the good one
+                each.replace(each.with_suffix(".damaged"))
+            return path, checkpoint
+        require(
+            not damaged,
+            f"Every checkpoint in {self.path} is damaged or is not a checkpoint "
+            f"({', '.join(each.name for each in damaged)}).\n"
+            "Restore one from a backup, or choose another run_dir to start again.",
+        )
+        return None
+
+
+def default_run_dir() -> Path:
+    """A new folder; under SLURM or torchrun, one that a requeue or a restart will find again."""
+    env, runs = os.environ, Path("runs")
+    if "SLURM_JOB_ID" in env and "SLURM_STEP_NUM_TASKS" in env and "SLURM_PTY_PORT" not in env:
+        return runs / f"slurm-{env['SLURM_JOB_ID']}.{env.get('SLURM_STEP_ID', 0)}"
+    if (job := env.get("TORCHELASTIC_RUN_ID", "none")) != "none":
+        return runs / f"torchrun-{re.sub(r'[^A-Za-z0-9_.-]', '_', job)}"
+    if "TORCHELASTIC_RUN_ID" in env:  # a job without a name: its agent outlives the restarts
+        agent = psutil.Process(os.getppid())
+        started = datetime.fromtimestamp(agent.create_time())
+        return runs / f"torchrun-{started:%Y-%m-%d}-{agent.pid}"
+    return runs / f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{os.getpid()}"

@@ -1,0 +1,47 @@
+"""`steps.jsonl` and TensorBoard's events, with each step once however often a run is resumed."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from alexnet.files import flush_to_disk
+from alexnet.reporting.board import Board
+from alexnet.training.folder import RunFolder
+
+
+class Journal:
+    def __init__(self, folder: RunFolder, step: int, sizes: Mapping[str, int]) -> None:
+        """Cut the logs back to `sizes`, which they had when the checkpoint at `step` was saved."""
+        self._folder = folder
+        folder.steps.touch()
+        for path in self._files():
+            os.truncate(path, min(path.stat().st_size, sizes.get(path.name, 0)))
+            if path != folder.steps and not path.stat().st_size:
+                path.unlink()
+        self._board = Board(folder.tensorboard, first_step=step + 1)
+
+    def log_step(self, step: int, loss: float, lr: float, images_per_second: float) -> None:
+        with self._folder.steps.open("a") as file:
+            file.write(json.dumps({"step": step, "loss": loss, "lr": lr}) + "\n")
+        values = {"loss": loss, "lr": lr, "images_per_second": images_per_second}
+        self._board.scalars(step, {f"train/{name}": each for name, each in values.items()})
+
+    def log_validation(
+        self, entry: Mapping[str, float], weights: Mapping[str, Tensor], columns: int
+    ) -> None:
+        step = int(entry["step"])
+        names = ("loss", "top1_error", "top5_error")
+        self._board.scalars(step, {f"val/{name}": entry[name] for name in names})
+        self._board.weights(step, weights, columns)
+
+    def flush(self) -> dict[str, int]:
+        """Make the logs last, and return their sizes for the checkpoint."""
+        for path in self._files():
+            flush_to_disk(path)
+        return {path.name: path.stat().st_size for path in self._files()}
+
+    def _files(self) -> list[Path]:
+        return [self._folder.steps, *Board.files(self._folder.tensorboard)]

@@ -1,0 +1,72 @@
+"""One training step: forward, backward, update."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from alexnet.devices import Precision
+from alexnet.model.network import AlexNet
+from alexnet.parallel.single import Single
+from alexnet.training.compiling import compile_convolutions
+from alexnet.training.config import RunConfig
+from alexnet.training.feed import Batch
+from alexnet.training.optimiser import Optimiser
+from alexnet.training.scaler import LossScaler
+
+
+class Learner:
+    """A rank's part of the net, with the state of its optimiser."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        classes: Sequence[str],
+        weights: Mapping[str, Tensor],
+        strategy: Single,
+        precision: Precision,
+    ) -> None:
+        self.strategy, self.precision = strategy, precision
+        self._batch_size = config.train.batch_size
+        own = {name: _place(part, precision) for name, part in strategy.shard(weights).items()}
+        self.net = AlexNet.from_weights(config.model, classes, own, strategy)
+        compiles = config.train.compile
+        if precision.device.type == "cuda" if compiles is None else compiles:
+            rows = strategy.image_rows(self._batch_size)
+            graphs = precision.device.type == "cuda" and strategy.ranks.size == 1
+            compile_convolutions(self.net, rows.stop - rows.start, precision, cuda_graphs=graphs)
+        self.optimiser = Optimiser(self.net, config.recipe)
+        self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
+        self._module = strategy.wrap(self.net)
+
+    def step(self, batch: Batch, rates: Mapping[str, float]) -> Tensor:
+        """Return this rank's share of the batch's mean loss, without waiting for the device."""
+        stopwatch = self.strategy.ranks.stopwatch
+        stopwatch.switch("forward")
+        self.net.train().zero_grad()
+        with self.precision.autocast():
+            logits = self._module(batch.images, batch.keep)
+        loss = F.cross_entropy(logits, batch.labels, reduction="sum") / self._batch_size
+
+        stopwatch.switch("backward")
+        (loss * self.scaler.scale if self.scaler else loss).backward()
+        self.strategy.finish_gradients()
+
+        stopwatch.switch("update")
+        if self.scaler:
+            gradients = (each.grad for each in self.net.parameters() if each.grad is not None)
+            overflowed = self.scaler.overflowed(gradients)
+            self.optimiser.step(rates, self.scaler.scale, overflowed)
+            self.scaler.update(overflowed)
+        else:
+            self.optimiser.step(rates)
+        return loss.detach()
+
+
+def _place(weights: Tensor, precision: Precision) -> Tensor:
+    layout = torch.channels_last if weights.dim() == 4 else torch.contiguous_format
+    placed = torch.empty(
+        weights.shape, dtype=precision.dtype, device=precision.device, memory_format=layout
+    )
+    return placed.copy_(weights)

@@ -1,0 +1,172 @@
+"""The training loop. Every rank of every strategy runs these same lines."""
+
+import logging
+import math
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from alexnet.data.augment import central_mean
+from alexnet.errors import UserError
+from alexnet.reporting.console import progress
+from alexnet.signals import Stopped, StopRequest
+from alexnet.training.feed import count_workers, feed
+from alexnet.training.folder import RunFolder
+from alexnet.training.journal import Journal
+from alexnet.training.meter import DATA_WAIT_LIMIT
+from alexnet.training.metrics import Score, log_probabilities, score, tally, validation_batches
+from alexnet.training.profiling import traced
+from alexnet.training.state import RunState
+
+logger = logging.getLogger(__name__)
+
+GPU_STEPS_PER_READING = 20  # reading a loss makes the host wait for the GPU
+
+
+class Loop:
+    def __init__(self, state: RunState, folder: RunFolder, stop: StopRequest) -> None:
+        self.state, self.folder, self.stop = state, folder, stop
+        self.config, self.ranks = state.config, state.strategy.ranks
+        self.journal = Journal(folder, state.step, state.log_sizes) if self.ranks.is_first else None
+        self.saved_at = time.monotonic()
+
+    def run(self) -> Score:
+        state, config = self.state, self.config
+        last_step = config.train.last_step(state.steps_per_epoch)
+        steps = range(state.step, last_step)
+        steps_per_reading = GPU_STEPS_PER_READING if self.ranks.device.type == "cuda" else 1
+        trace = self.folder.path / f"trace-rank{self.ranks.rank}.json"
+        if state.at_epoch_end and not state.is_scored:  # the run was stopped while validating
+            self.validate_and_save()
+
+        batches = feed(
+            config,
+            state.dataset.train,
+            state.statistics,
+            state.schedule,
+            state.strategy,
+            state.learner.precision,
+            steps,
+        )
+        with (
+            closing(batches),
+            progress("Training", last_step, "steps", done=state.step) as bar,
+            traced(trace if config.train.profile else None, len(steps)) as end_traced_step,
+        ):
+            losses: list[Tensor] = []
+            state.meter.forget_other_work()
+            for step in steps:
+                self.ranks.stopwatch.switch("data")
+                losses.append(state.learner.step(next(batches), state.schedule.rates(step)))
+                state.step += 1
+                end_traced_step()
+                if state.at_epoch_end or state.step == last_step or len(losses) == steps_per_reading:
+                    bar.advance(len(losses), self.record(losses))
+                    losses.clear()
+                    self.obey_signals_and_timer()
+                if state.at_epoch_end:
+                    self.validate_and_save()
+
+        if not state.is_scored:
+            self.validate_and_save()
+        if config.eval.views > 1:
+            return self.validate(config.eval.views)
+        return state.latest_score
+
+    def record(self, partial_losses: list[Tensor]) -> str:
+        """Log the latest steps, and return a line for the progress bar."""
+        state = self.state
+        state.meter.read(len(partial_losses))
+        speed = state.meter.images_per_second
+        losses = state.strategy.over_batch(torch.stack(partial_losses)).tolist()
+        for step, loss in enumerate(losses, start=state.step - len(losses)):
+            if not math.isfinite(loss):
+                raise self.diverged(f"The loss is {loss} at step {step + 1}")
+            if self.journal:
+                self.journal.log_step(step + 1, loss, state.schedule.rates(step)["weight"], speed)
+        epoch = math.ceil(state.step / state.steps_per_epoch)
+        return f"epoch {epoch}, loss {losses[-1]:.3f}, {speed:,.0f} images/s"
+
+    def obey_signals_and_timer(self) -> None:
+        """Ranks have their own clocks and get signals at different times, so they confer."""
+        due = time.monotonic() - self.saved_at >= 60 * self.config.train.checkpoint_minutes
+        signals, timers = zip(*self.ranks.everyones((self.stop.signal_number, due)), strict=True)
+        if any(signals) or any(timers):
+            self.save()
+        if any(signals):
+            logger.info(f"Stopped after step {self.state.step}, and saved {self.folder.last}.")
+            self.ranks.everyones(None)  # a rank that left now could get the first one killed
+            raise Stopped(max(signals))
+
+    def validate(self, views: int) -> Score:
+        state, config, images = self.state, self.config, self.state.dataset.val
+        net, precision = state.learner.net, state.learner.precision
+        mean = central_mean(state.statistics.mean, config.model.crop_size)
+        mean = mean.to(precision.device, precision.dtype)
+        size, workers = config.eval.batch_size, count_workers(config.data.workers)
+        totals = torch.zeros(4, dtype=torch.float64, device=precision.device)
+        with progress("Validating", math.ceil(len(images) / size), "batches") as bar:
+            for pixels, labels in validation_batches(images, size, state.strategy, workers):
+                totals += tally(log_probabilities(net, pixels, mean, views, precision), labels).sum(0)
+                bar.advance()
+                # Schedulers allow half a minute after a signal, and validation can take longer.
+                if any(self.ranks.everyones(self.stop.signal_number)):
+                    self.obey_signals_and_timer()
+        result = score(state.strategy.over_batch(totals), len(images))
+        if not math.isfinite(result.loss):
+            raise self.diverged(f"The validation loss is {result.loss} after step {state.step}")
+        return result
+
+    def validate_and_save(self) -> None:
+        state = self.state
+        result = self.validate(views=1)
+        epoch = state.step / state.steps_per_epoch
+        entry = {"step": state.step, "epoch": epoch, **asdict(result)}
+        state.history.append(entry)
+        if state.at_epoch_end:
+            state.schedule.end_epoch(state.step, result.top1_error)
+        logger.info(
+            f"Epoch {round(epoch, 2):g}/{self.config.train.epochs}: "
+            f"top-1 error {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
+            f"validation loss {result.loss:.3f}{self.describe_speed()}"
+        )
+        self.save(validation=entry)
+
+    def save(self, validation: dict[str, Any] | None = None) -> None:
+        state = self.state
+        finite = all(each.isfinite().all() for each in state.learner.net.parameters())
+        if not all(self.ranks.everyones(finite)):
+            raise self.diverged(f"The weights are no longer finite after step {state.step}")
+        checkpoint = state.checkpoint()
+        if self.journal:
+            if validation:
+                self.journal.log_validation(validation, checkpoint.model, self.config.model.columns)
+            checkpoint.log_sizes = self.journal.flush()
+            # best.pt goes first: a run killed between the two repeats these steps and writes both.
+            if validation is min(state.history, key=lambda each: each["top1_error"], default={}):
+                checkpoint.save(self.folder.best)
+            checkpoint.save(self.folder.last, keep_old_as=self.folder.previous)
+        del checkpoint
+        state.meter.forget_other_work()
+        self.saved_at = time.monotonic()
+
+    def describe_speed(self) -> str:
+        meter = self.state.meter
+        if not meter.steps:
+            return ""
+        text = f"; {meter.images_per_second:,.0f} images/s, {meter.data_share:.0%} waiting for data"
+        if meter.data_share > DATA_WAIT_LIMIT:
+            text += " (raise data.workers, use data.storage=raw, or put data.cache_dir on a local SSD)"
+        return text
+
+    def diverged(self, what: str) -> UserError:
+        kept = f"{self.folder.last} is as it was" if self.folder.last.exists() else "Nothing is saved"
+        return UserError(
+            f"{what}, so the run has stopped. {kept}.\n"
+            "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "
+            "in place of precision=fp16, use bf16 or fp32."
+        )

@@ -1,0 +1,65 @@
+"""What training costs a rank: time by phase, traffic and memory."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from alexnet.memory import private_bytes, release_freed_memory
+from alexnet.parallel.ranks import Ranks
+
+DATA_WAIT_LIMIT = 0.3  # the share of a step beyond which the loader is worth tuning
+
+
+class Meter:
+    """Covers training steps alone. Create it before the net, whose memory it is to count."""
+
+    def __init__(self, ranks: Ranks, batch_size: int) -> None:
+        self._ranks, self._batch_size = ranks, batch_size
+        self._on_gpu = ranks.device.type == "cuda"
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._readings = self.steps = self._peak_bytes = 0
+        self._bytes_per_step = 0.0
+        release_freed_memory()
+        self._idle_bytes = private_bytes()
+
+    def forget_other_work(self) -> None:
+        """Leave out the memory that setting up, evaluating or saving has just used."""
+        release_freed_memory()
+        if self._on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+
+    def read(self, steps: int) -> None:
+        """Account for the steps since the last reading."""
+        self._readings += 1
+        if self._readings == 2:  # the first reading paid for warming up
+            self._seconds.clear()
+            self.steps = 0
+        self.steps += steps
+        for phase, seconds in self._ranks.stopwatch.read().items():
+            self._seconds[phase] += seconds
+        self._bytes_per_step, self._ranks.bytes_sent = self._ranks.bytes_sent / steps, 0.0
+        # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
+        used = (
+            torch.cuda.max_memory_allocated()
+            if self._on_gpu
+            else private_bytes() - self._idle_bytes
+        )
+        self._peak_bytes = max(self._peak_bytes, used)
+
+    @property
+    def images_per_second(self) -> float:
+        return self.steps * self._batch_size / sum(self._seconds.values())
+
+    @property
+    def data_share(self) -> float:
+        return self._seconds["data"] / sum(self._seconds.values())
+
+    def summary(self) -> dict[str, Any]:
+        """All ranks must call this together."""
+        return {
+            "images_per_second": self.images_per_second,
+            "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
+            "bytes_sent_per_step": round(self._bytes_per_step),
+            "peak_memory_bytes": max(self._ranks.everyones(self._peak_bytes)),
+        }

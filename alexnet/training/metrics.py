@@ -1,0 +1,86 @@
+"""Section 6's measures: top-1 and top-5 error, over one view or ten."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from alexnet.data.augment import cut_views, subtract_mean
+from alexnet.data.dataset import Images
+from alexnet.data.loader import load_batches
+from alexnet.data.sampling import uncropped
+from alexnet.devices import Precision, to_device
+from alexnet.model.network import AlexNet
+from alexnet.parallel.single import Single
+
+PADDING = -1  # the label of a row that only fills up a batch
+
+
+@dataclass(frozen=True)
+class Score:
+    top1_error: float  # in percent
+    top5_error: float
+    loss: float
+    images: int
+
+
+@torch.no_grad()
+def log_probabilities(
+    net: AlexNet, pixels: Tensor, mean: Tensor, views: int, precision: Precision
+) -> Tensor:
+    """The logarithm of the softmax outputs' mean over the views. `mean` is `central_mean`'s."""
+    net.eval()
+    with precision.autocast():
+        crops = cut_views(pixels, net.config.crop_size, views)
+        logits = [net(subtract_mean(crop, mean)) for crop in crops]
+    return average([each.log_softmax(1) for each in logits])
+
+
+def average(log_probabilities: Sequence[Tensor]) -> Tensor:
+    """Average as probabilities, but keep logarithms: unlikely classes would underflow and tie."""
+    stacked = torch.stack(list(log_probabilities))
+    return stacked.logsumexp(0) - float(np.log(len(stacked)))
+
+
+def validation_batches(
+    images: Images, batch_size: int, strategy: Single, workers: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""
+    device, size = strategy.ranks.device, strategy.ranks.size
+    starts = range(0, len(images), batch_size)
+
+    def padded(start: int) -> NDArray[np.int64]:
+        indices = np.arange(start, min(start + batch_size, len(images)))
+        return np.pad(indices, (0, -len(indices) % size), constant_values=PADDING)
+
+    requests = (
+        uncropped(indices[strategy.image_rows(len(indices))].clip(0), images.size)
+        for indices in map(padded, starts)
+    )
+    with closing(load_batches(images, requests, workers, pin=device.type == "cuda")) as loaded:
+        for indices, pixels in zip(map(padded, starts), loaded, strict=True):
+            own = indices[strategy.logit_rows(len(indices))]
+            labels = np.where(own == PADDING, PADDING, images.labels[own])
+            pixels, labels_there = to_device(device, pixels, torch.from_numpy(labels))
+            yield pixels, labels_there
+
+
+def tally(log_probabilities: Tensor, labels: Tensor) -> Tensor:
+    """Per row: whether it is an image, a top-1 error and a top-5 error, and its loss."""
+    best = log_probabilities.topk(min(5, log_probabilities.shape[1])).indices
+    misses = best != labels[:, None]
+    loss = -log_probabilities.gather(1, labels.clamp(min=0)[:, None])[:, 0]
+    rows = torch.stack([torch.ones_like(loss), misses[:, 0], misses.all(1), loss], dim=1)
+    return rows.double().masked_fill((labels == PADDING)[:, None], 0)  # doubles count exactly
+
+
+def score(totals: Tensor, expected_images: int) -> Score:
+    """From the sum of all `tally` rows."""
+    images, top1, top5, loss = totals.tolist()
+    if images != expected_images:
+        raise AssertionError(f"Scored {images:.0f} of {expected_images} validation images.")
+    return Score(100 * top1 / images, 100 * top5 / images, loss / images, expected_images)

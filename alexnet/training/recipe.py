@@ -1,0 +1,61 @@
+"""The `recipe` keys. Their values and meanings are in `conf/recipe/`."""
+
+from dataclasses import dataclass
+
+from alexnet.errors import require, require_at_least
+
+
+@dataclass
+class PlateauConfig:
+    drops: int
+    patience: int
+    min_gain: float
+
+
+@dataclass
+class RecipeConfig:
+    name: str
+    lr: float
+    bias_lr: float | None
+    momentum: float
+    weight_decay: float
+    decay_biases: bool
+    scale_lr: bool
+    warmup_epochs: float
+    crops: bool
+    mirrors: bool
+    colour_noise: float
+    colour_divisor: float
+    epochs: int
+    lr_drops: list[float]
+    colour_noise_off: float | None
+    conv1_slowed: float | None
+    conv1_frozen: float | None
+    plateau: PlateauConfig
+
+    def __post_init__(self) -> None:
+        require_at_least(
+            0,
+            {
+                "recipe.lr": self.lr,
+                "recipe.bias_lr": self.bias_lr,
+                "recipe.weight_decay": self.weight_decay,
+                "recipe.warmup_epochs": self.warmup_epochs,
+                "recipe.colour_noise": self.colour_noise,
+                "recipe.lr_drops": min(self.lr_drops, default=None),
+                "recipe.colour_noise_off": self.colour_noise_off,
+                "recipe.conv1_slowed": self.conv1_slowed,
+                "recipe.conv1_frozen": self.conv1_frozen,
+                "recipe.plateau.drops": self.plateau.drops,
+                "recipe.plateau.min_gain": self.plateau.min_gain,
+            },
+        )
+        require_at_least(
+            1,
+            {
+                "recipe.colour_divisor": self.colour_divisor,
+                "recipe.epochs": self.epochs,
+                "recipe.plateau.patience": self.plateau.patience,
+            },
+        )
+        require(0 <= self.momentum < 1, f"recipe.momentum={self.momentum} must be from 0 to below 1.")

@@ -1,0 +1,52 @@
+"""A resumed run must be the same experiment."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from alexnet.data.dataset import Dataset
+from alexnet.errors import require
+from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.config import RunConfig
+
+# The rest may change: how long it runs, where, in which precision, and how it is scored.
+DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size")
+
+
+def check_same_settings(config: RunConfig, checkpoint: Checkpoint) -> None:
+    _refuse(config, _differences(config, checkpoint, DEFINING_KEYS))
+
+
+def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset) -> None:
+    """The images decide and not the keys, so a data set may move."""
+    saved = checkpoint.data
+    if (saved["identity"], saved["storage"]) != (dataset.identity, dataset.storage):
+        images = f"  the images: were {saved['description']}, now {dataset.description}"
+        _refuse(config, [*_differences(config, checkpoint, ("data.",)), images])
+
+
+def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...]) -> list[str]:
+    now = dict(flatten(asdict(config)))
+    return [
+        f"  {key}: was {was}, now {now[key]}"
+        for key, was in flatten(checkpoint.config)
+        if key.startswith(keys) and now.get(key, was) != was
+    ]
+
+
+def _refuse(config: RunConfig, differences: list[str]) -> None:
+    lines = [
+        f"{config.run_dir} holds another experiment, so it cannot be resumed:",
+        *differences,
+        "Use the old values, or a new run_dir (train.init_from=FILE starts from saved weights).",
+    ]
+    require(not differences, "\n".join(lines))
+
+
+def flatten(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's values by their dotted keys."""
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,110 @@
+"""A whole run, from its config to its metrics, however its ranks are started."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.devices import device_type, open_device
+from alexnet.errors import require
+from alexnet.files import write_json
+from alexnet.parallel.failures import explained_failures
+from alexnet.parallel.group import Rendezvous
+from alexnet.parallel.launch import launch
+from alexnet.parallel.seat import Seat, assigned_seat
+from alexnet.reporting.console import log_to_console, log_to_file
+from alexnet.signals import stop_requests
+from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder, default_run_dir
+from alexnet.training.loop import Loop
+from alexnet.training.start import Start, settle_start
+from alexnet.training.state import RunState
+
+logger = logging.getLogger(__name__)
+
+Metrics = dict[str, Any]
+
+
+def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
+    """Train, or resume, and return the content of `metrics.json`.
+
+    `isolated` gives even a single rank a new process, so that its memory is measured alone.
+    """
+    seat = assigned_seat()
+    size = count_ranks(config, seat)
+    with explained_failures(), ExitStack() as stack:
+        rendezvous = Rendezvous(seat or Seat(), config.parallel.timeout)
+        if seat and seat.rank > 0:
+            log_to_console(logging.ERROR)
+            return _train_rank(config, None, None, rendezvous)
+
+        folder = RunFolder(config.run_dir or default_run_dir())
+        config = replace(config, run_dir=str(folder.path))
+        stack.enter_context(folder.locked())
+        stack.enter_context(log_to_file(folder.log))
+        logger.info(f"Run folder: {folder.path}")
+        start, dataset = settle_start(config, folder)
+        if seat or (size == 1 and not isolated):
+            return _train_rank(config, start, dataset, rendezvous)
+        return start.final_metrics or launch(partial(_launched_rank, config, start), size)
+
+
+def count_ranks(config: RunConfig, seat: Seat | None = None) -> int:
+    device = device_type(config.device)
+    return config.parallel.count_ranks(config.model, config.train.batch_size, device, seat)
+
+
+def _launched_rank(config: RunConfig, start: Start, seat: Seat) -> Metrics:
+    with explained_failures(), log_to_file(start.folder.log):
+        return _train_rank(config, start, None, Rendezvous(seat, config.parallel.timeout))
+
+
+def _train_rank(
+    config: RunConfig, start: Start | None, dataset: Dataset | None, rendezvous: Rendezvous
+) -> Metrics:
+    """The first rank brings `start`, and tells the others."""
+    dataset = dataset or open_dataset(config.data, config.model.image_size)
+    device = open_device(config.device, rendezvous.seat.local_rank, config.deterministic)
+    with rendezvous.join(device, config.parallel.backend) as ranks:
+        starts, identities = zip(*ranks.everyones((start, dataset.identity)), strict=True)
+        require(len(set(identities)) == 1, "The machines hold different images under data.root.")
+        agreed: Start = starts[0]
+        if agreed.final_metrics:
+            return agreed.final_metrics
+        require(
+            agreed.checkpoint is None or agreed.checkpoint.exists(),
+            f"Rank {ranks.rank} cannot see {agreed.checkpoint}. Put run_dir on a shared disk.",
+        )
+        saved = Checkpoint.load(agreed.checkpoint) if agreed.checkpoint else None
+        state = RunState(config, dataset, ranks, saved)
+        del saved
+        layout = {
+            "model": config.model.name,
+            "parallel": config.parallel.name,
+            "world_size": ranks.size,
+            "device": device.type,
+            "precision": state.learner.precision.name,
+        }
+        logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in layout.items()))
+        if ranks.is_first:
+            agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
+        with stop_requests() as stop:
+            result = Loop(state, agreed.folder, stop).run()
+            metrics = {
+                "top1_error": result.top1_error,
+                "top5_error": result.top5_error,
+                "views": config.eval.views,
+                "val_images": result.images,
+                "steps": state.step,
+                **state.speed(),
+                **layout,
+                "data": dataset.description,
+                "storage": dataset.storage,
+                "history": state.history,
+            }
+            if ranks.is_first:
+                write_json(agreed.folder.metrics, metrics)
+        return metrics

@@ -1,0 +1,35 @@
+"""Loss scaling for fp16.
+
+`torch.amp.GradScaler` lets each process decide alone whether a step overflowed. Ranks that hold
+different parts of the net must decide together.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from alexnet.parallel.ranks import Ranks
+
+GROWTH_INTERVAL = 2000
+
+
+class LossScaler:
+    def __init__(self, ranks: Ranks, scale: float = 2.0**14, clean_steps: int = 0) -> None:
+        self._ranks = ranks
+        self.scale = torch.tensor(scale, device=ranks.device)
+        self._clean_steps = torch.tensor(clean_steps, device=ranks.device)
+
+    def overflowed(self, gradients: Iterable[Tensor]) -> Tensor:
+        """1 if any rank's gradients are not finite, else 0. The host does not wait for it."""
+        largest = torch.nn.utils.get_total_norm(list(gradients), norm_type=float("inf"))
+        return self._ranks.sum((~largest.isfinite()).float()).clamp(max=1)
+
+    def update(self, overflowed: Tensor) -> None:
+        """Halve the scale after an overflow, and double it after a long stretch without one."""
+        clean = torch.where(overflowed > 0, 0, self._clean_steps + 1)
+        self.scale = self.scale * (1 - overflowed / 2) * (1 + (clean == GROWTH_INTERVAL))
+        self._clean_steps = clean % GROWTH_INTERVAL
+
+    def state(self) -> tuple[float, int]:
+        return self.scale.item(), int(self._clean_steps.item())

@@ -1,0 +1,87 @@
+"""Section 5: the learning rates at each step, and whether the colour noise is on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from alexnet.training.recipe import RecipeConfig
+
+PAPER_BATCH_SIZE = 128
+CONV1_SLOWDOWN = 1000  # from 0.01 to 1e-5
+
+
+@dataclass
+class ScheduleState:
+    """What a checkpoint keeps. Milestones are in steps, and fixed at a run's first start."""
+
+    batch_scale: float
+    warmup: int
+    lr_drops: list[int]  # a plateau adds one
+    colour_noise_off: int | None
+    conv1_slowed: int | None
+    conv1_frozen: int | None
+    plateau_drops: int = 0
+    plateau_error: float | None = None  # the error to beat
+    stalled_epochs: int = 0
+
+
+@dataclass
+class Schedule:
+    """Steps count from 0 here, so a milestone is the first step with the new setting."""
+
+    recipe: RecipeConfig
+    state: ScheduleState
+
+    @classmethod
+    def plan(cls, recipe: RecipeConfig, epochs: int, steps_per_epoch: int, batch_size: int) -> Self:
+        def step_of(epoch: float) -> int:
+            return round(epoch * epochs * steps_per_epoch / recipe.epochs)
+
+        def optional(epoch: float | None) -> int | None:
+            return None if epoch is None else step_of(epoch)
+
+        state = ScheduleState(
+            batch_scale=batch_size / PAPER_BATCH_SIZE if recipe.scale_lr else 1.0,
+            warmup=step_of(recipe.warmup_epochs) if recipe.scale_lr else 0,
+            lr_drops=[step_of(epoch) for epoch in recipe.lr_drops],
+            colour_noise_off=optional(recipe.colour_noise_off),
+            conv1_slowed=optional(recipe.conv1_slowed),
+            conv1_frozen=optional(recipe.conv1_frozen),
+        )
+        return cls(recipe, state)
+
+    def rates(self, step: int) -> dict[str, float]:
+        """The rate of each of the optimiser's groups."""
+        recipe, state = self.recipe, self.state
+        scale = state.batch_scale * min(1.0, (step + 1) / max(state.warmup, 1))
+        weights = scale * recipe.lr / 10 ** sum(step >= drop for drop in state.lr_drops)
+        biases = weights if recipe.bias_lr is None else scale * recipe.bias_lr
+        conv1_weights, conv1_biases = weights, biases
+        if _reached(state.conv1_slowed, step):
+            conv1_weights = scale * recipe.lr / CONV1_SLOWDOWN
+        if _reached(state.conv1_frozen, step):
+            conv1_weights = conv1_biases = 0.0
+        return {
+            "weight": weights,
+            "bias": biases,
+            "conv1.weight": conv1_weights,
+            "conv1.bias": conv1_biases,
+        }
+
+    def has_colour_noise(self, step: int) -> bool:
+        return self.recipe.colour_noise > 0 and not _reached(self.state.colour_noise_off, step)
+
+    def end_epoch(self, next_step: int, top1_error: float) -> None:
+        """The paper's heuristic: divide the rate by 10 when the validation error stalls."""
+        plateau, state = self.recipe.plateau, self.state
+        if state.plateau_error is None or top1_error < state.plateau_error - plateau.min_gain:
+            state.plateau_error, state.stalled_epochs = top1_error, 0
+            return
+        state.stalled_epochs += 1
+        if state.stalled_epochs >= plateau.patience and state.plateau_drops < plateau.drops:
+            state.lr_drops.append(next_step)
+            state.plateau_drops += 1
+            state.stalled_epochs = 0
+
+
+def _reached(milestone: int | None, step: int) -> bool:
+    return milestone is not None and step >= milestone

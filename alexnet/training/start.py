@@ -1,0 +1,73 @@
+"""What one process settles before a run's long work begins: new, resumed, finished or refused."""
+
+import json
+import logging
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.errors import require
+from alexnet.files import write_json, write_text
+from alexnet.reporting.machine import describe_machine
+from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.config import RunConfig
+from alexnet.training.finetuning import inherited_weights
+from alexnet.training.folder import RunFolder
+from alexnet.training.resume import check_same_data, check_same_settings
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    folder: RunFolder
+    checkpoint: Path | None = None
+    final_metrics: dict[str, Any] | None = None  # if there is nothing left to do
+
+
+def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
+    path, saved = folder.latest() or (None, None)
+    source = None
+    if saved:
+        check_same_settings(config, saved)
+    elif config.train.init_from:
+        source = Checkpoint.load(config.train.init_from)
+        inherited_weights(source, config.model, source.classes)  # a misfit shows before preparing
+
+    dataset = open_dataset(config.data, config.model.image_size)
+    logger.info(f"Data: {dataset.description}")
+    steps_per_epoch = len(dataset.train) // config.train.batch_size
+    require(
+        steps_per_epoch,
+        f"The {len(dataset.train)} training images do not fill one batch of "
+        f"train.batch_size={config.train.batch_size}. Lower it, or use more images.",
+    )
+    if saved:
+        check_same_data(config, saved, dataset)
+        is_trained = saved.step >= config.train.last_step(steps_per_epoch)
+        if is_trained and (metrics := _metrics_of(folder, saved.step, config.eval.views)):
+            logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
+            return Start(folder, final_metrics=metrics), dataset
+        logger.info(f"Resuming after step {saved.step}.")
+    if source:
+        names = inherited_weights(source, config.model, dataset.classes)
+        layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
+        logger.info(f"Taking {layers} from {config.train.init_from}; any other layer is new.")
+
+    write_text(folder.config, yaml.safe_dump(asdict(config), sort_keys=False))
+    write_json(folder.machine, describe_machine())
+    if dataset.skipped:
+        write_text(folder.skipped, "\n".join(dataset.skipped) + "\n")
+    return Start(folder, path), dataset
+
+
+def _metrics_of(folder: RunFolder, step: int, views: int) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        metrics: dict[str, Any] = json.loads(folder.metrics.read_text())
+        if (metrics.get("steps"), metrics.get("views")) == (step, views):
+            return metrics
+    return None

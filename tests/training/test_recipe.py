@@ -1,0 +1,70 @@
+import pytest
+import torch
+
+from alexnet.model.initialisation import initial_weights
+from alexnet.model.network import AlexNet
+from alexnet.training.optimiser import Optimiser
+from alexnet.training.schedule import Schedule
+from tests.support import SMALL, configure
+
+
+def plan(*overrides, epochs, steps_per_epoch=10, batch_size=128):
+    return Schedule.plan(configure(*overrides).recipe, epochs, steps_per_epoch, batch_size)
+
+
+def printed_rate(recipe, name, epoch):
+    if recipe == "paper":  # the test's errors never fall, so a plateau ends every third epoch
+        return 0.01 / 10 ** sum(epoch >= drop for drop in (4, 7, 10))
+    if name.startswith("conv1") and epoch >= 72:
+        return 0
+    if name.endswith("bias"):
+        return 0.02
+    if name.startswith("conv1") and epoch >= 67:
+        return 1e-5
+    return 0.01 / 10 ** sum(epoch >= drop for drop in (25, 51, 79))
+
+
+@pytest.mark.parametrize("recipe", ["original", "paper"])
+def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
+    model, schedule = configure(*SMALL).model, plan(f"recipe={recipe}", epochs=91, steps_per_epoch=1)
+    w = {name: each.double() for name, each in initial_weights(model, "ab", 0).items()}
+    v = {name: torch.zeros_like(each) for name, each in w.items()}
+    net = AlexNet.from_weights(model, "ab", {name: each.clone() for name, each in w.items()})
+    optimiser = Optimiser(net.to(memory_format=torch.channels_last), schedule.recipe)
+    torch.manual_seed(0)
+    for epoch in range(91):
+        for name, parameter in net.named_parameters():
+            parameter.grad = gradient = torch.randn_like(parameter)
+            decay = 0 if recipe == "original" and name.endswith("bias") else 0.0005
+            if lr := printed_rate(recipe, name, epoch):
+                v[name] = 0.9 * v[name] - lr * (gradient + decay * w[name])
+                w[name] = w[name] + v[name]
+        optimiser.step(schedule.rates(epoch))
+        schedule.end_epoch(epoch + 1, top1_error=50.0)
+    torch.testing.assert_close(dict(net.state_dict()), w, rtol=0, atol=1e-12)
+
+
+def test_colour_noise_ends_at_epoch_67_of_the_original_recipe_only():
+    original, paper = plan(epochs=91), plan("recipe=paper", epochs=90)
+    assert [original.has_colour_noise(step) for step in (669, 670)] == [True, False]
+    assert paper.has_colour_noise(899)
+
+
+def test_the_short_recipe_drops_once_at_three_quarters():
+    schedule = plan("recipe=short", epochs=8)
+    assert [schedule.rates(step)["conv1.weight"] for step in range(80)] == [0.01] * 60 + [0.001] * 20
+    assert schedule.rates(79)["bias"] == 0.02
+
+
+def test_a_falling_error_keeps_the_rate():
+    schedule = plan("recipe=paper", epochs=90)
+    for epoch, error in enumerate([90, 80, 81, 80, 70, 71, 72, 69.95], start=1):
+        schedule.end_epoch(10 * epoch, error)
+    assert [schedule.rates(step)["weight"] for step in (79, 80)] == [0.01, 0.001]
+
+
+def test_the_rate_scales_with_the_batch_after_a_warm_up():
+    schedule = plan("recipe.scale_lr=true", epochs=91, batch_size=512)
+    rates = [schedule.rates(step)["weight"] for step in (0, 24, 49, 50, 250)]
+    assert rates == pytest.approx([0.0008, 0.02, 0.04, 0.04, 0.004])
+    assert plan(epochs=91, batch_size=512).rates(0)["weight"] == 0.01
