@@ -82,7 +82,7 @@ class _Cache:
         """A pack that is usable as it is. This writes nothing, so the cache may be read-only."""
         if self._source_is_absent():
             return self._orphan(training)
-        with suppress(DamagedPackError, FileNotFoundError, ValueError):
+        with suppress(DamagedPackError, OSError, ValueError):
             target = self._target(training)
             if not self._config.verify and unchanged(json.loads((target / STAMPS).read_bytes())):
                 return Pack(target)

@@ -1,21 +1,19 @@
 """Whole uint8 batches, cropped and mirrored, read ahead by threads."""
 
-import warnings
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 from PIL import Image
 
+from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
 from alexnet.data.threads import map_ahead
 
-_MIRRORED_AT_ONCE = 16  # few enough to stay in the CPU's cache
-
-# The pack is mapped read-only, and only read.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
+_IMAGES_AT_ONCE = 16  # few enough to stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -45,30 +43,31 @@ def load_batches(
     def load(crops: Crops) -> torch.Tensor:
         shape = (len(crops.indices), crops.size, crops.size, 3)
         batch = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pin)
-        fill(batch, images, crops)
+        fill(batch.numpy(), images, crops)
         return batch
 
     return map_ahead(load, requests, workers, start_thread)
 
 
-def _fill_from_raw(batch: torch.Tensor, images: Images, crops: Crops) -> None:
+def _fill_from_raw(batch: Pixels, images: Images, crops: Crops) -> None:
     """A few calls per batch: with one per image, threads would spend their time passing the GIL."""
     size, row = crops.size, 3 * images.size
     # Window i is the crop whose first byte is byte i of the pack.
     count = len(images.records) - (size - 1) * row - 3 * size + 1
-    windows = torch.from_numpy(images.records).as_strided((count, size, size, 3), (1, row, 3, 1))
+    windows = as_strided(images.records, (count, size, size, 3), (1, row, 3, 1))
     starts = images.offsets[crops.indices] + row * crops.top.astype(np.int64) + 3 * crops.left
-    torch.index_select(windows, 0, torch.from_numpy(starts), out=batch)
-    # NumPy is the faster at moving whole images, and torch at mirroring three-byte pixels.
-    pixels, mirrored = batch.numpy(), np.flatnonzero(crops.mirror)
-    for rows in np.array_split(mirrored, len(mirrored) // _MIRRORED_AT_ONCE + 1):
-        pixels[rows] = torch.from_numpy(pixels[rows]).flip(2).numpy()
+    for mirror in (False, True):
+        chosen = np.flatnonzero(crops.mirror == mirror)
+        for rows in np.array_split(chosen, len(chosen) // _IMAGES_AT_ONCE + 1):
+            pixels = windows[starts[rows]]
+            # torch mirrors three-byte pixels many times as fast as NumPy does.
+            batch[rows] = torch.from_numpy(pixels).flip(2).numpy() if mirror else pixels
 
 
-def _fill_from_jpeg(batch: torch.Tensor, images: Images, crops: Crops) -> None:
+def _fill_from_jpeg(batch: Pixels, images: Images, crops: Crops) -> None:
     corners = zip(crops.top.tolist(), crops.left.tolist(), strict=True)
     for out, index, (top, left), mirror in zip(
-        batch.numpy(), crops.indices, corners, crops.mirror, strict=True
+        batch, crops.indices, corners, crops.mirror, strict=True
     ):
         crop = images.open_jpeg(index).crop((left, top, left + crops.size, top + crops.size))
         out[...] = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else crop

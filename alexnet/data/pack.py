@@ -102,7 +102,7 @@ class Images:
     def open_jpeg(self, index: int) -> Image.Image:
         """Straight to the decoder: `Image.open` would parse the header in Python, under the GIL."""
         try:
-            content = self._record(index).tobytes()
+            content = self._record(index).data
             return Image.frombytes("RGB", (self.size, self.size), content, "jpeg", "RGB", "")
         except ValueError as error:
             raise DamagedPackError(self._folder, f"{self.name(index)} cannot be decoded") from error

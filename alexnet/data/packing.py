@@ -246,7 +246,9 @@ class Draft:
                     kept = block[block["length"] > 0]
                     index.write(kept.tobytes())
                     index_crc = zlib.crc32(kept.tobytes(), index_crc)
-                    identity.update(np.stack([kept["label"], kept["source_crc"]], 1).astype("<u4"))
+                    identity.update(
+                        np.stack([kept["label"], kept["source_crc"]], 1).astype("<u4").data
+                    )
                     per_class += np.bincount(kept["label"], minlength=len(classes))
                 identity.update(str(per_class.sum()).encode())
         see = f"See {self.folder / pack.SKIPPED}, and replace the images listed there."

@@ -40,6 +40,22 @@ def listed_entries(
         logger.warning(f"{missing:,} listed images are not there, such as {example}.")
 
 
+def listed_val_entries(
+    file: Path, folder: Path | None, numbering: Numbering, survey: Survey
+) -> Iterator[Entry]:
+    """Each image counts once, and none is left out silently."""
+    numbers: dict[str, int] = {}
+    for where, written, number in read_list(file):
+        require(
+            numbers.setdefault(written, number) == number,
+            f"{where}: an earlier line gives this image another label. Remove one of them.",
+        )
+    entries = {entry.path: entry for entry in listed_entries(file, folder, numbering, survey)}
+    yield from entries.values()
+    if folder and (unlisted := [path for path in survey.images(folder) if path not in entries]):
+        logger.warning(f"Left out {len(unlisted):,} images not in {file}, such as {unlisted[0]}.")
+
+
 class _Finder:
     def __init__(self, starts: list[Path], survey: Survey) -> None:
         self._starts, self._survey = starts, survey

@@ -4,12 +4,12 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from alexnet.data.classes import imagenet_classes
+from alexnet.data.classes import WORDNET_ID, imagenet_classes
 from alexnet.errors import UserError
 
 Examples = Iterable[tuple[str, int]]  # an image's path, and its label
 
-_IMAGENET_TRAIN_NAME = re.compile(r"(n\d{8})_")
+_IMAGENET_TRAIN_NAME = re.compile(r"(n\d{8})_", re.I)
 _IMAGENET_NAME = re.compile(r"n\d{8}_|ilsvrc2012_val_", re.I)
 
 
@@ -58,6 +58,8 @@ def _learn(examples: Examples) -> dict[int, str] | None:
         folder, _, name = path.rpartition("/")
         prefix = _IMAGENET_TRAIN_NAME.match(name)
         hint = prefix[1] if prefix else folder.rpartition("/")[2]
+        if WORDNET_ID.fullmatch(hint.lower()):
+            hint = hint.lower()
         if not hint or ids.setdefault(number, hint) != hint:
             return None
         if number == 999 and hint == _imagenet_ids()[999]:  # no subset counts this far

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from alexnet.data.classes import are_wordnet_ids, imagenet_classes
 from alexnet.data.layouts import labels, tars
-from alexnet.data.layouts.caffe import listed_entries
+from alexnet.data.layouts.caffe import listed_entries, listed_val_entries
 from alexnet.data.layouts.folders import class_entries, class_holders, loose_images
 from alexnet.data.layouts.numbering import Examples, Numbering
 from alexnet.data.layouts.parquet import parquet_source
@@ -56,6 +56,9 @@ class _Root:
             return shards
         train, val = self._split("train"), self._split("val")
         train_list, val_list = self._label_file("train.txt"), self._label_file("val.txt")
+        if train and train.is_dir() and not (val or train_list):
+            is_class = not class_holders(train, self._survey)  # beside bus/ and car/, say
+            train = None if is_class and len(class_holders(self._root, self._survey)) > 1 else train
         if not (train or val or train_list):
             if split_named(self._root.name) == "val" or self._root.name.lower() == "test":
                 val = self._root
@@ -65,7 +68,7 @@ class _Root:
             elif not val_list:
                 return self._without_splits()
 
-        numbering = self._numbering(train, train_list, self._label_file("val.txt"))
+        numbering = self._numbering(train, train_list, val_list)
         found_train = self._train(train, train_list, numbering)
         found_val = self._val(val, train_list is not None, numbering)
         forms = dict.fromkeys(found[0] for found in (found_train, found_val) if found)
@@ -140,7 +143,7 @@ class _Root:
     def _val(self, place: Path | None, is_caffe: bool, numbering: Numbering) -> Found | None:
         listed = self._label_file("val.txt")
         if listed and (not place or (is_caffe and place.is_dir())):
-            return "Caffe lists", listed_entries(listed, place, numbering, self._survey)
+            return "Caffe lists", listed_val_entries(listed, place, numbering, self._survey)
         if not place:
             return None
         if place.is_file():

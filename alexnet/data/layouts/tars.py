@@ -1,5 +1,6 @@
 """Images inside tar archives. Nothing is extracted, so no member's name is ever used as a path."""
 
+import gzip
 import itertools
 import tarfile
 import zlib
@@ -21,7 +22,7 @@ def open_tar(path: Path, *, start: int = 0, compressed: bool = False) -> Iterato
             file.seek(start)
             with tarfile.open(fileobj=file, mode="r:*" if compressed else "r:") as archive:
                 yield archive
-    except (tarfile.TarError, EOFError, zlib.error) as error:
+    except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(
             f"{path} is cut short, damaged or not a {'' if compressed else 'plain '}tar archive "
             f"({str(error).splitlines()[0].rstrip(':')}).\nDownload or copy it again."

@@ -1,0 +1,98 @@
+import os
+import shutil
+
+import pytest
+
+from alexnet.data import catalogue, packing
+from alexnet.errors import UserError
+from tests.data.forms import LABELS, photographs, write
+
+
+def _names(images):
+    return [images.name(i) for i in range(len(images))]
+
+
+def test_order_is_by_class_and_then_by_file_name(folders, open_data):
+    data = open_data(folders)
+    found = zip((data.classes[each] for each in data.train.labels), _names(data.train), strict=True)
+    assert list(found) == sorted((photo.class_id, photo.name) for photo in photographs("train"))
+
+
+def test_subsets_are_seeded_and_nest(folders, open_data):
+    small = open_data(folders, classes=2, train_per_class=2, val_per_class=1)
+    assert (small.train.labels.tolist(), small.val.labels.tolist()) == ([0, 0, 1, 1], [0, 1])
+    large = set(_names(open_data(folders, train_per_class=4).train))
+    assert set(_names(small.train)) < large
+    assert large != set(_names(open_data(folders, train_per_class=4, subset_seed=1).train))
+    with pytest.raises(UserError, match="has only 3 classes"):
+        open_data(folders, classes=4)
+
+
+def test_a_subset_decodes_only_its_images(folders, open_data, monkeypatch):
+    decode, decoded = packing.decode, []
+
+    def counting(content, name, *arguments, **keys):
+        decoded.append(name.rpartition("/")[2])
+        return decode(content, name, *arguments, **keys)
+
+    monkeypatch.setattr(packing, "decode", counting)
+    data = open_data(folders, classes=2, train_per_class=3, val_per_class=1)
+    assert sorted(decoded) == sorted(_names(data.train) + _names(data.val))
+
+
+def test_without_validation_a_share_of_each_class_is_held_out(folders, open_data):
+    shutil.rmtree(folders / "val")
+    evaluated = open_data(folders, holdout=0.25, training=False)
+    data = open_data(folders, holdout=0.25)
+    assert "25% of each class held out" in data.description
+    assert data.val.labels.tolist() == [0, 0, 1, 1, 2, 2]
+    assert sorted(_names(data.train) + _names(data.val)) == sorted(
+        photo.name for photo in photographs("train")
+    )
+    assert _names(evaluated.val) == _names(data.val)
+    assert open_data(folders / "train", holdout=0.25).identity == data.identity
+
+
+def test_identity_follows_images_and_labels(folders, open_data):
+    identities = {open_data(folders).identity}
+    assert open_data(folders, storage="jpeg", size=8).identity in identities
+    image = next((folders / "train/n01440764").iterdir())
+    identities.add(open_data(write(image, photographs("val")[0].content).parents[2]).identity)
+    image.rename(folders / "train/n01751748" / image.name)
+    identities.add(open_data(folders).identity)
+    assert len(identities) == 3
+
+
+def test_file_names_need_not_be_unicode(folders, open_data):
+    write(folders / "train/n01440764" / os.fsdecode(b"caf\xe9.jpg"), photographs("val")[0].content)
+    assert open_data(folders).train.name(0) == r"caf\xe9.jpg"
+
+
+def test_imagenet_says_what_is_missing(folders, open_data):
+    write(folders / "train/cat/a.jpg", photographs("val")[0].content)
+    with pytest.raises(UserError) as error:
+        open_data(folders, data="imagenet")
+    for words in (
+        "25 training images instead of 1,281,167",
+        "9 validation images instead of 50,000",
+        "no training images of goldfish (n01443537)",
+        "not ImageNet's: cat",
+        "data=folder",
+    ):
+        assert words in str(error.value)
+
+
+def test_a_whole_imagenet_passes_and_is_stored_as_jpeg(folders, open_data, monkeypatch):
+    monkeypatch.setattr(catalogue, "IMAGENET_COUNTS", {"train": 24, "val": 9})
+    monkeypatch.setattr(catalogue, "imagenet_classes", lambda: LABELS)
+    data = open_data(folders, data="imagenet", train_per_class=2)
+    assert (len(data.train), data.storage) == (6, "jpeg")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"storage": "png"}, {"classes": 1}, {"holdout": 1}, {"workers": -1}, {"max_unreadable": 5}],
+)
+def test_a_bad_key_is_named(keys, folders, open_data):
+    with pytest.raises(UserError, match=f"data.{next(iter(keys))}="):
+        open_data(folders, **keys)

@@ -1,0 +1,131 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageFile
+from torchvision.transforms import functional
+
+from alexnet.data.decode import UnreadableImageError, decode, list_images, read_image
+from alexnet.errors import UserError
+from tests.data.forms import encode, noise, photographs, write
+
+RED = Image.new("RGB", (20, 30), (200, 30, 30))
+
+
+def _rotated_photo():
+    """Stored with its white half on the left, and shown with it on top."""
+    image, exif = Image.new("L", (32, 32)), Image.Exif()
+    image.paste(255, (0, 0, 16, 32))
+    exif[0x0112] = 6
+    return encode(image, "JPEG", exif=exif)
+
+
+@given(st.integers(3, 60), st.integers(3, 60), st.integers(2, 40))
+def test_scaling_and_cropping_are_torchvisions(height, width, size):
+    image = noise(0, height, width)
+    expected = np.asarray(functional.center_crop(functional.resize(image, size), size))
+    found = decode(encode(image, "PNG"), "", size, exif_rotation=False, max_pixels=10**6)
+    assert found.shape == expected.shape
+    assert np.abs(found.astype(int) - expected).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("content", "colour"),
+    [
+        pytest.param(encode(RED.convert("CMYK"), "JPEG"), (200, 30, 30), id="cmyk"),
+        pytest.param(encode(RED, "PNG"), (200, 30, 30), id="png"),
+        pytest.param(encode(RED, "WEBP", lossless=True), (200, 30, 30), id="webp"),
+        pytest.param(encode(RED.quantize(), "PNG"), (200, 30, 30), id="palette"),
+        pytest.param(encode(RED.quantize(), "PNG", transparency=0), (255,) * 3, id="clear"),
+        pytest.param(
+            encode(Image.new("RGBA", (9, 9), (0, 0, 0, 128)), "PNG"), (127,) * 3, id="alpha"
+        ),
+        pytest.param(encode(Image.new("L", (9, 9), 90), "JPEG"), (90,) * 3, id="grey"),
+        pytest.param(encode(Image.new("I;16", (9, 9), 90 * 257), "PNG"), (90,) * 3, id="16-bit"),
+        pytest.param(encode(Image.new("F", (9, 9), 0.5), "TIFF"), (127,) * 3, id="float"),
+        pytest.param(encode(RED, "JPEG", exif=b"Exif\0\0II*\0\xff"), (200, 30, 30), id="bad exif"),
+    ],
+)
+def test_odd_images_are_decoded_by_content(content, colour, tmp_path):
+    pixels = read_image(write(tmp_path / "a.JPEG", content), 8, exif_rotation=True)
+    assert (pixels.shape, pixels.dtype) == ((8, 8, 3), np.uint8)
+    assert np.abs(pixels - np.array(colour)).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "empty"), (b"<html>", "not an image"), (encode(noise(0), "JPEG")[:-200], "truncated")],
+    ids=["empty", "html", "truncated"],
+)
+def test_an_unreadable_image_names_its_cause(content, cause, tmp_path):
+    with pytest.raises(UnreadableImageError, match=rf"a\.jpg: .*{cause}"):
+        read_image(write(tmp_path / "a.jpg", content), 8, exif_rotation=False)
+
+
+def test_a_huge_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
+    path = write(tmp_path / "huge.png", encode(RED, "PNG"))
+    monkeypatch.delattr(ImageFile.ImageFile, "load")
+    with pytest.raises(UnreadableImageError, match=r"huge\.png: 20×30 pixels is past the limit"):
+        read_image(path, 8, exif_rotation=False, max_pixels=599)
+
+
+def test_images_are_listed_without_litter(tmp_path):
+    images = [
+        write(tmp_path / name, encode(RED, "JPEG")) for name in ("A.JPG", "b/c.png", "scraped")
+    ]
+    for litter in ("._A.JPG", ".hidden/a.jpg", "Thumbs.db", "README", "b/c.xml"):
+        write(tmp_path / litter, "litter")
+    assert list_images(tmp_path) == images
+
+
+@pytest.mark.parametrize(
+    ("classes", "key", "rotated"),
+    [
+        (["cat", "dog"], None, True),
+        (["cat", "dog"], False, False),
+        (["n01440764", "n01443537"], None, False),
+        (["n01440764", "n01443537"], True, True),
+    ],
+)
+def test_exif_rotation_is_for_users_own_photos(classes, key, rotated, tmp_path, open_data):
+    for class_id in classes:
+        for name in "ab":
+            write(tmp_path / "photos" / class_id / f"{name}.jpg", _rotated_photo())
+    pixels = open_data(tmp_path / "photos", exif_rotation=key).train.read(0)
+    assert (pixels[0, -1, 0] > 128, pixels[-1, 0, 0] > 128) == (rotated, not rotated)
+
+
+def test_unreadable_training_images_are_skipped_up_to_a_share(folders, open_data, log):
+    whole = open_data(folders)
+    write(folders / "train/n01440764/empty.JPEG", b"")
+    data = open_data(folders)
+    assert data.identity == whole.identity
+    assert data.statistics.mean.equal(whole.statistics.mean)
+    assert data.skipped == [f"{folders}/train/n01440764/empty.JPEG: the file is empty"]
+    assert (data.folder / "skipped.txt").read_text().splitlines() == data.skipped
+    assert "1 unreadable skipped" in data.description
+    assert "skipped.txt" in log.text
+    with pytest.raises(UserError, match=r"1 of 25 training images.*data\.max_unreadable=0\.01"):
+        open_data(folders, max_unreadable=0.01)
+
+    write(folders / "train/n01440764/page.JPEG", "<html>")
+    with pytest.raises(UserError, match=r"(?s)2 of 26 training images.*page\.JPEG"):
+        open_data(folders)
+    assert len(open_data(folders, max_unreadable=0.1).skipped) == 2
+
+
+def test_an_unreadable_validation_image_is_dropped_only_on_request(folders, open_data, log):
+    write(folders / "val/n01440764/empty.JPEG", b"")
+    refusal = r"(?s)empty\.JPEG: the file is empty.*skip_unreadable_val=true"
+    with pytest.raises(UserError, match=refusal):
+        open_data(folders)
+    assert len(open_data(folders, skip_unreadable_val=True).val) == len(photographs("val"))
+    assert "1 validation images" in log.text
+    with pytest.raises(UserError, match=refusal):  # a finished pack does not hide it
+        open_data(folders)
+
+
+def test_a_class_without_a_readable_image_stops_the_run(folders, open_data):
+    write(folders / "train/cat/large.png", encode(noise(0, 40, 40), "PNG"))
+    with pytest.raises(UserError, match="No training image of cat"):
+        open_data(folders, max_pixels=1000)

@@ -1,0 +1,87 @@
+import itertools
+import json
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from alexnet.data.loader import Crops, load_batches
+from alexnet.data.pack import ROW
+from tests.data.forms import SIZE
+
+
+def _crops(seed, images, count, size):
+    random = np.random.default_rng(seed)
+    top, left = random.integers(0, images.size - size + 1, (2, count))
+    return Crops(
+        random.integers(0, len(images), count), top, left, random.random(count) < 0.5, size
+    )
+
+
+def _one_by_one(images, crops):
+    batch = np.empty((len(crops.indices), crops.size, crops.size, 3), np.uint8)
+    for row, index in enumerate(crops.indices):
+        crop = images.read(index)[crops.top[row] :, crops.left[row] :][: crops.size, : crops.size]
+        batch[row] = crop[:, ::-1] if crops.mirror[row] else crop
+    return batch
+
+
+@pytest.mark.parametrize("storage", ["raw", "jpeg"])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.integers(0, 50), max_size=8), st.integers(1, SIZE), st.integers(0, 3))
+def test_batches_are_the_crops_asked_for(storage, folders, open_data, counts, size, workers):
+    images = open_data(folders, storage=storage).train
+    requests = [_crops(seed, images, count, size) for seed, count in enumerate(counts)]
+    for batch, crops in zip(load_batches(images, requests, workers, False), requests, strict=True):
+        assert batch.is_contiguous()
+        np.testing.assert_array_equal(batch.numpy(), _one_by_one(images, crops), strict=True)
+
+
+def test_requests_are_read_a_little_ahead_and_closing_stops_the_threads(folders, open_data):
+    images, steps = open_data(folders).train, itertools.count()
+    before = set(threading.enumerate())
+    batches = load_batches(images, (_crops(step, images, 4, 8) for step in steps), 2, False)
+    next(batches)
+    assert 1 < next(steps) <= 4
+    batches.close()
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_failure_in_a_thread_reaches_the_caller(folders, open_data):
+    images, one = open_data(folders).train, np.zeros(1, np.int64)
+    with pytest.raises(IndexError):
+        next(load_batches(images, [Crops(one + 99, one, one, one > 0, 8)], 2, False))
+
+
+def test_a_raw_pack_of_imagenets_size_is_read_to_its_end(folders, open_data):
+    """252 GB, of which all but the last image is a hole in a sparse file."""
+    small, count, length = open_data(folders, size=256), 1_281_167, 256 * 256 * 3
+    last, folder = small.train.read(0), small.folder
+    del small
+    rows = np.zeros(count, ROW)
+    rows["offset"], rows["length"] = np.arange(count) * length, length
+    rows.tofile(folder / "index.bin")
+    with (folder / "images.bin").open("wb") as file:
+        file.seek((count - 1) * length)
+        file.write(last.tobytes())
+    sizes = {"train_images": count, "val_images": 0, "images_bytes": count * length}
+    manifest = json.loads((folder / "pack.json").read_text())
+    (folder / "pack.json").write_text(json.dumps(manifest | sizes))
+
+    images, corner = open_data(folder, size=256).train, np.array([32])
+    crops = Crops(np.array([count - 1]), corner, corner, np.array([True]), 224)
+    batch = next(load_batches(images, [crops], 1, False))
+    (folder / "images.bin").unlink()
+    np.testing.assert_array_equal(batch[0], last[32:, :31:-1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_are_pinned(workers, folders, open_data):
+    images = open_data(folders).train
+    crops = _crops(0, images, 4, 8)
+    batch = next(load_batches(images, [crops], workers, True))
+    assert batch.is_pinned()
+    np.testing.assert_array_equal(batch, _one_by_one(images, crops))
