@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from alexnet.data.classes import imagenet_classes
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import FORMS, LABELS, contents, photographs, tar, write
@@ -82,6 +83,17 @@ def test_a_subset_numbered_from_zero_keeps_its_classes(form, root, folders, open
     form(root, TRAIN, VAL)
     assert open_data(root).identity == open_data(folders).identity
     assert open_data(root, training=False, exif_rotation=False).classes == list(LABELS)
+
+
+def test_a_list_of_classes_yields_only_to_the_training_files_own_ids(root, folders, open_data):
+    forms.caffe(root, TRAIN, VAL)
+    write(root / "synsets.txt", "\n".join(reversed(imagenet_classes())))
+    assert open_data(root).identity == open_data(folders).identity
+    shutil.rmtree(root / "train")
+    (root / "train.txt").unlink()
+    data = open_data(root, training=False)
+    first = [name for name, *_ in contents(data.val)].index("ILSVRC2012_val_00000003.JPEG")
+    assert data.classes[data.val.labels[first]] == "n15075141"  # label 0
 
 
 def test_lists_of_other_images_have_numbered_classes(root, open_data):

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from alexnet.data.classes import WORDNET_ID, imagenet_classes
+from alexnet.data.classes import WORDNET_ID, are_wordnet_ids, imagenet_classes
 from alexnet.errors import UserError
 
 Examples = Iterable[tuple[str, int]]  # an image's path, and its label
@@ -14,8 +14,8 @@ _IMAGENET_NAME = re.compile(r"n\d{8}_|ilsvrc2012_val_", re.I)
 
 
 class Numbering:
-    """The first that applies: ids that the source states, ids that the training images' paths give
-    away, ImageNet's order for ImageNet's files, or the numbers themselves.
+    """The first that applies: WordNet ids in the training images' paths, ids that the source
+    states, the training folders, ImageNet's order for ImageNet's files, or the numbers themselves.
     """
 
     def __init__(
@@ -40,9 +40,10 @@ class Numbering:
 
     @functools.cached_property
     def _ids(self) -> dict[int, str] | None:
-        if self._stated:
-            return dict(enumerate(self._stated))
         learned = _learn(self._training()) if self._training else None
+        # A subset that is numbered afresh often lies beside the list of all 1,000 classes.
+        if self._stated and not (learned and are_wordnet_ids(learned.values())):
+            return dict(enumerate(self._stated))
         return learned or (_imagenet_ids() if self._imagenet else None)
 
 

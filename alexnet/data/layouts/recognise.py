@@ -195,7 +195,7 @@ class _Root:
             return ((f"{class_id}/", number) for number, class_id in enumerate(ids))
 
         stated = self._stated_classes() if listed or val else None
-        can_learn = listed or (train and train.is_dir())
+        can_learn = listed or (train and train.is_dir() and not stated)
         return Numbering(stated, examples if can_learn else None, self._imagenet)
 
     def _stated_classes(self) -> list[str] | None:
