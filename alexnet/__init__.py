@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from alexnet.inference.classifier import Classifier, Prediction
 from alexnet.model.network import AlexNet
 from alexnet.training.checkpoint import Checkpoint
 
-__all__ = ["AlexNet", "load"]
+__all__ = ["AlexNet", "Classifier", "Prediction", "load"]
 
 
 def load(path: str | Path) -> AlexNet:

@@ -2,12 +2,14 @@
 
 import functools
 import hashlib
+import os
 import re
 import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,7 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from alexnet.errors import UserError
+from alexnet.errors import UserError, require
 from alexnet.memory import keep_freed_memory
 from alexnet.reporting.console import log_to_console
 from alexnet.signals import Stopped
@@ -40,14 +42,16 @@ def run(main: Callable[[DictConfig], object], config_name: str) -> None:
     sys.argv[1:] = map(_quote_path, sys.argv[1:])
     try:
         hydra.main(str(CONF), config_name, version_base="1.3")(job)()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Stopped):
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
 
 
 def structured(schema: type[T], config: DictConfig) -> T:
-    """Check `config` against a dataclass, and build it."""
+    """Check the keys of `config` that a dataclass has fields for, and build it."""
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    assert isinstance(values, dict)
+    values = {field.name: values[field.name] for field in fields(cast(Any, schema))}
     return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
 
 
@@ -57,6 +61,14 @@ def override(key: str, text: object) -> str:
         return f"{key}={text}"
     escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), str(text))
     return f"{key}='{escaped}'"
+
+
+def output_folder(path: str | Path) -> Path:
+    """Make it now, so that a folder that cannot be written shows before the work and not after."""
+    folder = Path(path).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    require(os.access(folder, os.W_OK), f"Cannot write in {folder}. Choose another folder.")
+    return folder
 
 
 def sweep_job_folder() -> str | None:

@@ -6,6 +6,7 @@ defaults:
   - data: synthetic
   - parallel: single
   - experiment: null
+  - ablation: null
 
 seed: 0
 device: auto  # cpu or cuda

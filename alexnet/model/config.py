@@ -75,8 +75,8 @@ class ModelConfig:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        nested = {"widths": Widths(**values["widths"]), "init": InitConfig(**values["init"])}
-        return cls(**values | nested)
+        widths, init = Widths(**values["widths"]), InitConfig(**values["init"])
+        return cls(**{**values, "widths": widths, "init": init})
 
     @property
     def overhang(self) -> int:

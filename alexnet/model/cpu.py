@@ -21,7 +21,9 @@ def in_cache_sized_pieces(
     if not _runs_eagerly_on_cpu(images):
         return layers(images)
     per_thread = max(1, CACHE_BYTES_PER_THREAD // (values_per_image * images.element_size()))
-    return torch.cat([layers(piece) for piece in images.split(per_thread * torch.get_num_threads())])
+    return torch.cat(
+        [layers(piece) for piece in images.split(per_thread * torch.get_num_threads())]
+    )
 
 
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:

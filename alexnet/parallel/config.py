@@ -1,6 +1,7 @@
 """The `parallel` keys, and the layouts that they allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 
@@ -34,12 +35,18 @@ class ParallelConfig:
             1, {"parallel.world_size": self.world_size, "parallel.timeout": self.timeout}
         )
 
+    def under(self, strategy: str) -> Self:
+        """These settings for another strategy. Only `data` and `hybrid` have a choice of size."""
+        size = self.world_size if strategy in ("data", "hybrid") else None
+        return replace(self, name=strategy, world_size=size)
+
     def count_ranks(
-        self, model: ModelConfig, batch_size: int, device_type: str, seat: Seat | None
+        self, model: ModelConfig, batch_size: int | None, device_type: str, seat: Seat | None
     ) -> int:
         """The number of ranks, once it is known to suit the net, the batch and the GPUs.
 
-        `seat` is this process's, if torchrun or srun started it.
+        `seat` is this process's, if torchrun or srun started it. Evaluation has no `batch_size`
+        to suit, since it pads its batches.
         """
         gpus = torch.cuda.device_count() if device_type == "cuda" else 0
         natural = {"single": 1, "split": model.columns}.get(self.name, max(gpus, 2))
@@ -49,7 +56,7 @@ class ParallelConfig:
             f"parallel.world_size={self.world_size}, but the launcher started {size} ranks. "
             "Leave the key out.",
         )
-        STRATEGIES[self.name].check(size, model, batch_size)
+        STRATEGIES[self.name].check(size, model, batch_size or size)
         needed = seat.gpus_needed if seat else size
         require(
             not gpus or needed <= gpus or self.backend == "gloo",

@@ -5,12 +5,14 @@ line, so it cannot repeat a sweep, and nothing is forked after CUDA has started.
 """
 
 import logging
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -19,8 +21,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from alexnet.errors import UserError
-from alexnet.memory import keep_freed_memory
+from alexnet.errors import UserError, require
 from alexnet.parallel.seat import Seat
 from alexnet.reporting.console import log_to_console
 from alexnet.reporting.machine import usable_cores
@@ -38,8 +39,9 @@ serve(int(sys.argv[1]))
 """
 
 
-def launch(work: Callable[[Seat], T], size: int) -> T:
+def launch(work: Callable[[Seat], T], size: int, time_limit: float = math.inf) -> T:
     """Run `work` in `size` new processes. Return the first rank's result, or raise the cause."""
+    deadline = time.monotonic() + time_limit
     threads = max(1, min(torch.get_num_threads(), usable_cores()) // size)
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     env = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, "OMP_NUM_THREADS": str(threads)}
@@ -60,13 +62,17 @@ def launch(work: Callable[[Seat], T], size: int) -> T:
         for rank, pipe in enumerate(ranks):
             with suppress(OSError):  # a rank that has died already is reported below
                 pipe.send((work, Seat(rank, size, rank, size, f"file://{folder}/rendezvous")))
-        result: T = _supervise(ranks, request)
+        result: T = _supervise(ranks, request, deadline)
         return result
 
 
-def _supervise(ranks: dict[Connection, "subprocess.Popen[bytes]"], request: StopRequest) -> Any:
-    pipes, outcomes, passed_on = list(ranks), {}, False
+def _supervise(
+    ranks: dict[Connection, "subprocess.Popen[bytes]"], request: StopRequest, deadline: float
+) -> Any:
+    pipes, passed_on = list(ranks), False
+    outcomes: dict[Connection, Any] = {}
     while len(outcomes) < len(pipes):
+        require(time.monotonic() < deadline, "The ranks did not finish within the time limit.")
         if request.signal_number and not passed_on:
             passed_on = True
             for process in ranks.values():
@@ -103,7 +109,6 @@ def serve(descriptor: int) -> None:
     watcher = threading.Thread(target=lambda: (pipe.poll(None), os._exit(1)), daemon=True)
     watcher.start()
     log_to_console(logging.INFO if seat.rank == 0 else logging.ERROR)
-    keep_freed_memory()
     try:
         outcome = work(seat)
     except (UserError, OSError, Stopped, KeyboardInterrupt) as error:

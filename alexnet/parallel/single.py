@@ -1,7 +1,8 @@
 """One process holds everything. The other strategies override what they do differently."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from alexnet.errors import require
@@ -35,6 +36,20 @@ class Single(Exchange):
     def over_batch(self, partial_sums: Tensor) -> Tensor:
         """Complete sums over `logit_rows` to sums over the global batch."""
         return partial_sums
+
+    def build(
+        self,
+        config: ModelConfig,
+        classes: Sequence[str],
+        canonical: Mapping[str, Tensor],
+        dtype: torch.dtype,
+    ) -> AlexNet:
+        """This rank's part of the net, on its device, with channels-last kernels."""
+        own = {}
+        for name, part in self.shard(canonical).items():
+            layout = torch.channels_last if part.dim() == 4 else torch.contiguous_format
+            own[name] = part.to(self.ranks.device, dtype, copy=True, memory_format=layout)
+        return AlexNet.from_weights(config, classes, own, self)
 
     def wrap(self, net: AlexNet) -> nn.Module:
         """The module that a training step calls."""

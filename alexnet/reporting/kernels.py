@@ -31,4 +31,4 @@ def _sheet(kernels: Tensor) -> NDArray[np.uint8]:
     padding = (1, 0, 1, 0, 0, 0, 0, -len(kernels) % per_row)
     tiles = F.pad(127.5 * (kernels / peaks + 1), padding, value=255)
     rows = tiles.unflatten(0, (-1, per_row)).permute(0, 3, 1, 4, 2)
-    return rows.flatten(2, 3).flatten(0, 1).byte().numpy()
+    return np.asarray(rows.flatten(2, 3).flatten(0, 1), dtype=np.uint8)

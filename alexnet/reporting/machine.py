@@ -49,6 +49,11 @@ def summarise_machine(machine: dict[str, Any], device: str = "cpu") -> str:
     return f"{hardware}, torch {machine['versions']['torch']}"
 
 
+def count_devices(machine: dict[str, Any], device: str, ranks: int) -> int:
+    """That a job used. On a CPU, its ranks share the cores that one process would have."""
+    return min(ranks, len(machine["gpus"])) if device == "cuda" else 1
+
+
 def _cpu_name() -> str:
     with suppress(OSError):
         if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):

@@ -27,6 +27,11 @@ def markdown_table(rows: Sequence[Row]) -> str:
     return tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
 
 
+def plain_table(rows: Sequence[Row]) -> str:
+    cells = [{key: one_line(value) for key, value in row.items()} for row in rows]
+    return tabulate(cells, headers="keys", disable_numparse=True)
+
+
 def markdown(text: object) -> str:
     """Keep paths and class names from being read as markup. A `_` inside a word is harmless."""
     return re.sub(r"[\\`*|<\[&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))

@@ -15,7 +15,7 @@ def inherited_weights(
 ) -> dict[str, Tensor]:
     """The source's layers, from conv1 up to the first that has other inputs or outputs here."""
     theirs = weight_shapes(source.model_config, source.classes)
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for (layer, shape), their_layer in zip(
         weight_shapes(config, classes).items(), theirs, strict=False
     ):

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from alexnet.devices import Precision
-from alexnet.model.network import AlexNet
 from alexnet.parallel.single import Single
 from alexnet.training.compiling import compile_convolutions
 from alexnet.training.config import RunConfig
@@ -29,8 +27,7 @@ class Learner:
     ) -> None:
         self.strategy, self.precision = strategy, precision
         self._batch_size = config.train.batch_size
-        own = {name: _place(part, precision) for name, part in strategy.shard(weights).items()}
-        self.net = AlexNet.from_weights(config.model, classes, own, strategy)
+        self.net = strategy.build(config.model, classes, weights, precision.dtype)
         compiles = config.train.compile
         if precision.device.type == "cuda" if compiles is None else compiles:
             rows = strategy.image_rows(self._batch_size)
@@ -62,11 +59,3 @@ class Learner:
         else:
             self.optimiser.step(rates)
         return loss.detach()
-
-
-def _place(weights: Tensor, precision: Precision) -> Tensor:
-    layout = torch.channels_last if weights.dim() == 4 else torch.contiguous_format
-    placed = torch.empty(
-        weights.shape, dtype=precision.dtype, device=precision.device, memory_format=layout
-    )
-    return placed.copy_(weights)

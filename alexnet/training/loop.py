@@ -64,7 +64,11 @@ class Loop:
                 losses.append(state.learner.step(next(batches), state.schedule.rates(step)))
                 state.step += 1
                 end_traced_step()
-                if state.at_epoch_end or state.step == last_step or len(losses) == steps_per_reading:
+                if (
+                    state.at_epoch_end
+                    or state.step == last_step
+                    or len(losses) == steps_per_reading
+                ):
                     bar.advance(len(losses), self.record(losses))
                     losses.clear()
                     self.obey_signals_and_timer()
@@ -109,9 +113,12 @@ class Loop:
         mean = mean.to(precision.device, precision.dtype)
         size, workers = config.eval.batch_size, count_workers(config.data.workers)
         totals = torch.zeros(4, dtype=torch.float64, device=precision.device)
+        batches = validation_batches(images, images.labels, size, state.strategy, workers)
         with progress("Validating", math.ceil(len(images) / size), "batches") as bar:
-            for pixels, labels in validation_batches(images, size, state.strategy, workers):
-                totals += tally(log_probabilities(net, pixels, mean, views, precision), labels).sum(0)
+            for pixels, labels in batches:
+                totals += tally(log_probabilities(net, pixels, mean, views, precision), labels).sum(
+                    0
+                )
                 bar.advance()
                 # Schedulers allow half a minute after a signal, and validation can take longer.
                 if any(self.ranks.everyones(self.stop.signal_number)):
@@ -160,11 +167,15 @@ class Loop:
             return ""
         text = f"; {meter.images_per_second:,.0f} images/s, {meter.data_share:.0%} waiting for data"
         if meter.data_share > DATA_WAIT_LIMIT:
-            text += " (raise data.workers, use data.storage=raw, or put data.cache_dir on a local SSD)"
+            text += (
+                " (raise data.workers, use data.storage=raw, or put data.cache_dir on a local SSD)"
+            )
         return text
 
     def diverged(self, what: str) -> UserError:
-        kept = f"{self.folder.last} is as it was" if self.folder.last.exists() else "Nothing is saved"
+        kept = (
+            f"{self.folder.last} is as it was" if self.folder.last.exists() else "Nothing is saved"
+        )
         return UserError(
             f"{what}, so the run has stopped. {kept}.\n"
             "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "

@@ -47,7 +47,7 @@ def average(log_probabilities: Sequence[Tensor]) -> Tensor:
 
 
 def validation_batches(
-    images: Images, batch_size: int, strategy: Single, workers: int
+    images: Images, labels: NDArray[np.int64], batch_size: int, strategy: Single, workers: int
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""
     device, size = strategy.ranks.device, strategy.ranks.size
@@ -64,9 +64,9 @@ def validation_batches(
     with closing(load_batches(images, requests, workers, pin=device.type == "cuda")) as loaded:
         for indices, pixels in zip(map(padded, starts), loaded, strict=True):
             own = indices[strategy.logit_rows(len(indices))]
-            labels = np.where(own == PADDING, PADDING, images.labels[own])
-            pixels, labels_there = to_device(device, pixels, torch.from_numpy(labels))
-            yield pixels, labels_there
+            own_labels = torch.from_numpy(np.where(own == PADDING, PADDING, labels[own]))
+            pixels, own_labels = to_device(device, pixels, own_labels)
+            yield pixels, own_labels
 
 
 def tally(log_probabilities: Tensor, labels: Tensor) -> Tensor:

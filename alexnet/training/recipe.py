@@ -58,4 +58,6 @@ class RecipeConfig:
                 "recipe.plateau.patience": self.plateau.patience,
             },
         )
-        require(0 <= self.momentum < 1, f"recipe.momentum={self.momentum} must be from 0 to below 1.")
+        require(
+            0 <= self.momentum < 1, f"recipe.momentum={self.momentum} must be from 0 to below 1."
+        )

@@ -10,6 +10,7 @@ from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.devices import device_type, open_device
 from alexnet.errors import require
 from alexnet.files import write_json
+from alexnet.memory import keep_freed_memory
 from alexnet.parallel.failures import explained_failures
 from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.launch import launch
@@ -58,6 +59,7 @@ def count_ranks(config: RunConfig, seat: Seat | None = None) -> int:
 
 
 def _launched_rank(config: RunConfig, start: Start, seat: Seat) -> Metrics:
+    keep_freed_memory()
     with explained_failures(), log_to_file(start.folder.log):
         return _train_rank(config, start, None, Rendezvous(seat, config.parallel.timeout))
 
@@ -101,6 +103,7 @@ def _train_rank(
                 "steps": state.step,
                 **state.speed(),
                 **layout,
+                "batch_size": config.train.batch_size,
                 "data": dataset.description,
                 "storage": dataset.storage,
                 "history": state.history,

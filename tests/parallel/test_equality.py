@@ -41,7 +41,13 @@ def test_loader_workers_change_nothing(single, tmp_path, workers):
 
 @pytest.mark.parametrize(
     "switch",
-    ["seed=1", "model.dropout=0", "recipe.colour_noise=0", "recipe.crops=false", "recipe.mirrors=false"],
+    [
+        "seed=1",
+        "model.dropout=0",
+        "recipe.colour_noise=0",
+        "recipe.crops=false",
+        "recipe.mirrors=false",
+    ],
 )
 def test_each_random_draw_reaches_the_loss(single, tmp_path, switch):
     train_small(tmp_path, *EXACT, switch, "train.max_steps=1")

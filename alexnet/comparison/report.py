@@ -1,0 +1,79 @@
+"""The comparison of strategies as tables, plots and raw numbers."""
+
+from pathlib import Path
+
+from alexnet.comparison.strategies import COMPARED_STEPS
+from alexnet.files import write_json, write_text
+from alexnet.reporting.machine import summarise_machine
+from alexnet.reporting.plots import plot_costs, plot_curves
+from alexnet.reporting.tables import Row, csv_table, describe_views, markdown, markdown_table
+from alexnet.training.run import Metrics
+
+# Nominal bytes per second, in one direction.
+LINKS = {"NVLink 3": 300e9, "PCIe 4.0 ×16": 32e9, "10 Gb Ethernet": 1.25e9}
+GTX_580_BYTES = 3 * 2**30
+
+
+def write_report(runs: list[Metrics], folder: Path) -> str:
+    """Write `comparison.md` with its plots, CSV and JSON. Return the tables."""
+    first = runs[0]
+    setting = (
+        f"model={first['model']}, {first['steps']} steps of {first['batch_size']} images, "
+        f"{first['precision']}, errors on {describe_views(first['views'])}. Data: {first['data']}. "
+        f"Hardware: {summarise_machine(first['machine'], first['device'])}."
+    )
+    results = [_result(run) for run in runs]
+    tables = "\n\n".join(
+        [
+            "# Strategies compared",
+            markdown(setting),
+            markdown_table(results),
+            "## Where a step's time goes",
+            "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
+            "what DDP overlaps with the backward pass counts as backward.",
+            markdown_table([_breakdown(run) for run in runs]),
+            "## Projected step time",
+            "A projection, not a measurement: the step above without its communication, plus the "
+            "bytes sent over the link's nominal rate, with no overlap and no latency. In ms, with "
+            "the link's part in brackets.",
+            markdown_table([_projection(run) for run in runs]),
+        ]
+    )
+    write_json(folder / "comparison.json", runs)
+    write_text(folder / "comparison.csv", csv_table(results))
+    plot_curves({run["parallel"]: run for run in runs}, folder / "curves.png", setting)
+    plot_costs(runs, folder / "costs.png", setting)
+    pictures = "![Learning curves](curves.png)\n\n![Speed, time, memory and traffic](costs.png)"
+    write_text(folder / "comparison.md", f"{tables}\n\n## Plots\n\n{pictures}\n")
+    return tables
+
+
+def _result(run: Metrics) -> Row:
+    difference = f"{run['loss_difference']:.1e}" if "loss_difference" in run else "no single run"
+    return {
+        "Strategy": run["parallel"],
+        "Ranks": run["world_size"],
+        "Top-1 error %": f"{run['top1_error']:.2f}",
+        "Top-5 error %": f"{run['top5_error']:.2f}",
+        "Images/s": f"{run['images_per_second']:.1f}",
+        "Peak MB per rank": f"{run['peak_memory_bytes'] / 1e6:.0f}",
+        "MB sent per step": f"{run['bytes_sent_per_step'] / 1e6:.2f}",
+        f"Loss difference, {COMPARED_STEPS} steps": difference,
+    }
+
+
+def _breakdown(run: Metrics) -> Row:
+    efficiency = run.get("scaling_efficiency")
+    return {
+        "Strategy": run["parallel"],
+        **{phase.capitalize(): f"{ms:.1f}" for phase, ms in run["step_ms"].items()},
+        "Scaling efficiency": f"{efficiency:.0%}" if efficiency else "no single run",
+        "Fits a GTX 580 (3 GB)": "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no",
+    }
+
+
+def _projection(run: Metrics) -> Row:
+    compute = sum(run["step_ms"].values()) - run["step_ms"]["communication"]
+    transfers = {link: 1000 * run["bytes_sent_per_step"] / rate for link, rate in LINKS.items()}
+    cells = {link: f"{compute + ms:.1f} ({ms:.2f})" for link, ms in transfers.items()}
+    return {"Strategy": run["parallel"], **cells}

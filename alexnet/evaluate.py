@@ -1,0 +1,34 @@
+"""`python -m alexnet.evaluate`: top-1 and top-5 error of one checkpoint, or of several averaged."""
+
+from omegaconf import DictConfig
+
+from alexnet import cli
+from alexnet.errors import require
+from alexnet.files import write_json, write_text
+from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.inference.scorecard import describe_scorecard
+from alexnet.parallel.seat import assigned_seat
+from alexnet.reporting.tables import csv_table
+from alexnet.training.folder import RunFolder, default_run_dir
+
+
+def main(raw: DictConfig) -> None:
+    if isinstance(raw.checkpoint, str):
+        raw.checkpoint = [raw.checkpoint]
+    config = cli.structured(EvaluationConfig, raw)
+    folder = RunFolder(cli.sweep_job_folder() or config.run_dir or default_run_dir())
+    require(
+        not folder.steps.exists(),
+        f"{folder.path} holds a training run, whose metrics.json would be overwritten.\n"
+        "Choose another run_dir, such as a folder inside it.",
+    )
+    metrics = evaluate(config)
+    if (seat := assigned_seat()) is None or seat.rank == 0:
+        print(describe_scorecard(metrics))
+        write_json(folder.metrics, metrics)
+        write_text(folder.path / "classes.csv", csv_table(metrics["per_class"]))
+        print(f"\nSaved in {folder.path}")
+
+
+if __name__ == "__main__":
+    cli.run(main, "evaluate")

@@ -1,0 +1,78 @@
+"""`python -m alexnet.predict`: the best classes for an image, or for a folder of them."""
+
+import json
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from alexnet import cli
+from alexnet.data.classes import display_name
+from alexnet.data.decode import UnreadableImageError, list_images
+from alexnet.errors import require, require_at_least, require_choice
+from alexnet.inference.classifier import Classifier
+from alexnet.reporting.console import progress
+from alexnet.reporting.tables import plain_table
+
+logger = logging.getLogger("alexnet.predict")
+
+
+@dataclass
+class ViewsConfig:
+    views: int
+
+
+@dataclass
+class PredictConfig:
+    checkpoint: str
+    images: str
+    format: str
+    top: int
+    exif_rotation: bool
+    device: str
+    eval: ViewsConfig
+
+    def __post_init__(self) -> None:
+        require_choice("format", self.format, ("table", "json"))
+        require_at_least(1, {"top": self.top})
+
+
+def main(raw: DictConfig) -> None:
+    config = cli.structured(PredictConfig, raw)
+    source = Path(config.images).expanduser()
+    require(source.exists(), f"There is no file or folder at {source}.")
+    paths = list_images(source) if source.is_dir() else [source]
+    require(paths, f"There are no images under {source}.")
+    classifier = Classifier(config.checkpoint, config.device, config.eval.views)
+    results: list[dict[str, Any]] = []
+    with progress("Predicting", len(paths)) as bar:
+        for path in paths:
+            try:
+                best = classifier.predict(path, config.top, exif_rotation=config.exif_rotation)
+                results.append({"image": str(path), "predictions": list(map(asdict, best))})
+            except UnreadableImageError as error:
+                logger.warning(f"Cannot read {error}")
+                results.append({"image": str(path), "error": str(error)})
+            bar.advance()
+    require(any("predictions" in each for each in results), "No image could be read.")
+    print(json.dumps(results, indent=2) if config.format == "json" else _table(results))
+
+
+def _table(results: list[dict[str, Any]]) -> str:
+    return plain_table(
+        [
+            {
+                "Image": "" if place else result["image"],
+                "Class": display_name(each["id"]),
+                "Probability": f"{each['probability']:.4f}",
+            }
+            for result in results
+            for place, each in enumerate(result.get("predictions", []))
+        ]
+    )
+
+
+if __name__ == "__main__":
+    cli.run(main, "predict")

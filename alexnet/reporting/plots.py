@@ -1,0 +1,79 @@
+"""Learning curves, and what each strategy costs."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from alexnet.files import atomic_write
+from alexnet.reporting.tables import one_line
+from alexnet.stopwatch import PHASES
+
+Run = Mapping[str, Any]
+
+LINE_STYLES = ("-", "--", "-.", ":")  # the curves often coincide, and must all stay visible
+
+
+def new_figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained", dpi=110)
+
+
+def save_figure(figure: Figure, path: Path, caption: str) -> None:
+    text = textwrap.fill(one_line(caption), round(14 * figure.get_figwidth()))
+    figure.supxlabel(text, fontsize=8, color="0.35", parse_math=False)
+    with atomic_write(path) as file:
+        figure.savefig(file, format="png")
+
+
+def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
+    """Each run needs its `losses` by step and its validation `history`."""
+    figure = new_figure(11, 3.8)
+    loss, top1, top5 = figure.subplots(1, 3)
+    for index, (name, run) in enumerate(runs.items()):
+        style: dict[str, Any] = {"label": name, "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+        history, losses = run["history"], np.array(run["losses"])
+        window = max(1, len(losses) // 60)
+        smoothed = np.convolve(losses, np.ones(window) / window, mode="valid")
+        steps = np.arange(len(smoothed)) + (window + 1) / 2
+        loss.plot(steps * history[-1]["epoch"] / history[-1]["step"], smoothed, **style)
+        loss.set_title("Training loss" + (f", mean of {window} steps" if window > 1 else ""))
+        for axes, key in ((top1, "top1_error"), (top5, "top5_error")):
+            epochs, errors = zip(*((each["epoch"], each[key]) for each in history), strict=True)
+            axes.plot(epochs, errors, marker=".", **style)
+    top1.set_title("Validation top-1 error, % (1 view)")
+    top5.set_title("Validation top-5 error, % (1 view)")
+    for axes in (loss, top1, top5):
+        axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, None))
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    loss.legend(frameon=False)
+    save_figure(figure, path, caption)
+
+
+def plot_costs(runs: Sequence[Run], path: Path, caption: str) -> None:
+    figure = new_figure(11, 5.6)
+    (speed, time), (memory, traffic) = figure.subplots(2, 2)
+    names = [f"{run['parallel']} ×{run['world_size']}" for run in runs]
+    for axes, title, key, unit in (
+        (speed, "Images per second", "images_per_second", 1),
+        (memory, "Peak memory per rank, MB", "peak_memory_bytes", 1e6),
+        (traffic, "Sent per rank and step, MB", "bytes_sent_per_step", 1e6),
+    ):
+        bars = axes.barh(names, [run[key] / unit for run in runs], color="slategrey")
+        axes.bar_label(bars, fmt="{:,.1f}", padding=3)
+        axes.set_title(title)
+        axes.margins(x=0.15)
+    start = np.zeros(len(runs))
+    for phase in PHASES:
+        widths = np.array([run["step_ms"][phase] for run in runs])
+        time.barh(names, widths, left=start, label=phase)
+        start = start + widths
+    time.set_title("A step on the first rank, ms")
+    time.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    for axes in figure.axes:
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    save_figure(figure, path, caption)

@@ -1,0 +1,3 @@
+# @package _global_
+# Section 3.3.
+model: {normalisation: false}

@@ -1,0 +1,3 @@
+# @package _global_
+# Section 3.4.
+model: {overlapping_pooling: false}

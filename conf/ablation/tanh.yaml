@@ -1,0 +1,3 @@
+# @package _global_
+# Section 3.1.
+model: {activation: tanh}

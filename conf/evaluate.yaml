@@ -1,0 +1,14 @@
+defaults:
+  - command
+  - _self_
+  - data: synthetic
+  - parallel: single
+
+checkpoint: ???  # a file, or several whose predictions are averaged: [a.pt,b.pt]
+device: auto
+precision: auto
+run_dir: null  # for metrics.json and classes.csv; null is a new folder under runs/
+
+eval:
+  views: 1  # or 10
+  batch_size: 128
