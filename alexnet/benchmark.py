@@ -1,0 +1,24 @@
+"""`python -m alexnet.benchmark`: the speed of each strategy, beside two baselines."""
+
+from omegaconf import DictConfig
+
+from alexnet import cli
+from alexnet.files import write_json, write_text
+from alexnet.speed.contest import BenchmarkConfig, run_contest
+from alexnet.speed.table import describe_contest
+from alexnet.training.config import RunConfig
+from alexnet.training.folder import default_run_dir
+
+
+def main(raw: DictConfig) -> None:
+    options, config = cli.structured(BenchmarkConfig, raw), cli.structured(RunConfig, raw)
+    output = cli.output_folder(options.output or config.run_dir or default_run_dir())
+    contest = run_contest(config, options)
+    table = describe_contest(contest)
+    write_json(output / "benchmark.json", contest)
+    write_text(output / "benchmark.md", table + "\n")
+    print(f"{table}\n\nSaved in {output}")
+
+
+if __name__ == "__main__":
+    cli.run(main, "benchmark")

@@ -1,0 +1,1 @@
+"""The benchmark: its baselines, its timed trials and its table."""

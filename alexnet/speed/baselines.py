@@ -1,0 +1,54 @@
+"""What people would train otherwise."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from alexnet.model.config import ModelConfig
+from alexnet.model.initialisation import initial_weights
+from alexnet.model.network import AlexNet
+
+
+class StockAlexNet(nn.Module):
+    """The `original` net from stock layers, in their default memory layout."""
+
+    def __init__(self, config: ModelConfig, classes: list[str]) -> None:
+        super().__init__()
+        self.net = AlexNet.from_weights(config, classes, initial_weights(config, classes, 0))
+        # The stock layer divides its alpha by the size of the window.
+        self.lrn = nn.LocalResponseNorm(5, alpha=5 * config.lrn_alpha, beta=0.75, k=2)
+        self.pool = nn.MaxPool2d(3, 2)
+        self.dropout = nn.Dropout(config.dropout)
+
+    @staticmethod
+    def can_build(config: ModelConfig) -> bool:
+        switches = config.conv1_activation_last, config.normalisation, config.overlapping_pooling
+        same_layers = (
+            config.activation == "relu" and config.spatial_alpha and not config.widths.conv6
+        )
+        return all(switches) and bool(same_layers)
+
+    def forward(self, x: Tensor) -> Tensor:
+        net, config = self.net, self.net.config
+        x = net.conv1(F.pad(x, (0, config.overhang, 0, config.overhang)))
+        x = self.pool(self.lrn_by_column(x)).relu()
+        x = self.lrn_by_column(net.conv2(x).relu())
+        x = x / (1 + 25 * config.spatial_alpha * F.avg_pool2d(x * x, 5, 1, 2)) ** 0.75
+        x = net.conv3(self.pool(x)).relu()
+        x = net.conv5(net.conv4(x).relu()).relu()
+        x = self.dropout(net.fc6(self.pool(x).flatten(1)).relu())
+        logits: Tensor = net.fc8(self.dropout(net.fc7(x).relu()))
+        return logits
+
+    def lrn_by_column(self, x: Tensor) -> Tensor:
+        return torch.cat([self.lrn(each) for each in x.chunk(self.net.columns, 1)], 1)
+
+
+def torchvision_alexnet(classes: list[str]) -> nn.Module:
+    """Another network: one column, other widths and no normalisation."""
+    from torchvision.models import alexnet
+
+    net: nn.Module = alexnet(num_classes=len(classes))
+    with torch.no_grad():
+        next(net.parameters()).div_(58)  # it expects pixels divided by their standard deviation
+    return net

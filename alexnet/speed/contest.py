@@ -1,0 +1,115 @@
+"""All contenders in turn, round after round, so that the machine's drift touches them alike."""
+
+import logging
+import statistics
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from alexnet.data.dataset import open_dataset
+from alexnet.devices import device_type
+from alexnet.errors import UserError, require, require_at_least, require_choice
+from alexnet.model.config import ModelConfig
+from alexnet.parallel.launch import launch
+from alexnet.reporting.machine import describe_machine
+from alexnet.speed.arithmetic import matrix_rate, training_flops
+from alexnet.speed.baselines import StockAlexNet
+from alexnet.speed.trial import Contender, run_trial
+from alexnet.training.config import RunConfig
+from alexnet.training.run import count_ranks
+
+logger = logging.getLogger(__name__)
+
+BASELINES = {"stock": "same net, stock layers", "torchvision": "torchvision's AlexNet"}
+
+
+@dataclass
+class BenchmarkConfig:
+    strategies: list[str]
+    baselines: list[str]
+    paper: ModelConfig | None
+    classes: int
+    rounds: int
+    warmup: int | None
+    steps: int | None
+    output: str | None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, {"rounds": self.rounds, "steps": self.steps, "warmup": self.warmup})
+        for baseline in self.baselines:
+            require_choice("baselines", baseline, BASELINES)
+
+
+def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
+    device = device_type(config.device)
+    warmup = options.warmup or (10 if device == "cuda" else 2)
+    steps = options.steps or (100 if device == "cuda" else 3)
+    dataset = open_dataset(config.data, config.model.image_size)
+    require(
+        len(dataset.train) >= config.train.batch_size and len(dataset.classes) <= options.classes,
+        f"The benchmark needs at least train.batch_size={config.train.batch_size} images in at "
+        f"most classes={options.classes} classes, but the data is {dataset.description}.",
+    )
+    contenders = _line_up(config, options)
+    require(contenders, "There is nothing to time. Name some strategies or baselines.")
+    trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in contenders}
+    for round_number in range(1, options.rounds + 1):
+        for each in contenders:
+            trial = launch(partial(run_trial, each, warmup, steps), count_ranks(each.config))
+            trials[each.name].append(trial)
+            logger.info(f"Round {round_number}, {each.name}: {trial['training']:,.1f} images/s")
+    return {
+        "machine": describe_machine(),
+        "device": device,
+        "data": dataset.description,
+        "batch_size": config.train.batch_size,
+        "classes": options.classes,
+        "rounds": options.rounds,
+        "warmup": warmup,
+        "steps": steps,
+        "matrix_flops": launch(partial(matrix_rate, config), 1),
+        "contenders": [_summarise(each, trials[each.name]) for each in contenders],
+    }
+
+
+def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
+    single = replace(config, parallel=config.parallel.under("single"))
+    contenders = []
+    for strategy in dict.fromkeys(options.strategies):
+        under = replace(config, parallel=config.parallel.under(strategy))
+        try:
+            count_ranks(under)
+        except UserError as error:
+            logger.warning(f"Leaving out {strategy}. {error}")
+            continue
+        contenders.append(Contender(f"{config.model.name}, {strategy}", under, options.classes))
+    if options.paper and config.model.name == "original":
+        paper = replace(single, model=options.paper)
+        contenders.append(Contender("paper, single", paper, options.classes))
+    for baseline in dict.fromkeys(options.baselines):
+        if baseline == "stock" and not StockAlexNet.can_build(config.model):
+            logger.warning("Leaving out the stock baseline, which has the original layers only.")
+            continue
+        name = BASELINES[baseline]
+        contenders += [
+            Contender(name, single, options.classes, baseline, keeps_memory=False),
+            Contender(f"{name}, our allocator setting", single, options.classes, baseline),
+        ]
+    return contenders
+
+
+def _summarise(contender: Contender, trials: list[dict[str, Any]]) -> dict[str, Any]:
+    config = contender.config
+    summary = {
+        "name": contender.name,
+        "baseline": contender.baseline,
+        "keeps_memory": contender.keeps_memory,
+        "world_size": count_ranks(config),
+        "precision": trials[0]["precision"],
+        "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
+        "flops_per_image": training_flops(contender.plain_net(), config.model.crop_size),
+    }
+    for task in ("training", "inference"):
+        speeds = [trial[task] for trial in trials]
+        summary[task] = {"median": statistics.median(speeds), "rounds": speeds}
+    return summary

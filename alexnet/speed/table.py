@@ -1,0 +1,49 @@
+"""The benchmark's results as Markdown."""
+
+from typing import Any
+
+from alexnet.reporting.machine import count_devices, summarise_machine
+from alexnet.reporting.tables import markdown, markdown_table
+
+IMAGENET_IMAGES = 1_281_167
+
+
+def describe_contest(contest: dict[str, Any]) -> str:
+    contenders = contest["contenders"]
+    references = {
+        f"× {each['baseline'] or 'single'}": each["training"]["median"]
+        for each in contenders
+        if (each is contenders[0] and each["world_size"] == 1 and not each["baseline"])
+        or not each["keeps_memory"]
+    }
+    rows = []
+    for each in contenders:
+        speed = each["training"]["median"]
+        devices = count_devices(contest["machine"], contest["device"], each["world_size"])
+        share = speed * each["flops_per_image"] / (devices * contest["matrix_flops"])
+        rows.append(
+            {
+                "Net, strategy": each["name"],
+                "Ranks": each["world_size"],
+                "Training, images/s": _spread(each["training"]),
+                **{title: f"{speed / theirs:.2f}" for title, theirs in references.items()},
+                "Of matrix rate": f"{share:.0%}",
+                "90 ImageNet epochs, h": f"{90 * IMAGENET_IMAGES / speed / 3600:,.1f}",
+                "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
+                "Inference, images/s": _spread(each["inference"]),
+            }
+        )
+    method = (
+        f"{summarise_machine(contest['machine'], contest['device'])}; "
+        f"matrix rate {contest['matrix_flops'] / 1e9:,.0f} GFLOP/s. "
+        f"Batch {contest['batch_size']}, {contest['classes']:,} outputs, "
+        f"{contenders[0]['precision']}, loader included, on {contest['data']}. "
+        f"Median (least–most) of {contest['rounds']} interleaved rounds, each of "
+        f"{contest['steps']} steps after {contest['warmup']} to warm up. The ratios to the "
+        "baselines are to them as they come. The hours are extrapolated from the speed."
+    )
+    return f"{markdown_table(rows)}\n\n{markdown(method)}"
+
+
+def _spread(speeds: dict[str, Any]) -> str:
+    return f"{speeds['median']:,.1f} ({min(speeds['rounds']):,.1f}–{max(speeds['rounds']):,.1f})"

@@ -1,0 +1,13 @@
+# Takes the keys of train. parallel.world_size applies to data and hybrid.
+defaults:
+  - train
+  - model@paper: paper  # timed beside model=original; paper=null leaves it out
+  - _self_
+
+strategies: [single, split, data, hybrid]  # those that the machine cannot run are left out
+baselines: [stock, torchvision]
+classes: 1000  # outputs of each net, whatever the data
+rounds: 3
+warmup: null  # steps; null is 2 on a CPU and 10 on a GPU
+steps: null  # timed per round; null is 3 on a CPU and 100 on a GPU
+output: null  # a folder; null is run_dir
