@@ -20,6 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.memory import keep_freed_memory
 from alexnet.reporting.console import log_to_console
@@ -107,6 +108,7 @@ def _resuming_command(command: str, run_dir: str) -> list[str]:
 def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object:
     log_to_console()
     keep_freed_memory()
+    configure_pillow()
     # Hydra prints this kind of exception without a traceback, and a sweep goes on after it.
     try:
         return main(config)
@@ -134,8 +136,11 @@ def _quote_path(argument: str) -> str:
 
 def _job_name(overrides: Any) -> str:
     """A sweep job's folder: the same for the same overrides, whatever the job's number."""
-    full = ",".join(sorted(each for each in overrides if not each.startswith("run_dir=")))
-    name = re.sub(r"[^\w=,.+-]", "", re.sub(r"=[^,]*/", "=", full), flags=re.ASCII)[:200]
+    given = sorted(each for each in overrides if not each.startswith("run_dir="))
+    parts = [re.sub(r"[^\w=,.+-]", "", re.sub(r"=.*/", "=", each), flags=re.ASCII) for each in given]
+    while len(",".join(parts)) > 200:  # file systems allow 255
+        parts.remove(max(parts, key=len))
+    full, name = ",".join(given), ",".join(parts)
     if name == full:
         return name or "default"
     return f"{name}-{hashlib.sha256(full.encode(errors='replace')).hexdigest()[:8]}"

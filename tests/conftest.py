@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.support import train_small
+
 ROOT = Path(__file__).resolve().parents[1]
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
@@ -59,3 +61,11 @@ def run_command(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def small_run(tmp_path_factory, _environment):
+    """The folder of a finished run of `support.SMALL`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("small")
+    train_small(folder)
+    return folder

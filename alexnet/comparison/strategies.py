@@ -1,6 +1,5 @@
 """The same run under several strategies."""
 
-import json
 import logging
 from dataclasses import replace
 from pathlib import Path
@@ -28,10 +27,8 @@ def run_strategies(config: RunConfig, strategies: list[str], folder: Path) -> li
     runs: list[Metrics] = []
     for each in configs:
         logger.info(f"\n=== parallel={each.parallel.name} ===")
-        metrics = train(each, isolated=True)
-        saved = RunFolder(folder / each.parallel.name)
-        losses = [json.loads(line)["loss"] for line in saved.steps.read_text().splitlines()]
-        runs.append(metrics | {"losses": losses, "machine": json.loads(saved.machine.read_text())})
+        train(each, isolated=True)
+        runs.append(RunFolder(folder / each.parallel.name).results())
     if single := next((run for run in runs if run["parallel"] == "single"), None):
         for run in runs:
             pairs = zip(run["losses"][:COMPARED_STEPS], single["losses"], strict=False)

@@ -1,6 +1,5 @@
 """The finished runs of a sweep, with mean and spread over their seeds."""
 
-import json
 import logging
 import statistics
 from collections import Counter, defaultdict
@@ -11,7 +10,9 @@ import yaml
 
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
-from alexnet.reporting.tables import csv_table, markdown, markdown_table
+from alexnet.reporting.machine import summarise_machine
+from alexnet.reporting.plots import plot_curves
+from alexnet.reporting.tables import csv_table, describe_views, markdown, markdown_table
 from alexnet.training.folder import RunFolder
 from alexnet.training.resume import flatten
 
@@ -22,12 +23,13 @@ MEASURES = {
     "top5_error": "Top-5 error %",
     "images_per_second": "Images/s",
 }
+MOST_CURVES = 10  # beyond that, the colours repeat
 # Runs that differ only in these repeat one experiment.
 INCIDENTAL_KEYS = ("seed", "run_dir", "data.cache_dir")
 
 
 def tabulate_sweep(sweep: Path, output: Path) -> str:
-    """Write `sweep.md`, `sweep.csv` and each run's numbers in `sweep.json`. Return the table."""
+    """Write `sweep.md`, `sweep.csv`, `sweep.png` and each run in `sweep.json`. Return the table."""
     runs = _finished_runs(sweep)
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for label, (settings, metrics) in zip(_labels([each for each, _ in runs]), runs, strict=True):
@@ -44,23 +46,41 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
             shown[-1][title] = f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")
             numbers[-1] |= {f"{key}_mean": mean, f"{key}_std": std}
     data = "; ".join(sorted({metrics["data"] for _, metrics in runs}))
-    text = (
-        f"Mean ± standard deviation over seeds. Data: {markdown(data)}.\n\n{markdown_table(shown)}"
-    )
+    views = " or ".join(sorted({describe_views(metrics["views"]) for _, metrics in runs}))
+    machines = {summarise_machine(metrics["machine"], metrics["device"]) for _, metrics in runs}
+    setting = f"Data: {data}. Hardware: {'; '.join(sorted(machines))}."
+    method = f"Errors on {views}; mean ± standard deviation over seeds. {setting}"
+    text = f"{markdown_table(shown)}\n\n{markdown(method)}"
+    if len(groups) <= MOST_CURVES:
+        curves = {label: _mean_curves(group) for label, group in sorted(groups.items())}
+        plot_curves(curves, output / "sweep.png", f"Mean over seeds. {setting}")
     write_text(output / "sweep.md", text + "\n")
     write_text(output / "sweep.csv", csv_table(numbers))
     write_json(output / "sweep.json", groups)
     return text
 
 
+def _mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
+    """Over the runs that were validated at the same steps as the first."""
+    steps = [entry["step"] for entry in group[0]["history"]]
+    alike = [run for run in group if [entry["step"] for entry in run["history"]] == steps]
+    return {
+        "losses": list(map(statistics.fmean, zip(*(run["losses"] for run in alike), strict=False))),
+        "history": [
+            {key: statistics.fmean(entry[key] for entry in entries) for key in entries[0]}
+            for entries in zip(*(run["history"] for run in alike), strict=True)
+        ],
+    }
+
+
 def _finished_runs(sweep: Path) -> list[tuple[dict[str, str], dict[str, Any]]]:
     runs = []
     for folder in (RunFolder(path.parent) for path in sorted(sweep.rglob("config.yaml"))):
         try:
-            metrics = json.loads(folder.metrics.read_text())
+            metrics = folder.results()
             settings = dict(flatten(yaml.safe_load(folder.config.read_text())))
             is_run = "seed" in settings and {*MEASURES, "data"} <= set(metrics)
-        except (OSError, ValueError, AttributeError, yaml.YAMLError):
+        except (OSError, ValueError, TypeError, AttributeError, yaml.YAMLError):
             is_run = False
         if is_run:
             runs.append((settings, metrics))

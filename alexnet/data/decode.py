@@ -17,10 +17,13 @@ Pixels = NDArray[np.uint8]
 
 DEFAULT_MAX_PIXELS = 120_000_000
 
-# `max_pixels` takes the place of Pillow's limit, which could not be raised for one call.
-Image.MAX_IMAGE_PIXELS = None
-# ImageNet has files with broken EXIF, whose pixels are fine.
-warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
+
+def configure_pillow() -> None:
+    """Process-wide, so the commands call this and `import alexnet` does not."""
+    # `max_pixels` takes the place of Pillow's limit, which could not be raised for one call.
+    Image.MAX_IMAGE_PIXELS = None
+    # ImageNet has files with broken EXIF, whose pixels are fine.
+    warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")
 
 
 class UnreadableImageError(UserError):

@@ -14,6 +14,7 @@ from alexnet.data.pack import Images
 from alexnet.data.threads import map_ahead
 
 _IMAGES_AT_ONCE = 16  # few enough to stay in the CPU's cache
+_MOST_THREADS = {"raw": 4, "jpeg": 16}  # by default; copying needs fewer than decoding
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,14 @@ class Crops:
 
 
 def load_batches(
-    images: Images, requests: Iterable[Crops], workers: int, pin: bool
+    images: Images, requests: Iterable[Crops], workers: int | None, pin: bool
 ) -> Generator[torch.Tensor, None, None]:
     """An N × size × size × 3 tensor per request, in order. Closing this stops the threads."""
     fill = _fill_from_jpeg if images.storage == "jpeg" else _fill_from_raw
     gpu = torch.cuda.current_device() if pin else -1
-    torch.get_num_threads()  # settles this thread's count, before the loader's threads set theirs
+    cores = torch.get_num_threads()  # also settles this thread's count, before the others set theirs
+    if workers is None:
+        workers = min(cores, _MOST_THREADS[images.storage])
 
     def start_thread() -> None:
         torch.set_num_threads(1)  # for this thread, as in torch's own pinning thread

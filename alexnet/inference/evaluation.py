@@ -24,7 +24,6 @@ from alexnet.parallel.seat import Seat, assigned_seat
 from alexnet.reporting.console import progress
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import EvalConfig
-from alexnet.training.feed import count_workers
 from alexnet.training.metrics import PADDING, average, score, tally, validation_batches
 
 logger = logging.getLogger(__name__)
@@ -103,7 +102,7 @@ def _count(
             labels_for(checkpoints[0], dataset),
             config.eval.batch_size,
             strategy,
-            count_workers(config.data.workers),
+            config.data.workers,
         )
         with progress("Evaluating", len(dataset.val)) as bar:
             for pixels, labels in batches:

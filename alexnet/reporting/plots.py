@@ -33,12 +33,12 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
     figure = new_figure(11, 3.8)
     loss, top1, top5 = figure.subplots(1, 3)
     for index, (name, run) in enumerate(runs.items()):
-        style: dict[str, Any] = {"label": name, "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+        style: dict[str, Any] = {"label": textwrap.shorten(one_line(name), 60).replace("$", r"\$"), "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
         history, losses = run["history"], np.array(run["losses"])
         window = max(1, len(losses) // 60)
-        smoothed = np.convolve(losses, np.ones(window) / window, mode="valid")
-        steps = np.arange(len(smoothed)) + (window + 1) / 2
-        loss.plot(steps * history[-1]["epoch"] / history[-1]["step"], smoothed, **style)
+        smoothed = losses[: len(losses) // window * window].reshape(-1, window).mean(1)
+        steps = window * np.arange(len(smoothed)) + (window + 1) / 2
+        loss.plot(steps * history[-1]["epoch"] / max(history[-1]["step"], 1), smoothed, **style)
         loss.set_title("Training loss" + (f", mean of {window} steps" if window > 1 else ""))
         for axes, key in ((top1, "top1_error"), (top5, "top5_error")):
             epochs, errors = zip(*((each["epoch"], each[key]) for each in history), strict=True)
@@ -49,7 +49,8 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
         axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, None))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    loss.legend(frameon=False)
+    if len(runs) > 1:
+        figure.legend(handles=loss.lines, loc="outside upper center", ncols=4, frameon=False, fontsize=8)
     save_figure(figure, path, caption)
 
 

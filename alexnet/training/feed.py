@@ -27,11 +27,6 @@ class Batch:
     keep: list[Tensor]  # the dropout masks of fc6 and fc7
 
 
-def count_workers(configured: int | None) -> int:
-    """By default, as many loader threads as this rank has cores, up to where they stop helping."""
-    return min(torch.get_num_threads(), 16) if configured is None else configured
-
-
 def feed(
     config: RunConfig,
     images: Images,
@@ -49,7 +44,7 @@ def feed(
     device, dtype = precision.device, precision.dtype
     mean = central_mean(statistics.mean, model.crop_size).to(device, dtype)
     requests = (sampler.request(step, image_rows) for step in steps)
-    workers = count_workers(config.data.workers)
+    workers = config.data.workers
 
     with closing(load_batches(images, requests, workers, pin=device.type == "cuda")) as loaded:
         for step, crops in zip(steps, loaded, strict=True):

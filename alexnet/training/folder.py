@@ -1,5 +1,6 @@
 """A run's folder: its name, its files, its lock and its latest checkpoint."""
 
+import json
 import logging
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
@@ -44,6 +46,14 @@ class RunFolder:
             ) from None
         with lock:
             yield
+
+    def results(self) -> dict[str, Any]:
+        """A finished run's metrics, with its machine and each step's loss."""
+        return {
+            **json.loads(self.metrics.read_text()),
+            "machine": json.loads(self.machine.read_text()),
+            "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
+        }
 
     def latest(self) -> tuple[Path, Checkpoint] | None:
         """The newest checkpoint that is intact, or None for a new run."""

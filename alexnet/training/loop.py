@@ -14,7 +14,7 @@ from alexnet.data.augment import central_mean
 from alexnet.errors import UserError
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
-from alexnet.training.feed import count_workers, feed
+from alexnet.training.feed import feed
 from alexnet.training.folder import RunFolder
 from alexnet.training.journal import Journal
 from alexnet.training.meter import DATA_WAIT_LIMIT
@@ -111,7 +111,7 @@ class Loop:
         net, precision = state.learner.net, state.learner.precision
         mean = central_mean(state.statistics.mean, config.model.crop_size)
         mean = mean.to(precision.device, precision.dtype)
-        size, workers = config.eval.batch_size, count_workers(config.data.workers)
+        size, workers = config.eval.batch_size, config.data.workers
         totals = torch.zeros(4, dtype=torch.float64, device=precision.device)
         batches = validation_batches(images, images.labels, size, state.strategy, workers)
         with progress("Validating", math.ceil(len(images) / size), "batches") as bar:

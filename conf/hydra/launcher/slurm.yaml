@@ -1,0 +1,10 @@
+# A SLURM job per run, requeued until it finishes. Needs the slurm extra.
+defaults: [submitit_slurm, _self_]
+
+tasks_per_node: 1  # a run starts its own ranks
+gpus_per_node: 2
+cpus_per_task: 16
+mem_gb: 64
+timeout_min: 720
+signal_delay_s: 120  # time to save before the limit
+max_num_timeout: 50

@@ -1,0 +1,43 @@
+"""That the benchmark and the doctor measure the right things. No test here judges a speed."""
+
+import json
+
+import pytest
+import torch
+
+from alexnet.model.network import AlexNet
+from alexnet.speed.arithmetic import training_flops
+from alexnet.speed.baselines import StockAlexNet
+from tests.support import SMALL, configure
+
+
+def test_the_stock_baseline_is_the_same_net():
+    stock = StockAlexNet(configure(*SMALL, "model.dropout=0").model, list("abc")).double()
+    torch.manual_seed(0)
+    images = 70 * torch.randn(2, 3, 68, 68, dtype=torch.float64)
+    torch.testing.assert_close(stock(images), stock.net(images))
+
+
+def test_a_step_is_four_gflop_per_image():
+    with torch.device("meta"):
+        net = AlexNet(configure().model, [str(label) for label in range(1000)])
+        assert training_flops(net, 224) == 3 * 2 * 724_406_816 - 2 * 105_415_200
+
+
+def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
+    quick = ["strategies=[single]", "baselines=[stock]", "rounds=1", "output=out"]
+    table = run_command("benchmark", *SMALL, *quick).stdout
+    contest = json.loads((tmp_path / "out" / "benchmark.json").read_text())
+    ours, stock, tuned = contest["contenders"]
+    assert (stock["keeps_memory"], tuned["keeps_memory"]) == (False, True)
+    assert ours["flops_per_image"] == stock["flops_per_image"]
+    assert f" {ours['training']['median'] / stock['training']['median']:.2f} " in table
+    assert contest["machine"]["versions"]["torch"] in table
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU tests run the doctor there")
+def test_the_doctor_goes_through_all_checks_and_names_a_remedy(tmp_path, run_command):
+    (tmp_path / "file").touch()
+    report = run_command("doctor", "data.cache_dir=file/cache", succeeds=False).stdout
+    assert "2 ranks on cpu agree" in report
+    assert "FAILED  Cache" in report and "Set data.cache_dir" in report

@@ -1,0 +1,78 @@
+"""predict, export and visualize."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import alexnet
+from alexnet.inference.figures import nearest_images
+from alexnet.reporting.kernels import colourfulness, kernel_sheets
+from tests.inference.test_evaluate import DATA, by_hand
+
+
+def test_predict_names_five_classes_and_goes_on_after_a_bad_file(trained, dataset, photos, run_command):
+    (photos / "broken.jpg").write_bytes(b"not a picture")
+    result = run_command("predict", f"checkpoint={trained}/last.pt", f"images={photos}", "format=json")
+    broken, *others = json.loads(result.stdout)
+    assert "broken.jpg" in broken["error"] and "broken.jpg" in result.stderr
+    assert len(others) == 9
+    expected = by_hand(trained / "last.pt", dataset.val, 1)
+    for each in others:
+        row = expected[int(each["image"][-6:-4])]
+        best = np.argsort(-row)[:5]
+        assert [found["id"] for found in each["predictions"]] == [dataset.classes[i] for i in best]
+        assert [found["probability"] for found in each["predictions"]] == pytest.approx(row[best], abs=1e-3)
+
+
+def test_python_and_the_table_agree(trained, photos, run_command):
+    image = next(photos.rglob("*.png"))
+    best = alexnet.Classifier(trained / "last.pt").predict(image)[0]
+    table = run_command("predict", f"checkpoint={trained}/last.pt", f"images={image}", "device=cpu").stdout
+    assert table.splitlines()[2].split()[-2:] == [best.name, f"{best.probability:.4f}"]
+
+
+def test_exported_files_stand_alone(trained, dataset, tmp_path, run_command):
+    runtime, safetensors = map(pytest.importorskip, ("onnxruntime", "safetensors"))
+    arguments = [f"checkpoint={trained}/last.pt", "formats=[safetensors,int8]", "output=out"]
+    run_command("export", *arguments, *DATA[:2])
+    out, saved = tmp_path / "out", torch.load(trained / "last.pt")
+
+    with safetensors.safe_open(out / "alexnet.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["classes"]) == dataset.classes
+        assert all(file.get_tensor(name).equal(each) for name, each in saved["model"].items())
+        assert file.get_tensor("mean").equal(saved["mean"][:, 4:72, 4:72])
+
+    crops = np.stack([dataset.val.read(index)[4:72, 4:72] for index in range(30)])
+    expected = by_hand(trained / "last.pt", dataset.val, 1)
+    for name, tolerance in (("alexnet.onnx", 1e-5), ("alexnet-int8.onnx", 0.1)):
+        session = runtime.InferenceSession(out / name)
+        assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == dataset.classes
+        logits = torch.from_numpy(session.run(None, {"pixels": crops})[0])
+        assert logits.softmax(1).numpy() == pytest.approx(expected, abs=tolerance)
+    assert b"MatMulInteger" in (out / "alexnet-int8.onnx").read_bytes()
+    measured = json.loads((out / "export.json").read_text())["files"]["alexnet.onnx"]
+    assert measured["top1_error"] == saved["history"][-1]["top1_error"]
+
+
+def test_visualize_draws_the_three_figures(trained, tmp_path, run_command):
+    result = run_command("visualize", f"checkpoint={trained}/last.pt", *DATA, "count=5", "output=out")
+    assert "Colour share by column" in result.stdout
+    for name in ("kernels", "top5", "neighbours"):
+        assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10
+
+
+def test_an_image_is_its_own_nearest_neighbour(trained, dataset):
+    queries = torch.from_numpy(np.stack([dataset.train.read(index) for index in (5, 200)]))
+    nearest = nearest_images(alexnet.Classifier(trained / "last.pt"), queries, dataset.train)
+    assert nearest[:, 0].tolist() == [5, 200]
+
+
+def test_kernels_are_shown_and_rated_by_column():
+    grey, opponent = torch.ones(20, 3, 11, 11), torch.ones(20, 3, 11, 11)
+    opponent *= torch.tensor([1.0, -1, 0])[:, None, None]
+    conv1 = torch.cat([grey, opponent])
+    assert colourfulness(conv1, 2) == [0, 1]
+    assert kernel_sheets(conv1, 2)[1][5, 5].tolist() == [255, 0, 127]
