@@ -137,7 +137,9 @@ def _quote_path(argument: str) -> str:
 def _job_name(overrides: Any) -> str:
     """A sweep job's folder: the same for the same overrides, whatever the job's number."""
     given = sorted(each for each in overrides if not each.startswith("run_dir="))
-    parts = [re.sub(r"[^\w=,.+-]", "", re.sub(r"=.*/", "=", each), flags=re.ASCII) for each in given]
+    parts = [
+        re.sub(r"[^\w=,.+-]", "", re.sub(r"=.*/", "=", each), flags=re.ASCII) for each in given
+    ]
     while len(",".join(parts)) > 200:  # file systems allow 255
         parts.remove(max(parts, key=len))
     full, name = ",".join(given), ",".join(parts)

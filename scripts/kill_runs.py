@@ -60,7 +60,9 @@ def kill_once(process: subprocess.Popen[bytes], folder: Path, dice: random.Rando
     before = steps.stat().st_size if steps.exists() else 0
     while not (steps.exists() and steps.stat().st_size > before):
         if process.poll() is not None or time.time() - started > 300:
-            sys.exit(f"The run ended or hung before its kill:\n{(folder / 'train.log').read_text()}")
+            sys.exit(
+                f"The run ended or hung before its kill:\n{(folder / 'train.log').read_text()}"
+            )
         time.sleep(0.005)
     time.sleep(dice.uniform(0, 0.5))
     ranks = psutil.Process(process.pid).children()

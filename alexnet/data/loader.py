@@ -34,7 +34,9 @@ def load_batches(
     """An N × size × size × 3 tensor per request, in order. Closing this stops the threads."""
     fill = _fill_from_jpeg if images.storage == "jpeg" else _fill_from_raw
     gpu = torch.cuda.current_device() if pin else -1
-    cores = torch.get_num_threads()  # also settles this thread's count, before the others set theirs
+    cores = (
+        torch.get_num_threads()
+    )  # also settles this thread's count, before the others set theirs
     if workers is None:
         workers = min(cores, _MOST_THREADS[images.storage])
 

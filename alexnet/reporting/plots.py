@@ -33,7 +33,10 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
     figure = new_figure(11, 3.8)
     loss, top1, top5 = figure.subplots(1, 3)
     for index, (name, run) in enumerate(runs.items()):
-        style: dict[str, Any] = {"label": textwrap.shorten(one_line(name), 60).replace("$", r"\$"), "linestyle": LINE_STYLES[index % len(LINE_STYLES)]}
+        style: dict[str, Any] = {
+            "label": textwrap.shorten(one_line(name), 60).replace("$", r"\$"),
+            "linestyle": LINE_STYLES[index % len(LINE_STYLES)],
+        }
         history, losses = run["history"], np.array(run["losses"])
         window = max(1, len(losses) // 60)
         smoothed = losses[: len(losses) // window * window].reshape(-1, window).mean(1)
@@ -50,7 +53,9 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     if len(runs) > 1:
-        figure.legend(handles=loss.lines, loc="outside upper center", ncols=4, frameon=False, fontsize=8)
+        figure.legend(
+            handles=loss.lines, loc="outside upper center", ncols=4, frameon=False, fontsize=8
+        )
     save_figure(figure, path, caption)
 
 

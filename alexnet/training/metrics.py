@@ -47,7 +47,11 @@ def average(log_probabilities: Sequence[Tensor]) -> Tensor:
 
 
 def validation_batches(
-    images: Images, labels: NDArray[np.int64], batch_size: int, strategy: Single, workers: int | None
+    images: Images,
+    labels: NDArray[np.int64],
+    batch_size: int,
+    strategy: Single,
+    workers: int | None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""
     device, size = strategy.ranks.device, strategy.ranks.size

@@ -30,7 +30,9 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
         assert run["peak_memory_bytes"] > 0
         assert (run["step_ms"]["communication"] > 0) == (name != "single")
         assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
-    assert [row[0] for row in csv.reader((out / "comparison.csv").read_text().splitlines())][1:] == list(runs)
+    assert [row[0] for row in csv.reader((out / "comparison.csv").read_text().splitlines())][
+        1:
+    ] == list(runs)
     for name in ("curves.png", "costs.png"):
         assert name in (out / "comparison.md").read_text()
         Image.open(out / name).verify()
@@ -44,5 +46,5 @@ def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path, run_c
 
 def test_users_text_stays_text():
     rows = [{"name": '=1+1,"x"', "error": -1.5}]
-    assert list(csv.reader(csv_table(rows).splitlines()))[1] == ["'=1+1,\"x\"", "-1.5"]
+    assert list(csv.reader(csv_table(rows).splitlines()))[1] == ['\'=1+1,"x"', "-1.5"]
     assert r"a\|b \<i> \_c\_ d_e" in markdown_table([{"name": "a|b\n<i> _c_ d_e"}])

@@ -75,4 +75,6 @@ def test_optuna_minimises_the_error_and_outlives_a_failing_trial(tmp_path, run_c
     run_command("train", "-m", *fixed, "train.epochs=1", *search, *space, "run_dir=search")
     errors = [metrics["top1_error"] for metrics in finished(tmp_path / "search").values()]
     assert 0 < len(errors) < 6
-    assert f"best_value: {min(errors)}" in (tmp_path / "search/optimization_results.yaml").read_text()
+    assert (
+        f"best_value: {min(errors)}" in (tmp_path / "search/optimization_results.yaml").read_text()
+    )

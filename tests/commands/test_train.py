@@ -21,7 +21,8 @@ GROUPS = ("model", "recipe", "data", "parallel", "experiment", "ablation")
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{group}={path.stem}" for group in GROUPS for path in sorted((cli.CONF / group).iterdir())]
+    "choice",
+    [f"{group}={path.stem}" for group in GROUPS for path in sorted((cli.CONF / group).iterdir())],
 )
 def test_every_config_composes(choice):
     config = configure(choice)
@@ -37,7 +38,9 @@ def test_every_config_composes(choice):
 def test_the_slurm_preset_requeues():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        launcher = compose("train", ["hydra/launcher=slurm"], return_hydra_config=True).hydra.launcher
+        launcher = compose(
+            "train", ["hydra/launcher=slurm"], return_hydra_config=True
+        ).hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher") and launcher.max_num_timeout > 0
 
 
@@ -56,7 +59,9 @@ def test_any_path_survives_as_an_override(path):
         pytest.param(
             "device=cuda",
             "Use device=cpu",
-            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without GPU"),
+            marks=pytest.mark.skipif(
+                torch.cuda.is_available(), reason="needs a machine without GPU"
+            ),
         ),
     ],
 )
@@ -72,7 +77,9 @@ def test_a_wheel_trains_from_another_folder(tmp_path):
         shutil.copytree(ROOT / name, source / name)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=source, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=source, check=True
+    )
     shutil.unpack_archive(next(source.glob("dist/*.whl")), site, "zip")
     shutil.rmtree(source)
     elsewhere.mkdir()

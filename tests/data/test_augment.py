@@ -48,7 +48,9 @@ def test_a_training_image_is_built_as_the_recipe_says(recipe, step, noise, divis
     (batch,) = feed(config, dataset.train, statistics, schedule, *where, range(step, step + 1))
     crops = Sampler(0, 80, 16, 76, 68, crops=True, mirrors=True).request(step, slice(None))
     offsets = colour_offsets(statistics, 0.1, 0, step, 16)
-    for row, (index, top, left) in enumerate(zip(crops.indices, crops.top, crops.left, strict=True)):
+    for row, (index, top, left) in enumerate(
+        zip(crops.indices, crops.top, crops.left, strict=True)
+    ):
         crop = torch.tensor(dataset.train.read(index))[top : top + 68, left : left + 68].double()
         crop = (crop.flip(1) if crops.mirror[row] else crop) + noise * offsets[row]
         expected = (crop.permute(2, 0, 1) - statistics.mean[:, 4:72, 4:72]) / divisor

@@ -16,8 +16,12 @@ DATA = ["data.train_per_class=32", "data.val_per_class=3", "device=cpu"]
 def by_hand(path, images, views):
     """Probabilities, a view at a time, through the public `load` alone."""
     net, mean = alexnet.load(path), torch.load(path)["mean"][:, 4:72, 4:72]
-    whole = torch.from_numpy(np.stack([images.read(i) for i in range(len(images))])).permute(0, 3, 1, 2)
-    crops = [whole[..., y : y + 68, x : x + 68] for y, x in [(4, 4), (0, 0), (0, 8), (8, 0), (8, 8)]]
+    whole = torch.from_numpy(np.stack([images.read(i) for i in range(len(images))])).permute(
+        0, 3, 1, 2
+    )
+    crops = [
+        whole[..., y : y + 68, x : x + 68] for y, x in [(4, 4), (0, 0), (0, 8), (8, 0), (8, 8)]
+    ]
     crops += [crop.flip(3) for crop in crops]
     with torch.no_grad():
         return sum(net(crop - mean).softmax(1) for crop in crops[:views]).numpy() / views
@@ -48,7 +52,10 @@ def test_ten_views_of_two_nets_on_two_ranks(trained, small_run, dataset, evaluat
     paths = trained / "last.pt", small_run / "last.pt"
     options = ["eval.views=10", "eval.batch_size=7", "parallel=data", "parallel.world_size=2"]
     metrics, found = evaluate(f"checkpoint=[{paths[0]},{paths[1]}]", *DATA, *options)
-    probabilities, labels = sum(by_hand(path, dataset.val, 10) for path in paths), dataset.val.labels
+    probabilities, labels = (
+        sum(by_hand(path, dataset.val, 10) for path in paths),
+        dataset.val.labels,
+    )
     assert found == errors(probabilities, labels)
     assert (metrics["val_images"], metrics["nets"], metrics["published"]) == (30, 2, None)
     for label, each in enumerate(metrics["per_class"]):
@@ -60,9 +67,13 @@ def test_ten_views_of_two_nets_on_two_ranks(trained, small_run, dataset, evaluat
 
 
 def test_a_subset_of_the_classes_is_matched_by_id(trained, dataset, photos, evaluate):
-    _, found = evaluate(f"checkpoint={trained}/last.pt", "data=folder", f"data.root={photos}", "device=cpu")
+    _, found = evaluate(
+        f"checkpoint={trained}/last.pt", "data=folder", f"data.root={photos}", "device=cpu"
+    )
     own = dataset.val.labels >= 7
-    assert found == errors(by_hand(trained / "last.pt", dataset.val, 1)[own], dataset.val.labels[own])
+    assert found == errors(
+        by_hand(trained / "last.pt", dataset.val, 1)[own], dataset.val.labels[own]
+    )
 
 
 def test_an_unknown_class_is_refused_by_name(trained, photos, run_command):
@@ -94,5 +105,7 @@ def test_the_published_figure_stands_beside_the_same_protocol_only():
 
     card = scorecard(classes, np.tile([50.0, 20, 9, 0], (1000, 1)), 30 * np.eye(1000, dtype=int))
     metrics = {"top1_error": 40, "top5_error": 18, "views": 10, "nets": 1, "data": "", **card}
-    text = describe_scorecard(metrics | {"published": published_errors([plain], 10, classes, 50_000)})
+    text = describe_scorecard(
+        metrics | {"published": published_errors([plain], 10, classes, 50_000)}
+    )
     assert "40.00% (95% interval 39.57–40.43); published for AlexNet, 10 views: 40.66%" in text

@@ -13,9 +13,13 @@ from alexnet.reporting.kernels import colourfulness, kernel_sheets
 from tests.inference.test_evaluate import DATA, by_hand
 
 
-def test_predict_names_five_classes_and_goes_on_after_a_bad_file(trained, dataset, photos, run_command):
+def test_predict_names_five_classes_and_goes_on_after_a_bad_file(
+    trained, dataset, photos, run_command
+):
     (photos / "broken.jpg").write_bytes(b"not a picture")
-    result = run_command("predict", f"checkpoint={trained}/last.pt", f"images={photos}", "format=json")
+    result = run_command(
+        "predict", f"checkpoint={trained}/last.pt", f"images={photos}", "format=json"
+    )
     broken, *others = json.loads(result.stdout)
     assert "broken.jpg" in broken["error"] and "broken.jpg" in result.stderr
     assert len(others) == 9
@@ -24,13 +28,17 @@ def test_predict_names_five_classes_and_goes_on_after_a_bad_file(trained, datase
         row = expected[int(each["image"][-6:-4])]
         best = np.argsort(-row)[:5]
         assert [found["id"] for found in each["predictions"]] == [dataset.classes[i] for i in best]
-        assert [found["probability"] for found in each["predictions"]] == pytest.approx(row[best], abs=1e-3)
+        assert [found["probability"] for found in each["predictions"]] == pytest.approx(
+            row[best], abs=1e-3
+        )
 
 
 def test_python_and_the_table_agree(trained, photos, run_command):
     image = next(photos.rglob("*.png"))
     best = alexnet.Classifier(trained / "last.pt").predict(image)[0]
-    table = run_command("predict", f"checkpoint={trained}/last.pt", f"images={image}", "device=cpu").stdout
+    table = run_command(
+        "predict", f"checkpoint={trained}/last.pt", f"images={image}", "device=cpu"
+    ).stdout
     assert table.splitlines()[2].split()[-2:] == [best.name, f"{best.probability:.4f}"]
 
 
@@ -58,7 +66,9 @@ def test_exported_files_stand_alone(trained, dataset, tmp_path, run_command):
 
 
 def test_visualize_draws_the_three_figures(trained, tmp_path, run_command):
-    result = run_command("visualize", f"checkpoint={trained}/last.pt", *DATA, "count=5", "output=out")
+    result = run_command(
+        "visualize", f"checkpoint={trained}/last.pt", *DATA, "count=5", "output=out"
+    )
     assert "Colour share by column" in result.stdout
     for name in ("kernels", "top5", "neighbours"):
         assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10

@@ -51,7 +51,9 @@ def assert_all_succeed(processes):
 def test_two_torchrun_nodes_share_one_folder_and_match_single(single, tmp_path, port):
     nodes = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     with ExitStack() as stack:
-        commands = [[*TORCHRUN, *nodes, f"--node-rank={n}", *TRAIN, "parallel=split"] for n in (0, 1)]
+        commands = [
+            [*TORCHRUN, *nodes, f"--node-rank={n}", *TRAIN, "parallel=split"] for n in (0, 1)
+        ]
         assert_all_succeed([stack.enter_context(running(*each, cwd=tmp_path)) for each in commands])
     (run,) = (tmp_path / "runs").iterdir()
     assert_same_run(run, single, tolerance=1e-9)

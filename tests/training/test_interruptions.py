@@ -86,7 +86,9 @@ def test_sigkill_mid_save(unbroken, tmp_path):
         ("data", signal.SIGUSR2, os.killpg),
     ],
 )
-def test_a_signal_saves_and_prints_the_command_that_resumes(unbroken, tmp_path, strategy, number, send):
+def test_a_signal_saves_and_prints_the_command_that_resumes(
+    unbroken, tmp_path, strategy, number, send
+):
     run = tmp_path / "it's [a] rün=1"
     with start(run, f"parallel={strategy}") as process:
         wait_until(lambda: count_steps(run) >= 23, process)

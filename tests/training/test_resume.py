@@ -13,7 +13,9 @@ def test_a_run_changes_strategy_and_ranks_mid_epoch_and_across_a_drop(tmp_path):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     train_small(unbroken, "precision=fp64")
     for strategy, last_step in [("split", 7), ("data", 13), ("hybrid", 21), ("single", 25)]:
-        train_small(broken, "precision=fp64", f"parallel={strategy}", f"train.max_steps={last_step}")
+        train_small(
+            broken, "precision=fp64", f"parallel={strategy}", f"train.max_steps={last_step}"
+        )
     assert [step["lr"] for step in read_steps(broken)] == [0.001] * 19 + [0.0001] * 6
     assert_same_run(broken, unbroken, tolerance=1e-8)
 
@@ -68,7 +70,13 @@ def test_a_finished_run_is_left_alone_until_it_gets_more_epochs(small_run, tmp_p
 
 @pytest.mark.parametrize(
     "change",
-    ["model.dropout=0.4", "recipe.lr=0.5", "seed=3", "train.batch_size=8", "data.train_per_class=9"],
+    [
+        "model.dropout=0.4",
+        "recipe.lr=0.5",
+        "seed=3",
+        "train.batch_size=8",
+        "data.train_per_class=9",
+    ],
 )
 def test_another_experiment_is_refused_by_key(small_run, tmp_path, change):
     run = shutil.copytree(small_run, tmp_path / "run")

@@ -82,13 +82,17 @@ def test_running_out_of_memory_ends_in_advice():
 def test_the_compiled_stretches_are_whole_graphs_that_train_alike(small_run, tmp_path, monkeypatch):
     # Tracing is what the code can break. Inductor's C++ would only add a minute of compiling.
     real = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda f, **_: real(f, backend="aot_eager", fullgraph=True))
+    monkeypatch.setattr(
+        torch, "compile", lambda f, **_: real(f, backend="aot_eager", fullgraph=True)
+    )
     train_small(tmp_path, "train.compile=true", "train.max_steps=6")
     assert "without torch.compile" not in (tmp_path / "train.log").read_text()
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:6], abs=1e-4)
 
 
-def test_a_compiler_that_computes_wrongly_is_dropped_with_a_warning(monkeypatch, tmp_path, small_run):
+def test_a_compiler_that_computes_wrongly_is_dropped_with_a_warning(
+    monkeypatch, tmp_path, small_run
+):
     monkeypatch.setattr(torch, "compile", lambda f, **_: lambda x: 1.1 * f(x))
     train_small(tmp_path, "train.compile=true", "train.max_steps=3")
     assert "disagree with the eager ones" in (tmp_path / "train.log").read_text()
