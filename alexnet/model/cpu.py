@@ -18,7 +18,7 @@ def in_cache_sized_pieces(
     layers: Callable[[Tensor], Tensor], images: Tensor, values_per_image: int
 ) -> Tensor:
     """Run `layers` on a few images at a time, so that their many passes find the maps in cache."""
-    if not _runs_eagerly_on_cpu(images):
+    if not runs_eagerly_on_cpu(images):
         return layers(images)
     per_thread = max(1, CACHE_BYTES_PER_THREAD // (values_per_image * images.element_size()))
     return torch.cat(
@@ -34,7 +34,7 @@ def linear(layer: nn.Linear, x: Tensor) -> Tensor:
     """
     units, inputs = layer.weight.shape
     suits = layer.training and x.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
-    if not (suits and _HAS_ONEDNN and _runs_eagerly_on_cpu(x)):
+    if not (suits and _HAS_ONEDNN and runs_eagerly_on_cpu(x)):
         output: Tensor = layer(x)
         return output
     rows = layer.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
@@ -42,5 +42,6 @@ def linear(layer: nn.Linear, x: Tensor) -> Tensor:
     return products.contiguous() + layer.bias
 
 
-def _runs_eagerly_on_cpu(x: Tensor) -> bool:
-    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+def runs_eagerly_on_cpu(x: Tensor) -> bool:
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return x.device.type == "cpu" and not is_traced

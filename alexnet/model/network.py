@@ -11,6 +11,7 @@ from alexnet.model.config import CONV1_KERNEL, CONV1_STRIDE, ModelConfig
 from alexnet.model.cpu import in_cache_sized_pieces, linear
 from alexnet.model.exchange import Exchange
 from alexnet.model.normalisation import local_response_norm, spatial_norm
+from alexnet.model.winograd import SameSizeConv2d
 
 
 class AlexNet(nn.Module):
@@ -31,12 +32,10 @@ class AlexNet(nn.Module):
         width, parts = config.widths, exchange.conv_parts
 
         def crossing(inputs: int, kernels: int) -> nn.Conv2d:
-            return nn.Conv2d(inputs, kernels // parts, 3, padding=1)
+            return SameSizeConv2d(inputs, kernels // parts, 3)
 
         def own_column(inputs: int, kernels: int, size: int) -> nn.Conv2d:
-            return nn.Conv2d(
-                inputs // parts, kernels // parts, size, padding=size // 2, groups=self.columns
-            )
+            return SameSizeConv2d(inputs // parts, kernels // parts, size, groups=self.columns)
 
         self.conv1 = nn.Conv2d(3, width.conv1 // parts, CONV1_KERNEL, CONV1_STRIDE)
         self.conv2 = own_column(width.conv1, width.conv2, 5)

@@ -1,0 +1,69 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from alexnet.model import winograd
+from tests.model import reference
+from tests.model.test_network import NARROW, build, draw, gradients
+from tests.support import assert_same_run, train_small
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The kernel shapes of the layers that took this route."""
+    shapes, real = [], winograd.winograd
+    monkeypatch.setattr(winograd, "winograd", lambda *a: shapes.append(a[1].shape) or real(*a))
+    return shapes
+
+
+def results(convolve, *arguments):
+    output = convolve(*arguments)
+    weights = torch.linspace(-1, 2, output.numel()).view(output.shape).sin().to(output.dtype)
+    return output, *torch.autograd.grad(output, arguments, weights)
+
+
+@given(st.integers(1, 28), st.sampled_from([3, 5]), st.integers(1, 3), st.integers(1, 3))
+def test_it_is_the_stock_convolution(side, size, groups, images):
+    torch.manual_seed(0)
+    shapes = (images, 2 * groups, side, side), (3 * groups, 2, size, size), (3 * groups,)
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    found = results(lambda *each: winograd.winograd(*each, groups), *tensors)
+    expected = results(lambda *each: F.conv2d(*each, padding="same", groups=groups), *tensors)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("preset", ["original", "paper"])
+def test_the_net_matches_the_formulas_by_this_route(preset, calls, monkeypatch):
+    monkeypatch.setattr(winograd, "LEAST_CHANNELS", 1)
+    monkeypatch.setattr(winograd, "LEAST_TILES", 1)
+    net = build(f"model={preset}", *NARROW)
+    images, keep = draw(net, 3)
+    expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
+    found = net(images, keep)
+    assert len(calls) == 4
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
+    torch.testing.assert_close(
+        gradients(net, found), gradients(net, expected), rtol=1e-9, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("channels", "side", "size"), [(96, 27, 5), (384, 13, 3)])
+def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(channels, side, size, calls):
+    torch.manual_seed(0)
+    layer = winograd.SameSizeConv2d(channels, 64, size, groups=2)
+    x = torch.randn(22, channels, side, side).relu()
+    exact = F.conv2d(x.double(), layer.weight.double(), layer.bias.double(), 1, "same", 1, 2)
+    assert (layer(x) - exact).norm() < 1e-5 * exact.norm()
+    with torch.autocast("cpu", torch.bfloat16):
+        layer(x)
+    assert len(calls) == 1
+
+
+def test_split_matches_single_by_this_route(tmp_path, calls):
+    wide = ["model.widths.conv1=96", "model.crop_size=76", "train.batch_size=64", "precision=fp64"]
+    for strategy in ("single", "split"):
+        train_small(tmp_path / strategy, *wide, "train.epochs=3", f"parallel={strategy}")
+    assert calls
+    assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)
