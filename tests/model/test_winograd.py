@@ -62,8 +62,8 @@ def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(channels, sid
 
 
 def test_split_matches_single_by_this_route(tmp_path, calls):
-    wide = ["model.widths.conv1=96", "model.crop_size=76", "train.batch_size=64", "precision=fp64"]
+    wide = ["model.widths.conv2=48", "data.train_per_class=20", "train.batch_size=192"]
     for strategy in ("single", "split"):
-        train_small(tmp_path / strategy, *wide, "train.epochs=3", f"parallel={strategy}")
+        train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")
     assert calls
     assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)
