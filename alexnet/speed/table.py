@@ -40,7 +40,9 @@ def describe_contest(contest: dict[str, Any]) -> str:
         f"{contenders[0]['precision']}, loader included, on {contest['data']}. "
         f"Median (least–most) of {contest['rounds']} interleaved rounds, each of "
         f"{contest['steps']} steps after {contest['warmup']} to warm up. The ratios to the "
-        "baselines are to them as they come. The hours are extrapolated from the speed."
+        "baselines are to them as they come. The hours are extrapolated from the speed. The share "
+        "of the matrix rate counts direct convolutions' operations, so a better algorithm can "
+        "pass 100%."
     )
     return f"{markdown_table(rows)}\n\n{markdown(method)}"
 

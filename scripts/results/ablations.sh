@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# The paper's ablations as one sweep of the tiny net, and an ensemble of its unchanged nets.
+source "$(dirname "$0")/common.sh"
+
+sweep="$RUNS/ablations" out=results/ablations
+python -m alexnet.train -m experiment=tiny seed=0,1,2 'ablation=glob(*)' "${data[@]}" "run_dir=$sweep"
+python -m alexnet.compare "sweep=$sweep" "output=$out"
+nets=$(printf "'%s'," "$sweep"/ablation=none,*/last.pt)
+python -m alexnet.evaluate "checkpoint=[${nets%,}]" "${data[@]}" "run_dir=$out/ensemble"
+python scripts/results/ablation_table.py "$sweep" "$out"
