@@ -53,7 +53,8 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
     text = f"{markdown_table(shown)}\n\n{markdown(method)}"
     if len(groups) <= MOST_CURVES:
         curves = {label: _mean_curves(group) for label, group in sorted(groups.items())}
-        plot_curves(curves, output / "sweep.png", f"Mean over seeds. {setting}")
+        caption = f"Mean over seeds. {setting}" if len(runs) > len(groups) else setting
+        plot_curves(curves, output / "sweep.png", caption)
     write_text(output / "sweep.md", text + "\n")
     write_text(output / "sweep.csv", csv_table(numbers))
     write_json(output / "sweep.json", groups)

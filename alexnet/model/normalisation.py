@@ -10,7 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from alexnet.model.cpu import runs_eagerly_on_cpu
+
 BETA = 0.75
+LONGEST_BAND = 32  # up to here, one product with a band matrix is quicker than three additions
 
 
 def local_response_norm(x: Tensor, alpha: float, columns: int) -> Tensor:
@@ -36,11 +39,22 @@ def _normalise(x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tens
 def _window_sum(x: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Sum each value with its two neighbours on either side, along each of `dims`."""
     for dim in dims:
-        size = x.shape[dim]
-        x = F.pad(x, (0, 0) * (x.dim() - 1 - dim) + (2, 2))
-        pairs = x.narrow(dim, 0, size + 2) + x.narrow(dim, 1, size + 2)
-        x = (pairs.narrow(dim, 0, size) + pairs.narrow(dim, 2, size)).add_(x.narrow(dim, 4, size))
+        is_short = x.shape[dim] <= LONGEST_BAND and runs_eagerly_on_cpu(x)
+        x = _sum_by_band(x, dim) if is_short else _sum_by_shifts(x, dim)
     return x
+
+
+def _sum_by_shifts(x: Tensor, dim: int) -> Tensor:
+    size = x.shape[dim]
+    x = F.pad(x, (0, 0) * (x.dim() - 1 - dim) + (2, 2))
+    pairs = x.narrow(dim, 0, size + 2) + x.narrow(dim, 1, size + 2)
+    return (pairs.narrow(dim, 0, size) + pairs.narrow(dim, 2, size)).add_(x.narrow(dim, 4, size))
+
+
+def _sum_by_band(x: Tensor, dim: int) -> Tensor:
+    band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-2).tril_(2)
+    with torch.autocast("cpu", enabled=False):
+        return x @ band if dim == x.dim() - 1 else (band @ x.flatten(dim + 1)).view(x.shape)
 
 
 class _Normalise(torch.autograd.Function):

@@ -61,7 +61,9 @@ def feed(
             )
             centred = subtract_mean(pixels, mean)
             if schedule.has_colour_noise(step):
-                centred.add_(offsets[:, :, None, None]).div_(recipe.colour_divisor)
+                # A whole row of offsets, since a CPU adds slowly three values at a time.
+                rows = offsets[:, None, None].repeat(1, 1, model.crop_size, 1).permute(0, 3, 1, 2)
+                centred.add_(rows).div_(recipe.colour_divisor)
             yield Batch(centred, labels, keep)
 
 
