@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-PHASES = ("data", "forward", "backward", "communication", "update")
+PHASES = {  # with their titles
+    "data": "data wait",
+    "forward": "forward",
+    "backward": "backward",
+    "communication": "communication",
+    "update": "update",
+}
 
 
 class Stopwatch:

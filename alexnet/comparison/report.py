@@ -7,6 +7,7 @@ from alexnet.files import write_json, write_text
 from alexnet.reporting.machine import summarise_machine
 from alexnet.reporting.plots import plot_costs, plot_curves
 from alexnet.reporting.tables import Row, csv_table, describe_views, markdown, markdown_table
+from alexnet.stopwatch import PHASES
 from alexnet.training.run import Metrics
 
 # Nominal bytes per second, in one direction.
@@ -28,6 +29,7 @@ def write_report(runs: list[Metrics], folder: Path) -> str:
             "# Strategies compared",
             markdown(setting),
             markdown_table(results),
+            _explain_differences(runs),
             "## Where a step's time goes",
             "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
             "what DDP overlaps with the backward pass counts as backward.",
@@ -48,6 +50,14 @@ def write_report(runs: list[Metrics], folder: Path) -> str:
     return tables
 
 
+def _explain_differences(runs: list[Metrics]) -> str:
+    first_losses = [run["losses"][0] for run in runs]
+    return (
+        f"The first step's losses differ by {max(first_losses) - min(first_losses):.1e}. Training "
+        "amplifies such rounding from step to step; `precision=fp64` keeps it small."
+    )
+
+
 def _result(run: Metrics) -> Row:
     difference = f"{run['loss_difference']:.1e}" if "loss_difference" in run else "no single run"
     return {
@@ -66,7 +76,7 @@ def _breakdown(run: Metrics) -> Row:
     efficiency = run.get("scaling_efficiency")
     return {
         "Strategy": run["parallel"],
-        **{phase.capitalize(): f"{ms:.1f}" for phase, ms in run["step_ms"].items()},
+        **{title.capitalize(): f"{run['step_ms'][phase]:.1f}" for phase, title in PHASES.items()},
         "Scaling efficiency": f"{efficiency:.0%}" if efficiency else "no single run",
         "Fits a GTX 580 (3 GB)": "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no",
     }

@@ -73,9 +73,9 @@ def plot_costs(runs: Sequence[Run], path: Path, caption: str) -> None:
         axes.set_title(title)
         axes.margins(x=0.15)
     start = np.zeros(len(runs))
-    for phase in PHASES:
+    for phase, title in PHASES.items():
         widths = np.array([run["step_ms"][phase] for run in runs])
-        time.barh(names, widths, left=start, label=phase)
+        time.barh(names, widths, left=start, label=title)
         start = start + widths
     time.set_title("A step on the first rank, ms")
     time.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))

@@ -116,9 +116,8 @@ class Loop:
         batches = validation_batches(images, images.labels, size, state.strategy, workers)
         with progress("Validating", math.ceil(len(images) / size), "batches") as bar:
             for pixels, labels in batches:
-                totals += tally(log_probabilities(net, pixels, mean, views, precision), labels).sum(
-                    0
-                )
+                found = log_probabilities(net, pixels, mean, views, precision)
+                totals += tally(found, labels).sum(0)
                 bar.advance()
                 # Schedulers allow half a minute after a signal, and validation can take longer.
                 if any(self.ranks.everyones(self.stop.signal_number)):

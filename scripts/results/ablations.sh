@@ -3,8 +3,9 @@
 source "$(dirname "$0")/common.sh"
 
 sweep="$RUNS/ablations" out=results/ablations
-python -m alexnet.train -m experiment=tiny seed=0,1,2 'ablation=glob(*)' "${data[@]}" "run_dir=$sweep"
-python -m alexnet.compare "sweep=$sweep" "output=$out"
+python -m alexnet.train -m experiment=tiny train.epochs=5 seed=0,1,2 'ablation=glob(*)' \
+    "${data[@]}" "run_dir=$sweep"
+keep_runs "$sweep" "$out"
 nets=$(printf "'%s'," "$sweep"/ablation=none,*/last.pt)
 python -m alexnet.evaluate "checkpoint=[${nets%,}]" "${data[@]}" "run_dir=$out/ensemble"
 python scripts/results/ablation_table.py "$sweep" "$out"

@@ -6,3 +6,11 @@ use_venv "${INSTALL:-.}"
 
 RUNS=${RUNS:-runs/results}
 data=(data=imagenette "$@")
+
+# Put the curves and raw numbers of the finished runs under $1 in the folder $2.
+keep_runs() {
+    python -m alexnet.compare "sweep=$1"
+    mkdir -p "$2"
+    cp "$1/sweep.png" "$2/curves.png"
+    cp "$1/sweep.json" "$2/runs.json"
+}

@@ -30,9 +30,8 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
         assert run["peak_memory_bytes"] > 0
         assert (run["step_ms"]["communication"] > 0) == (name != "single")
         assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
-    assert [row[0] for row in csv.reader((out / "comparison.csv").read_text().splitlines())][
-        1:
-    ] == list(runs)
+    rows = csv.DictReader((out / "comparison.csv").read_text().splitlines())
+    assert [row["Strategy"] for row in rows] == list(runs)
     for name in ("curves.png", "costs.png"):
         assert name in (out / "comparison.md").read_text()
         Image.open(out / name).verify()

@@ -95,16 +95,8 @@ def test_parameter_count_and_shapes():
         (4096, 4096),
         (1000, 4096),
     ]
-    assert [len(layer.weight) for layer in half.children()] == [
-        48,
-        128,
-        192,
-        192,
-        256,
-        4096,
-        4096,
-        7,
-    ]
+    widths = [len(layer.weight) for layer in half.children()]
+    assert widths == [48, 128, 192, 192, 256, 4096, 4096, 7]
     assert half.conv2.groups == 1
 
 

@@ -26,10 +26,8 @@ def printed_rate(recipe, name, epoch):
 
 @pytest.mark.parametrize("recipe", ["original", "paper"])
 def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
-    model, schedule = (
-        configure(*SMALL).model,
-        plan(f"recipe={recipe}", epochs=91, steps_per_epoch=1),
-    )
+    model = configure(*SMALL).model
+    schedule = plan(f"recipe={recipe}", epochs=91, steps_per_epoch=1)
     w = {name: each.double() for name, each in initial_weights(model, "ab", 0).items()}
     v = {name: torch.zeros_like(each) for name, each in w.items()}
     net = AlexNet.from_weights(model, "ab", {name: each.clone() for name, each in w.items()})
@@ -55,9 +53,8 @@ def test_colour_noise_ends_at_epoch_67_of_the_original_recipe_only():
 
 def test_the_short_recipe_drops_once_at_three_quarters():
     schedule = plan("recipe=short", epochs=8)
-    assert [schedule.rates(step)["conv1.weight"] for step in range(80)] == [0.01] * 60 + [
-        0.001
-    ] * 20
+    rates = [schedule.rates(step)["conv1.weight"] for step in range(80)]
+    assert rates == [0.01] * 60 + [0.001] * 20
     assert schedule.rates(79)["bias"] == 0.02
 
 
