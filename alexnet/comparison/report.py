@@ -51,10 +51,11 @@ def write_report(runs: list[Metrics], folder: Path) -> str:
 
 
 def _explain_differences(runs: list[Metrics]) -> str:
-    first_losses = [run["losses"][0] for run in runs]
+    first_steps = zip(*(run["losses"][:3] for run in runs), strict=True)
+    difference = max(max(losses) - min(losses) for losses in first_steps)
     return (
-        f"The first step's losses differ by {max(first_losses) - min(first_losses):.1e}. Training "
-        "amplifies such rounding from step to step; `precision=fp64` keeps it small."
+        f"In the first 3 steps, the losses differ by at most {difference:.1e}. Training amplifies "
+        "such rounding from step to step; `precision=fp64` keeps it small."
     )
 
 

@@ -49,7 +49,7 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
     top1.set_title("Validation top-1 error, % (1 view)")
     top5.set_title("Validation top-5 error, % (1 view)")
     for axes in (loss, top1, top5):
-        axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, None))
+        axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, 1.06 * axes.dataLim.y1 or 1))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     if len(runs) > 1:
