@@ -91,7 +91,7 @@ def _tile_rows(count: int, size: int, groups: int) -> NDArray[np.int64]:
 
 
 @cache
-def _transforms(size: int) -> list[NDArray[np.float64]]:
+def _transforms(size: int) -> list[NDArray[np.floating]]:
     """Along one axis: of a tile, of a kernel, and from their product to the output."""
     side = TILE_SIDES[size]
 
