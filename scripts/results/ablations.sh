@@ -3,7 +3,7 @@
 source "$(dirname "$0")/common.sh"
 
 sweep="$RUNS/ablations" out=results/ablations
-python -m alexnet.train -m experiment=tiny train.epochs=5 seed=0,1,2 'ablation=glob(*)' \
+python -m alexnet.train -m experiment=tiny train.epochs=10 seed=0,1,2 'ablation=glob(*)' \
     "${data[@]}" "run_dir=$sweep"
 keep_runs "$sweep" "$out"
 nets=$(printf "'%s'," "$sweep"/ablation=none,*/last.pt)
