@@ -6,7 +6,6 @@ from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
-from alexnet.model.network import AlexNet
 
 
 class StockAlexNet(nn.Module):
@@ -14,7 +13,17 @@ class StockAlexNet(nn.Module):
 
     def __init__(self, config: ModelConfig, classes: list[str]) -> None:
         super().__init__()
-        self.net = AlexNet.from_weights(config, classes, initial_weights(config, classes, 0))
+        self.config = config
+        width, columns = config.widths, config.columns
+        self.conv1 = nn.Conv2d(3, width.conv1, 11, stride=4)
+        self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=columns)
+        self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1)
+        self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=columns)
+        self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=columns)
+        self.fc6 = nn.Linear(width.conv5 * config.final_side**2, width.fc6)
+        self.fc7 = nn.Linear(width.fc6, width.fc7)
+        self.fc8 = nn.Linear(width.fc7, len(classes))
+        self.load_state_dict(initial_weights(config, classes, 0))
         # The stock layer divides its alpha by the size of the window.
         self.lrn = nn.LocalResponseNorm(5, alpha=5 * config.lrn_alpha, beta=0.75, k=2)
         self.pool = nn.MaxPool2d(3, 2)
@@ -29,19 +38,19 @@ class StockAlexNet(nn.Module):
         return all(switches) and bool(same_layers)
 
     def forward(self, x: Tensor) -> Tensor:
-        net, config = self.net, self.net.config
-        x = net.conv1(F.pad(x, (0, config.overhang, 0, config.overhang)))
+        config = self.config
+        x = self.conv1(F.pad(x, (0, config.overhang, 0, config.overhang)))
         x = self.pool(self.lrn_by_column(x)).relu()
-        x = self.lrn_by_column(net.conv2(x).relu())
+        x = self.lrn_by_column(self.conv2(x).relu())
         x = x / (1 + 25 * config.spatial_alpha * F.avg_pool2d(x * x, 5, 1, 2)) ** 0.75
-        x = net.conv3(self.pool(x)).relu()
-        x = net.conv5(net.conv4(x).relu()).relu()
-        x = self.dropout(net.fc6(self.pool(x).flatten(1)).relu())
-        logits: Tensor = net.fc8(self.dropout(net.fc7(x).relu()))
+        x = self.conv3(self.pool(x)).relu()
+        x = self.conv5(self.conv4(x).relu()).relu()
+        x = self.dropout(self.fc6(self.pool(x).flatten(1)).relu())
+        logits: Tensor = self.fc8(self.dropout(self.fc7(x).relu()))
         return logits
 
     def lrn_by_column(self, x: Tensor) -> Tensor:
-        return torch.cat([self.lrn(each) for each in x.chunk(self.net.columns, 1)], 1)
+        return torch.cat([self.lrn(each) for each in x.chunk(self.config.columns, 1)], 1)
 
 
 def torchvision_alexnet(classes: list[str]) -> nn.Module:

@@ -91,10 +91,10 @@ def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
             logger.warning("Leaving out the stock baseline, which has the original layers only.")
             continue
         name = BASELINES[baseline]
-        contenders += [
-            Contender(name, single, options.classes, baseline, keeps_memory=False),
-            Contender(f"{name}, our allocator setting", single, options.classes, baseline),
-        ]
+        contenders.append(Contender(name, single, options.classes, baseline, keeps_memory=False))
+        if device_type(config.device) == "cpu":  # the setting does not touch a GPU's memory
+            tuned = f"{name}, our allocator setting"
+            contenders.append(Contender(tuned, single, options.classes, baseline))
     return contenders
 
 

@@ -11,11 +11,14 @@ from alexnet.speed.baselines import StockAlexNet
 from tests.support import SMALL, configure
 
 
-def test_the_stock_baseline_is_the_same_net():
-    stock = StockAlexNet(configure(*SMALL, "model.dropout=0").model, list("abc")).double()
+def test_the_stock_baseline_is_the_same_net_with_none_of_our_layers():
+    model = configure(*SMALL, "model.dropout=0").model
+    stock = StockAlexNet(model, list("abc")).double()
+    ours = AlexNet.from_weights(model, "abc", stock.state_dict())
     torch.manual_seed(0)
     images = 70 * torch.randn(2, 3, 68, 68, dtype=torch.float64)
-    torch.testing.assert_close(stock(images), stock.net(images))
+    torch.testing.assert_close(stock(images), ours(images))
+    assert all(type(layer).__module__.startswith("torch.nn.") for layer in stock.children())
 
 
 def test_a_step_is_four_gflop_per_image():
