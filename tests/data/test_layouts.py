@@ -149,6 +149,15 @@ def test_member_names_and_links_are_never_used_as_paths(root, tmp_path, open_dat
     assert not [*tmp_path.parent.rglob("escaped.JPEG"), *tmp_path.glob("absolute.JPEG")]
 
 
+@pytest.mark.parametrize("wrapper", ["", "./", "pets/all/"])
+def test_an_archive_without_splits_has_the_classes_of_its_folders(wrapper, root, open_data):
+    files = {f"{p.class_id}/{i % 2}/{p.name}": p.content for i, p in enumerate(TRAIN)}
+    for name, content in files.items():
+        write(root / "unpacked" / name, content)
+    packed = write(root / "pets.tar", tar({wrapper + name: each for name, each in files.items()}))
+    assert open_data(packed).identity == open_data(root / "unpacked").identity
+
+
 def test_litter_and_loops_change_nothing(folders, open_data):
     before = open_data(folders).identity
     for litter in (

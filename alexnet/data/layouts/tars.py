@@ -77,19 +77,31 @@ def class_archives_in(path: Path) -> Iterator[Entry]:
 def archived_folders(path: Path) -> Source:
     """One archive, compressed or not, of class folders: fast.ai's, for instance."""
 
-    def entries(split: str | None) -> Iterator[Entry]:
+    def images() -> Iterator[tuple[tarfile.TarInfo, list[str]]]:
         with open_tar(path, compressed=True) as archive:
             for member in members(archive):
-                folders = member.name.split("/")[:-1]
-                if split:
-                    folders = list(itertools.dropwhile(lambda f: split_named(f) != split, folders))
-                if has_image_ending(member.name) and folders:
-                    require(
-                        len(folders) > 1 or not split,
-                        f"{member.name} in {path} is in no class folder.\n"
-                        "Unpack the archive, and put a label file beside the images.",
-                    )
-                    yield entry_of(member, folders[1 if split else -1], path)
+                if has_image_ending(member.name):
+                    yield member, member.name.split("/")[:-1]
+
+    def entry_under(member: tarfile.TarInfo, folders: list[str]) -> Entry:
+        require(
+            folders,
+            f"{member.name} in {path} is in no class folder, or in the only one.\n"
+            "Unpack the archive, and sort the images into folders or put a label file beside them.",
+        )
+        return entry_of(member, folders[0], path)
+
+    def entries(split: str) -> Iterator[Entry]:
+        for member, folders in images():
+            if below := list(itertools.dropwhile(lambda f: split_named(f) != split, folders)):
+                yield entry_under(member, below[1:])
+
+    def unsplit() -> Iterator[Entry]:
+        """The classes are the first folders in which the images' paths differ."""
+        levels = zip(*{tuple(folders) for _, folders in images()}, strict=False)
+        shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+        for member, folders in images():
+            yield entry_under(member, folders[shared:])
 
     def unless_empty(found: Iterator[Entry]) -> Iterator[Entry] | None:
         first = next(found, None)
@@ -102,6 +114,4 @@ def archived_folders(path: Path) -> Source:
                 yield entry._replace(content=archive.fileobj.read(entry.length))
 
     train, val = unless_empty(entries("train")), unless_empty(entries("val"))
-    return Source(
-        "an archive of class folders", train if train or val else entries(None), val, fetch
-    )
+    return Source("an archive of class folders", train if train or val else unsplit(), val, fetch)
