@@ -35,7 +35,13 @@ def open_device(name: str, index: int = 0, deterministic: bool = False) -> torch
         return torch.device("cpu")
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.use_deterministic_algorithms(deterministic)
+    require(
+        torch.cuda.is_available(),
+        f"There is a GPU, but CUDA {torch.version.cuda} cannot start; the driver may be too old.\n"
+        "Update it, install a PyTorch wheel for an older CUDA, or use device=cpu.",
+    )
+    if deterministic != torch.are_deterministic_algorithms_enabled():  # the call takes seconds
+        torch.use_deterministic_algorithms(deterministic)
     torch.backends.cudnn.benchmark = not deterministic
     torch.backends.cudnn.allow_tf32 = False  # fp32 means fp32; bf16 is there for speed
     device = torch.device("cuda", index % torch.cuda.device_count())

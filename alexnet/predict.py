@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 from alexnet import cli
 from alexnet.data.classes import display_name
 from alexnet.data.decode import UnreadableImageError, list_images
+from alexnet.devices import open_device
 from alexnet.errors import require, require_at_least, require_choice
 from alexnet.inference.classifier import Classifier
 from alexnet.reporting.console import progress
@@ -45,7 +46,7 @@ def main(raw: DictConfig) -> None:
     require(source.exists(), f"There is no file or folder at {source}.")
     paths = list_images(source) if source.is_dir() else [source]
     require(paths, f"There are no images under {source}.")
-    classifier = Classifier(config.checkpoint, config.device, config.eval.views)
+    classifier = Classifier(config.checkpoint, open_device(config.device).type, config.eval.views)
     results: list[dict[str, Any]] = []
     with progress("Predicting", len(paths)) as bar:
         for path in paths:

@@ -4,7 +4,7 @@
 # It uses the active environment if that has the dependencies, and .venv otherwise.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-if ! python -c 'import torch, hydra, pytest, xdist, alexnet.compare' 2>/dev/null; then
+if ! python -c 'import torchvision, hypothesis, xdist, alexnet.compare' 2>&1 | tail -n 1; then
     source scripts/venv.sh
     use_venv ".[dev]"
 fi

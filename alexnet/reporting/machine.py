@@ -28,12 +28,14 @@ def describe_machine() -> dict[str, Any]:
     for package in ("alexnet", "torch", "torchvision", "numpy", "pillow", "hydra-core"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    # A GPU behind too old a driver is counted, but cannot be asked for its name.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {
         "cpu": _cpu_name(),
         "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
         "cores": usable_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
-        "gpus": [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())],
+        "gpus": [torch.cuda.get_device_name(i) for i in range(gpus)],
         "system": f"{platform.system()} {platform.machine()}",
         "versions": versions,
         "commit": _commit(),

@@ -27,6 +27,7 @@ class Meter:
         """Leave out the memory that setting up, evaluating or saving has just used."""
         release_freed_memory()
         if self._on_gpu:
+            torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
     def read(self, steps: int) -> None:
@@ -34,18 +35,19 @@ class Meter:
         self._readings += 1
         if self._readings == 2:  # the first reading paid for warming up
             self._seconds.clear()
-            self.steps = 0
+            self.steps = self._peak_bytes = 0
         self.steps += steps
         for phase, seconds in self._ranks.stopwatch.read().items():
             self._seconds[phase] += seconds
         self._bytes_per_step, self._ranks.bytes_sent = self._ranks.bytes_sent / steps, 0.0
         # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
+        # On a GPU, only the reserved memory includes that of CUDA graphs.
         used = (
-            torch.cuda.max_memory_allocated()
-            if self._on_gpu
-            else private_bytes() - self._idle_bytes
+            torch.cuda.max_memory_reserved() if self._on_gpu else private_bytes() - self._idle_bytes
         )
         self._peak_bytes = max(self._peak_bytes, used)
+        if self._on_gpu and self._readings == 1:  # cuDNN's autotuning tries large workspaces
+            self.forget_other_work()
 
     @property
     def images_per_second(self) -> float:
