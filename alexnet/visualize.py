@@ -9,7 +9,8 @@ from omegaconf import DictConfig
 from alexnet import cli
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
-from alexnet.errors import require_at_least, require_choice
+from alexnet.devices import open_device
+from alexnet.errors import UserError, require_at_least, require_choice
 from alexnet.files import write_json
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.figures import draw_kernels, draw_neighbours, draw_top5
@@ -56,12 +57,17 @@ def main(raw: DictConfig) -> None:
         shares = draw_kernels(conv1, model.columns, output / "kernels.png", caption)
         write_json(output / "kernels.json", {"colour_share": shares})
         print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
-    if wanted := [name for name in WITH_IMAGES if name in figures]:
-        classifier = Classifier(config.checkpoint, config.device)
-        dataset = open_dataset(config.data, model.image_size, training="neighbours" in wanted)
+    for name in (name for name in WITH_IMAGES if name in figures):
+        try:
+            dataset = open_dataset(config.data, model.image_size, training=name == "neighbours")
+        except UserError as error:
+            if config.figures or name == "top5":
+                raise
+            logger.warning(f"Drawing no neighbours, which need the training images. {error}")
+            continue
+        classifier = Classifier(config.checkpoint, open_device(config.device).type)
         chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
-        for name in wanted:
-            WITH_IMAGES[name](classifier, dataset, chosen, output / f"{name}.png", caption)
+        WITH_IMAGES[name](classifier, dataset, chosen, output / f"{name}.png", caption)
     print(f"Saved in {output}")
 
 

@@ -65,13 +65,13 @@ def draw_neighbours(
     """Figure 4, right: images, each with the training images nearest to it in fc7."""
     pixels = _read(dataset.val, chosen)
     nearest = nearest_images(classifier, pixels, dataset.train).tolist()
-    figure = new_figure(1.5 * (1 + len(nearest[0])), 1.6 * len(chosen) + 0.5)
+    figure = new_figure(1.5 * (1 + len(nearest[0])), 1.75 * len(chosen) + 0.5)
     grid = figure.subplots(len(chosen), 1 + len(nearest[0]), squeeze=False)
     for row, query, neighbours in zip(grid, chosen, nearest, strict=True):
         shown = [(dataset.val, query), *((dataset.train, index) for index in neighbours)]
         for axes, (images, index) in zip(row, shown, strict=True):
             axes.imshow(images.read(index))
-            name = _label(dataset.classes[images.labels[index]])
+            name = _label(dataset.classes[images.labels[index]], "\n")
             weight = "bold" if images is dataset.val else "normal"
             axes.set_title(name, fontsize=8, fontweight=weight, parse_math=False)
             axes.set_axis_off()
@@ -99,5 +99,6 @@ def _read(images: Images, indices: NDArray[np.int64]) -> Tensor:
     return torch.from_numpy(np.stack([images.read(index) for index in indices.tolist()]))
 
 
-def _label(class_id: str) -> str:
-    return one_line(class_name(class_id))[:26]
+def _label(class_id: str, separator: str = " ") -> str:
+    name = class_name(class_id)
+    return one_line(name)[:26] if name == class_id else f"{name[:18]}{separator}({class_id})"

@@ -74,6 +74,16 @@ def test_visualize_draws_the_three_figures(trained, tmp_path, run_command):
         assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10
 
 
+def test_visualize_draws_what_validation_images_allow(trained, dataset, tmp_path, run_command):
+    for index in range(len(dataset.val)):
+        folder = tmp_path / "images" / "val" / dataset.classes[dataset.val.labels[index]]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(dataset.val.read(index)).save(folder / f"{index}.png")
+    arguments = [f"checkpoint={trained}/last.pt", "data=folder", "data.root=images", "output=out"]
+    assert "no neighbours" in run_command("visualize", *arguments).stderr
+    assert {path.stem for path in tmp_path.glob("out/*.png")} == {"kernels", "top5"}
+
+
 def test_an_image_is_its_own_nearest_neighbour(trained, dataset):
     queries = torch.from_numpy(np.stack([dataset.train.read(index) for index in (5, 200)]))
     nearest = nearest_images(alexnet.Classifier(trained / "last.pt"), queries, dataset.train)
