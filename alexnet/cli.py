@@ -58,10 +58,14 @@ def structured(schema: type[T], config: DictConfig) -> T:
 
 def override(key: str, text: object) -> str:
     """An override that Hydra reads back as exactly this text."""
-    if re.fullmatch(r"[\w.-]*/[\w./-]*", str(text), flags=re.ASCII):
-        return f"{key}={text}"
-    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), str(text))
-    return f"{key}='{escaped}'"
+    return f"{key}={_quoted(str(text))}"
+
+
+def _quoted(text: str) -> str:
+    if re.fullmatch(r"[\w.-]*/[\w./-]*", text, flags=re.ASCII):
+        return text
+    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text)
+    return f"'{escaped}'"
 
 
 def output_folder(path: str | Path) -> Path:
@@ -109,16 +113,18 @@ def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object
     log_to_console()
     keep_freed_memory()
     configure_pillow()
-    # Hydra prints this kind of exception without a traceback, and a sweep goes on after it.
     try:
         return main(config)
     except MissingMandatoryValue as error:
-        raise CompactHydraException(f"Error: add {error.full_key}=... to the command.") from None
+        message = f"Error: add {error.full_key}=... to the command."
     except OmegaConfBaseException as error:
-        reason = str(error).splitlines()[0]
-        raise CompactHydraException(f"Error in {error.full_key}: {reason}") from None
+        message = f"Error in {error.full_key}: {str(error).splitlines()[0]}"
     except (UserError, OSError) as error:
-        raise CompactHydraException(f"Error: {error}") from None
+        message = f"Error: {error}"
+    if sweep_job_folder():  # at a sweep's end, Hydra repeats only the first failure
+        print(message, file=sys.stderr)
+    # Hydra prints this kind of exception without a traceback, and a sweep goes on after it.
+    raise CompactHydraException(message)
 
 
 _PATH_KEYS = ("run_dir", "data.root", "data.cache_dir", "checkpoint", "images", "output", "sweep")
@@ -129,6 +135,10 @@ def _quote_path(argument: str) -> str:
     key, _, value = argument.partition("=")
     if key not in (*_PATH_KEYS, "train.init_from", "hydra.sweep.dir"):
         return argument
+    if listed := re.fullmatch(r"\[(.+)\]", value):
+        paths = re.split(r"(?<=\.pt), *", listed[1])  # a sweep's folders have commas in their names
+        if all(Path(each).expanduser().is_file() for each in paths):
+            return f"{key}=[{','.join(map(_quoted, paths))}]"
     is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
     exists = value and Path(value).expanduser().exists()
     return override(key, value) if exists or not is_syntax else argument

@@ -22,6 +22,7 @@ def main(raw: DictConfig) -> None:
         f"{folder.path} holds a training run, whose metrics.json would be overwritten.\n"
         "Choose another run_dir, such as a folder inside it.",
     )
+    cli.output_folder(folder.path)
     metrics = evaluate(config)
     if (seat := assigned_seat()) is None or seat.rank == 0:
         print(describe_scorecard(metrics))

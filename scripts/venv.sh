@@ -2,7 +2,7 @@
 # fills first if need be. Its argument names what to install: "." or ".[dev]".
 use_venv() {
     cd "$(dirname "${BASH_SOURCE[0]}")/.."
-    if [ ! -x .venv/bin/python ]; then
+    if [ ! -x .venv/bin/pip ]; then
         local python
         for python in "${PYTHON:-python3}" python3.13 python3.12 python3.11 ""; do
             if [ -z "$python" ]; then

@@ -13,6 +13,10 @@ from alexnet.training.run import Metrics
 # Nominal bytes per second, in one direction.
 LINKS = {"NVLink 3": 300e9, "PCIe 4.0 ×16": 32e9, "10 Gb Ethernet": 1.25e9}
 GTX_580_BYTES = 3 * 2**30
+CPU_MEMORY_CAVEAT = (
+    "The last column goes by resident memory on a CPU, and was not measured on a GPU. That memory "
+    "includes the allocator's gaps, so a net that does not fit by it may still fit the card."
+)
 
 
 def write_report(runs: list[Metrics], folder: Path) -> str:
@@ -34,6 +38,7 @@ def write_report(runs: list[Metrics], folder: Path) -> str:
             "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
             "what DDP overlaps with the backward pass counts as backward.",
             markdown_table([_breakdown(run) for run in runs]),
+            *([CPU_MEMORY_CAVEAT] if first["device"] == "cpu" else []),
             "## Projected step time",
             "A projection, not a measurement: the step above without its communication, plus the "
             "bytes sent over the link's nominal rate, with no overlap and no latency. In ms, with "

@@ -1,7 +1,7 @@
 """Section 6: scoring one net, or the average of several, on one process or many."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,8 @@ from alexnet.inference.classifier import TrainedNet
 from alexnet.inference.matching import labels_for
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
-from alexnet.parallel.config import STRATEGIES, ParallelConfig
-from alexnet.parallel.failures import explained_failures
-from alexnet.parallel.group import Rendezvous
+from alexnet.memory import keep_freed_memory
+from alexnet.parallel.config import ParallelConfig
 from alexnet.parallel.launch import launch
 from alexnet.parallel.seat import Seat, assigned_seat
 from alexnet.reporting.console import progress
@@ -79,8 +78,10 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
 
 
 def _launched_count(config: EvaluationConfig, seat: Seat) -> tuple[Any, Any]:
+    keep_freed_memory()
     checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
-    dataset = open_dataset(config.data, checkpoints[0].model_config.image_size, training=False)
+    verified = replace(config.data, verify=False)  # by the launcher
+    dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
     return _count(config, checkpoints, dataset, seat)
 
 
@@ -89,9 +90,7 @@ def _count(
 ) -> tuple[Any, Any]:
     """Per true class, the sums of `tally`; and how often it was taken for each class."""
     device = open_device(config.device, seat.local_rank)
-    rendezvous = Rendezvous(seat, config.parallel.timeout)
-    with explained_failures(), rendezvous.join(device, config.parallel.backend) as ranks:
-        strategy = STRATEGIES[config.parallel.name](ranks)
+    with config.parallel.join(seat, device) as strategy:
         precision = Precision.choose(config.precision, device)
         nets = [TrainedNet(each, strategy, precision, config.eval.views) for each in checkpoints]
         classes = len(checkpoints[0].classes)

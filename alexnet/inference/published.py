@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
+from alexnet.data.catalogue import IMAGENET_COUNTS
 from alexnet.data.classes import imagenet_classes
 from alexnet.model.config import ModelConfig
 
-VALIDATION_IMAGES = 50_000
 FULL_WIDTHS = (96, 256, 384, 384, 256, 0, 4096, 4096)
 
 # (variants, nets, views): the paper's table 2, the notes in the authors' code, and cuda-convnet2's.
@@ -26,7 +26,7 @@ def published_errors(
     models: Sequence[ModelConfig], views: int, classes: Sequence[str], images: int
 ) -> dict[str, Any] | None:
     """None for any other data set, however close, and for a protocol that nobody published."""
-    if images != VALIDATION_IMAGES or list(classes) != list(imagenet_classes()):
+    if images != IMAGENET_COUNTS["val"] or list(classes) != list(imagenet_classes()):
         return None
     variants = tuple(sorted(set(map(_variant, models))))
     found = PUBLISHED.get((variants, len(models), views))

@@ -1,5 +1,7 @@
 """The `parallel` keys, and the layouts that they allow."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +10,8 @@ import torch
 from alexnet.errors import require, require_at_least, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.data import Data
+from alexnet.parallel.failures import explained_failures
+from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.hybrid import Hybrid
 from alexnet.parallel.seat import Seat
 from alexnet.parallel.single import Single
@@ -39,6 +43,15 @@ class ParallelConfig:
         """These settings for another strategy. Only `data` and `hybrid` have a choice of size."""
         size = self.world_size if strategy in ("data", "hybrid") else None
         return replace(self, name=strategy, world_size=size)
+
+    @contextmanager
+    def join(self, seat: Seat, device: torch.device) -> Iterator[Single]:
+        """Meet the other ranks, and give this one's strategy."""
+        with (
+            explained_failures(),
+            Rendezvous(seat, self.timeout).join(device, self.backend) as ranks,
+        ):
+            yield STRATEGIES[self.name](ranks)
 
     def count_ranks(
         self, model: ModelConfig, batch_size: int | None, device_type: str, seat: Seat | None

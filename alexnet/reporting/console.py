@@ -35,6 +35,9 @@ def log_to_file(path: Path) -> Iterator[None]:
     logger.addHandler(handler)
     try:
         yield
+    except Exception as error:  # the console gets it from the command
+        handler.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": str(error)}))
+        raise
     finally:
         logger.removeHandler(handler)
         with suppress(OSError):

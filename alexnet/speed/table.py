@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from alexnet.data.catalogue import IMAGENET_COUNTS
 from alexnet.reporting.machine import count_devices, summarise_machine
 from alexnet.reporting.tables import markdown, markdown_table
-
-IMAGENET_IMAGES = 1_281_167
 
 
 def describe_contest(contest: dict[str, Any]) -> str:
@@ -28,7 +27,7 @@ def describe_contest(contest: dict[str, Any]) -> str:
                 "Training, images/s": _spread(each["training"]),
                 **{title: f"{speed / theirs:.2f}" for title, theirs in references.items()},
                 "Of matrix rate": f"{share:.0%}",
-                "90 ImageNet epochs, h": f"{90 * IMAGENET_IMAGES / speed / 3600:,.1f}",
+                "90 ImageNet epochs, h": f"{90 * IMAGENET_COUNTS['train'] / speed / 3600:,.1f}",
                 "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
                 "Inference, images/s": _spread(each["inference"]),
             }

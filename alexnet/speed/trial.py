@@ -15,9 +15,6 @@ from alexnet.devices import Precision, open_device
 from alexnet.memory import keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
-from alexnet.parallel.config import STRATEGIES
-from alexnet.parallel.failures import explained_failures
-from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.seat import Seat
 from alexnet.speed.baselines import StockAlexNet, torchvision_alexnet
@@ -53,9 +50,8 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: Seat) -> dict
         keep_freed_memory()
     dataset = open_dataset(config.data, config.model.image_size)
     device = open_device(config.device, seat.local_rank, config.deterministic)
-    rendezvous = Rendezvous(seat, config.parallel.timeout)
-    with explained_failures(), rendezvous.join(device, config.parallel.backend) as ranks:
-        strategy = STRATEGIES[config.parallel.name](ranks)
+    with config.parallel.join(seat, device) as strategy:
+        ranks = strategy.ranks
         precision = Precision.choose(config.precision, device)
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
         if contender.baseline:

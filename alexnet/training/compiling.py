@@ -20,7 +20,7 @@ TOLERANCE = {torch.float64: 1e-8, torch.float32: 2e-2, torch.float16: 0.2, torch
 
 def compile_convolutions(
     net: AlexNet, rows: int, precision: Precision, *, cuda_graphs: bool
-) -> bool:
+) -> None:
     """Have `net` train through compiled stretches, if they agree with the eager ones."""
     logger.info("Compiling the convolutions (train.compile=false skips this).")
     eager = (net.lower_convolutions, net.upper_convolutions)
@@ -36,7 +36,7 @@ def compile_convolutions(
     except Exception as error:  # compilers fail in many ways, and none should cost the run
         reason = str(error).strip().partition("\n")[0]
         logger.warning(f"Training without torch.compile. {type(error).__name__}: {reason}")
-        return False
+        return
     # Evaluation stays eager: its batch sizes vary, and each would be compiled anew.
     net.__dict__.update(
         lower_convolutions=lambda x: lower(x) if net.training else eager[0](x),
@@ -44,7 +44,6 @@ def compile_convolutions(
     )
     if cuda_graphs:
         net.register_forward_pre_hook(lambda *_: torch.compiler.cudagraph_mark_step_begin())
-    return True
 
 
 def _output_and_gradients(

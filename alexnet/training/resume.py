@@ -10,7 +10,7 @@ from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 
 # The rest may change: how long it runs, where, in which precision, and how it is scored.
-DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size")
+DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rotation")
 
 
 def check_same_settings(config: RunConfig, checkpoint: Checkpoint) -> None:

@@ -61,7 +61,9 @@ def count_ranks(config: RunConfig, seat: Seat | None = None) -> int:
 def _launched_rank(config: RunConfig, start: Start, seat: Seat) -> Metrics:
     keep_freed_memory()
     with explained_failures(), log_to_file(start.folder.log):
-        return _train_rank(config, start, None, Rendezvous(seat, config.parallel.timeout))
+        verified = replace(config.data, verify=False)  # by the launcher
+        dataset = open_dataset(verified, config.model.image_size)
+        return _train_rank(config, start, dataset, Rendezvous(seat, config.parallel.timeout))
 
 
 def _train_rank(

@@ -34,6 +34,8 @@ def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
     source = None
     if saved:
         check_same_settings(config, saved)
+        if config.train.init_from not in (None, saved.config["train"]["init_from"]):
+            logger.warning(f"train.init_from is ignored: {folder.path} holds a run to resume.")
     elif config.train.init_from:
         source = Checkpoint.load(config.train.init_from)
         inherited_weights(source, config.model, source.classes)  # a misfit shows before preparing

@@ -8,7 +8,7 @@ decay_biases: false
 
 # true multiplies the rates by train.batch_size / 128, reached over a linear warm-up.
 scale_lr: false
-warmup_epochs: 5
+warmup_epochs: 5  # stretches like the milestones below
 
 crops: true  # false takes the centre
 mirrors: true

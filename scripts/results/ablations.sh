@@ -6,6 +6,6 @@ sweep="$RUNS/ablations" out=results/ablations
 python -m alexnet.train -m experiment=tiny train.epochs=10 seed=0,1,2 'ablation=glob(*)' \
     "${data[@]}" "run_dir=$sweep"
 keep_runs "$sweep" "$out"
-nets=$(printf "'%s'," "$sweep"/ablation=none,*/last.pt)
+nets=$(printf "%s," "$sweep"/ablation=none,*/last.pt)
 python -m alexnet.evaluate "checkpoint=[${nets%,}]" "${data[@]}" "run_dir=$out/ensemble"
 python scripts/results/ablation_table.py "$sweep" "$out"

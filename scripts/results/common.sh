@@ -1,4 +1,4 @@
-# Sourced by the scripts that remake results/. Their arguments are config overrides, such as
+# Sourced by the scripts that remake results/. Their arguments override data keys, such as
 # data.root=FOLDER for a copy of Imagenette. The runs lie in $RUNS, and a second call resumes them.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/../venv.sh"

@@ -23,7 +23,7 @@ def finished(sweep):
 def test_a_grid_outlives_a_failing_job_resumes_and_is_tabulated(tmp_path, run_command, small_run):
     # One column cannot be split, so the two jobs that come second fail.
     grid = ["-m", *SMALL, "model.columns=1,2", "parallel=single,split", "seed=0,1", "run_dir=grid"]
-    assert "has one column" in run_command("train", *grid, succeeds=False).stderr
+    assert run_command("train", *grid, succeeds=False).stderr.count("has one column") >= 2
     runs = finished(tmp_path / "grid")
     assert len(runs) == 6
 
@@ -33,6 +33,10 @@ def test_a_grid_outlives_a_failing_job_resumes_and_is_tabulated(tmp_path, run_co
     run_command("train", *grid, succeeds=False)
     assert [run for run in runs if (run / "last.pt").stat().st_mtime_ns != written[run]] == [broken]
     assert_same_run(broken, small_run, tolerance=0)
+
+    nets = ",".join(f"{run}/last.pt" for run in runs)  # unquoted, with their = and commas
+    run_command("evaluate", f"checkpoint=[{nets}]", "data.val_per_class=3", "run_dir=all")
+    assert json.loads((tmp_path / "all" / "metrics.json").read_text())["nets"] == 6
 
     table = run_command("compare", "sweep=grid").stdout
     assert "parallel.name=split" in table and "±" in table and "synthetic" in table

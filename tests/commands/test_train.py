@@ -89,3 +89,20 @@ def test_a_wheel_trains_from_another_folder(tmp_path):
     assert json.loads((run / "machine.json").read_text())["commit"] is None  # not the clone's code
     names = {"steps.jsonl", "metrics.json", "last.pt", "best.pt", "config.yaml", "train.log"}
     assert names <= {path.name for path in run.iterdir()}
+
+
+def test_importing_the_package_leaves_its_host_alone():
+    program = """
+import ctypes, logging, os, signal, torch
+from unittest.mock import Mock
+from PIL import Image
+def settings():
+    return (
+        dict(os.environ), torch.get_num_threads(), torch.backends.cudnn.benchmark,
+        logging.root.handlers[:], Image.MAX_IMAGE_PIXELS, signal.getsignal(signal.SIGTERM),
+    )
+before, ctypes.CDLL = settings(), Mock()  # glibc cannot be asked for its allocator's settings
+import alexnet
+assert settings() == before and not ctypes.CDLL.return_value.mallopt.called
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from alexnet.errors import UserError
+from alexnet.signals import stop_requests
 from tests.support import (
     SMALL,
     assert_same_run,
@@ -125,3 +126,13 @@ def test_a_hung_rank_ends_the_run_and_its_folder_is_locked_until_then(tmp_path):
             train_small(tmp_path, *LONGER)
         assert "parallel.timeout" in finish(process, ranks)
     assert process.returncode == 1
+
+
+def test_only_a_later_second_ctrl_c_gives_up_the_save():
+    with stop_requests() as request:
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)  # as when the launcher passes it on
+        assert request.signal_number == signal.SIGINT
+        request.since -= 3
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)

@@ -51,6 +51,13 @@ def test_colour_noise_ends_at_epoch_67_of_the_original_recipe_only():
     assert paper.has_colour_noise(899)
 
 
+def test_the_recipes_last_90_and_91_epochs():
+    paper, original = (
+        configure(f"experiment={each}", "data=imagenet") for each in ("paper", "imagenet")
+    )
+    assert (paper.train.epochs, original.train.epochs) == (90, 91)
+
+
 def test_the_short_recipe_drops_once_at_three_quarters():
     schedule = plan("recipe=short", epochs=8)
     rates = [schedule.rates(step)["conv1.weight"] for step in range(80)]

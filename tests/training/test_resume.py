@@ -76,6 +76,7 @@ def test_a_finished_run_is_left_alone_until_it_gets_more_epochs(small_run, tmp_p
         "seed=3",
         "train.batch_size=8",
         "data.train_per_class=9",
+        "data.exif_rotation=False",
     ],
 )
 def test_another_experiment_is_refused_by_key(small_run, tmp_path, change):
@@ -85,3 +86,10 @@ def test_another_experiment_is_refused_by_key(small_run, tmp_path, change):
         train_small(run, change)
     for name in ("config.yaml", "metrics.json", "steps.jsonl"):
         assert (run / name).read_bytes() == (small_run / name).read_bytes()
+    assert f"{key}: was" in (run / "train.log").read_text()
+
+
+def test_a_resume_says_that_it_takes_no_other_weights(small_run, tmp_path):
+    run = shutil.copytree(small_run, tmp_path / "run")
+    train_small(run, "train.init_from=other.pt")
+    assert "WARNING train.init_from is ignored" in (run / "train.log").read_text()
