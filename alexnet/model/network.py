@@ -57,9 +57,7 @@ class AlexNet(nn.Module):
     def embed(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
         """The activations of fc7."""
         self._check_size(images)
-        x = images.to(self.conv1.weight.dtype)
-        maps_per_image = self.conv1.out_channels * self.config.conv1_side**2
-        x = in_cache_sized_pieces(self.lower_convolutions, x, maps_per_image)
+        x = self.lower_convolutions(images.to(self.conv1.weight.dtype))
         x = self.upper_convolutions(self.exchange.before_conv(x))
         if self.conv6 is not None:
             x = self.activation(self.conv6(self.exchange.before_conv(x)))
@@ -68,6 +66,10 @@ class AlexNet(nn.Module):
         return self.activation(linear(self.fc7, self.exchange.before_fc7(x)))
 
     def lower_convolutions(self, x: Tensor) -> Tensor:
+        maps_per_image = self.conv1.out_channels * self.config.conv1_side**2
+        return in_cache_sized_pieces(self.normalised_stages, x, maps_per_image)
+
+    def normalised_stages(self, x: Tensor) -> Tensor:
         config = self.config
         x = F.pad(x, (0, config.overhang, 0, config.overhang))
         x = self.conv1(x.contiguous(memory_format=torch.channels_last))

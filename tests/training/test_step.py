@@ -85,7 +85,9 @@ def test_the_compiled_stretches_are_whole_graphs_that_train_alike(small_run, tmp
     monkeypatch.setattr(
         torch, "compile", lambda f, **_: real(f, backend="aot_eager", fullgraph=True)
     )
-    train_small(tmp_path, "train.compile=true", "train.max_steps=6")
+    monkeypatch.setattr("alexnet.model.cpu.CACHE_BYTES_PER_THREAD", 2**16)  # several pieces
+    with torch._dynamo.config.patch(error_on_recompile=True):  # what was checked is what runs
+        train_small(tmp_path, "train.compile=true", "train.max_steps=6")
     assert "without torch.compile" not in (tmp_path / "train.log").read_text()
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:6], abs=1e-4)
 
