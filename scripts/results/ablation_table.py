@@ -54,9 +54,9 @@ def row(title: str, errors: Errors, baseline: Errors, paper: str, reading: str) 
 
 def judge(errors: list[float], baseline: list[float]) -> str:
     test = ttest_ind(errors, baseline, equal_var=False)
-    direction = "as in the paper" if test.statistic > 0 else "the other way"
+    direction = "worse" if test.statistic > 0 else "better, unlike in the paper"
     verdict = direction if test.pvalue < 0.05 else "within the noise"
-    return f"{verdict} (p = {test.pvalue:.3f})"
+    return f"{verdict} (p = {test.pvalue:.1g})"
 
 
 def main(sweep: Path, output: Path) -> None:
