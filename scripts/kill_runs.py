@@ -4,7 +4,7 @@
 
 Each strategy has one run, which takes its share of the kills. A kill is SIGKILL for the launcher,
 for one rank or for the whole process group, up to half a second after the run's first new step.
-The runs save ten times a second, so that many kills land inside a save or a validation.
+The runs save ten times a second, so that a kill may land inside a save.
 """
 
 import argparse
