@@ -57,17 +57,18 @@ def main(raw: DictConfig) -> None:
         shares = draw_kernels(conv1, model.columns, output / "kernels.png", caption)
         write_json(output / "kernels.json", {"colour_share": shares})
         print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
-    for name in (name for name in WITH_IMAGES if name in figures):
-        try:
-            dataset = open_dataset(config.data, model.image_size, training=name == "neighbours")
-        except UserError as error:
-            if config.figures or name == "top5":
-                raise
-            logger.warning(f"Drawing no neighbours, which need the training images. {error}")
-            continue
+    if wanted := [name for name in WITH_IMAGES if name in figures]:
         classifier = Classifier(config.checkpoint, open_device(config.device).type)
+        try:
+            dataset = open_dataset(config.data, model.image_size, training="neighbours" in wanted)
+        except UserError as error:
+            if config.figures:
+                raise
+            dataset, wanted = open_dataset(config.data, model.image_size, training=False), ["top5"]
+            logger.warning(f"Drawing no neighbours, which need the training images. {error}")
         chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
-        WITH_IMAGES[name](classifier, dataset, chosen, output / f"{name}.png", caption)
+        for name in wanted:
+            WITH_IMAGES[name](classifier, dataset, chosen, output / f"{name}.png", caption)
     print(f"Saved in {output}")
 
 
