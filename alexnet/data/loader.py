@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
-from PIL import Image
 
 from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
@@ -55,24 +54,30 @@ def load_batches(
 
 
 def _fill_from_raw(batch: Pixels, images: Images, crops: Crops) -> None:
+    _cut(batch, images.records, images.offsets[crops.indices], images.size, crops)
+
+
+def _fill_from_jpeg(batch: Pixels, images: Images, crops: Crops) -> None:
+    if not len(batch) or (crops.size == images.size and not crops.mirror.any()):
+        images.decode_into(batch, crops.indices)
+        return
+    whole = np.empty((len(batch), images.size, images.size, 3), np.uint8)
+    images.decode_into(whole, crops.indices)
+    _cut(batch, whole.reshape(-1), whole.strides[0] * np.arange(len(whole)), images.size, crops)
+
+
+def _cut(
+    batch: Pixels, records: Pixels, offsets: NDArray[np.int64], side: int, crops: Crops
+) -> None:
     """A few calls per batch: with one per image, threads would spend their time passing the GIL."""
-    size, row = crops.size, 3 * images.size
-    # Window i is the crop whose first byte is byte i of the pack.
-    count = len(images.records) - (size - 1) * row - 3 * size + 1
-    windows = as_strided(images.records, (count, size, size, 3), (1, row, 3, 1))
-    starts = images.offsets[crops.indices] + row * crops.top.astype(np.int64) + 3 * crops.left
+    size, row = crops.size, 3 * side
+    # Window i is the crop whose first byte is byte i of the records.
+    count = len(records) - (size - 1) * row - 3 * size + 1
+    windows = as_strided(records, (count, size, size, 3), (1, row, 3, 1))
+    starts = offsets + row * crops.top.astype(np.int64) + 3 * crops.left
     for mirror in (False, True):
         chosen = np.flatnonzero(crops.mirror == mirror)
         for rows in np.array_split(chosen, len(chosen) // _IMAGES_AT_ONCE + 1):
             pixels = windows[starts[rows]]
             # torch mirrors three-byte pixels many times as fast as NumPy does.
             batch[rows] = torch.from_numpy(pixels).flip(2).numpy() if mirror else pixels
-
-
-def _fill_from_jpeg(batch: Pixels, images: Images, crops: Crops) -> None:
-    corners = zip(crops.top.tolist(), crops.left.tolist(), strict=True)
-    for out, index, (top, left), mirror in zip(
-        batch, crops.indices, corners, crops.mirror, strict=True
-    ):
-        crop = images.open_jpeg(index).crop((left, top, left + crops.size, top + crops.size))
-        out[...] = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if mirror else crop

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -95,17 +96,27 @@ class Images:
         return name.tobytes().decode(errors="backslashreplace")
 
     def read(self, index: int) -> Pixels:
-        if self.storage == "jpeg":
-            return np.array(self.open_jpeg(index))
-        return self._record(index).reshape(self.size, self.size, 3).copy()
+        if self.storage == "raw":
+            return self._record(index).reshape(self.size, self.size, 3).copy()
+        image = np.empty((1, self.size, self.size, 3), np.uint8)
+        self.decode_into(image, np.array([index]))
+        return image[0]
+
+    def decode_into(self, out: Pixels, indices: NDArray[np.int64]) -> None:
+        """Decode a JPEG pack's images in place, which holds the GIL for only a moment each."""
+        starts = self.offsets[indices]
+        spans = zip(starts.tolist(), (starts + self._rows["length"][indices]).tolist(), strict=True)
+        for image, index, (start, end) in zip(out, indices.tolist(), spans, strict=True):
+            try:
+                decoded = simplejpeg.decode_jpeg(self.records[start:end], buffer=image)
+                if decoded.shape != image.shape:
+                    raise ValueError("its header gives another size")
+            except ValueError as error:
+                cause = f"{self.name(index)} cannot be decoded"
+                raise DamagedPackError(self._folder, cause) from error
 
     def open_jpeg(self, index: int) -> Image.Image:
-        """Straight to the decoder: `Image.open` would parse the header in Python, under the GIL."""
-        try:
-            content = self._record(index).data
-            return Image.frombytes("RGB", (self.size, self.size), content, "jpeg", "RGB", "")
-        except ValueError as error:
-            raise DamagedPackError(self._folder, f"{self.name(index)} cannot be decoded") from error
+        return Image.fromarray(self.read(index))
 
     def _record(self, index: int) -> Pixels:
         offset, length, *_ = self._rows[index].item()
