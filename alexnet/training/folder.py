@@ -4,9 +4,11 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,32 @@ class RunFolder:
             "machine": json.loads(self.machine.read_text()),
             "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
         }
+
+    def keep_records_past(self, step: int | None) -> None:
+        """Starting from this checkpoint's step, or afresh, cuts the logs. Lose nothing by that.
+
+        The exception is what an interrupted run logged after its checkpoint, which it repeats.
+        """
+        require(
+            step is not None or not self.metrics.exists(),
+            f"{self.path} holds the results of a finished run, but no checkpoint to go on from.\n"
+            "Choose another run_dir, or move that folder away.",
+        )
+        if step is None:
+            is_at_risk = self.steps.exists() and self.steps.stat().st_size > 0
+        else:
+            is_at_risk = False
+            with suppress(OSError, ValueError, KeyError):
+                is_at_risk = json.loads(self.metrics.read_text())["steps"] > step
+        if not is_at_risk:
+            return
+        aside = next(path for n in count(1) if not (path := self.path / f"earlier-{n}").exists())
+        aside.mkdir()
+        for path in filter(Path.exists, (self.metrics, self.steps, self.config, self.machine)):
+            shutil.copy2(path, aside)
+        if self.tensorboard.exists():
+            shutil.copytree(self.tensorboard, aside / self.tensorboard.name)
+        logger.warning(f"The logs here go further than any checkpoint. A copy is kept in {aside}.")
 
     def latest(self) -> tuple[Path, Checkpoint] | None:
         """The newest checkpoint that is intact, or None for a new run."""

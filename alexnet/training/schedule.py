@@ -1,6 +1,6 @@
 """Section 5: the learning rates at each step, and whether the colour noise is on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from alexnet.training.recipe import RecipeConfig
@@ -69,6 +69,33 @@ class Schedule:
 
     def has_colour_noise(self, step: int) -> bool:
         return self.recipe.colour_noise > 0 and not _reached(self.state.colour_noise_off, step)
+
+    def milestones(self) -> ScheduleState:
+        """What the plan fixed, without what plateaus have added."""
+        planned = self.state.lr_drops[: len(self.recipe.lr_drops)]
+        return replace(
+            self.state, lr_drops=planned, plateau_drops=0, plateau_error=None, stalled_epochs=0
+        )
+
+    def describe(self, steps_per_epoch: int) -> str:
+        def epoch(step: int) -> str:
+            return f"{round(step / steps_per_epoch, 2):g}"
+
+        state, plateau = self.state, self.recipe.plateau
+        rate = [f"rate {self.recipe.lr * state.batch_scale:g}"]
+        if state.warmup:
+            rate.append(f"reached after epoch {epoch(state.warmup)}")
+        if drops := state.lr_drops:
+            rate.append(f"÷ 10 after epoch{'s' * (len(drops) > 1)} {', '.join(map(epoch, drops))}")
+        if left := plateau.drops - state.plateau_drops:
+            rate.append(f"÷ 10 at up to {left} plateaus of {plateau.patience} epochs")
+        others = {
+            "colour noise off": state.colour_noise_off,
+            "conv1 slowed": state.conv1_slowed,
+            "conv1 frozen": state.conv1_frozen,
+        }
+        changes = [f"{what} after {epoch(at)}" for what, at in others.items() if at is not None]
+        return "; ".join([", ".join(rate), *changes])
 
     def end_epoch(self, next_step: int, top1_error: float) -> None:
         """The paper's heuristic: divide the rate by 10 when the validation error stalls."""

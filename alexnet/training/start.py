@@ -13,11 +13,13 @@ from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.reporting.machine import describe_machine
+from alexnet.training._guards import announce_schedule, warn_of_an_unscaled_rate
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
 from alexnet.training.resume import check_same_data, check_same_settings
+from alexnet.training.schedule import ScheduleState
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ class Start:
 def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
     path, saved = folder.latest() or (None, None)
     source = None
+    if not saved:
+        folder.keep_records_past(None)
     if saved:
         check_same_settings(config, saved)
         if config.train.init_from not in (None, saved.config["train"]["init_from"]):
@@ -54,7 +58,10 @@ def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
         if is_trained and (metrics := _metrics_of(folder, saved.step, config.eval.views)):
             logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
             return Start(folder, final_metrics=metrics), dataset
+        folder.keep_records_past(saved.step)
         logger.info(f"Resuming after step {saved.step}.")
+    announce_schedule(config, steps_per_epoch, ScheduleState(**saved.schedule) if saved else None)
+    warn_of_an_unscaled_rate(config)
     if source:
         names = inherited_weights(source, config.model, dataset.classes)
         layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))

@@ -1,0 +1,82 @@
+"""Warnings for runs that would finish without complaint, and be worse or slower than meant."""
+
+import logging
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from alexnet.devices import device_type
+from alexnet.training.config import RunConfig
+from alexnet.training.schedule import PAPER_BATCH_SIZE, Schedule, ScheduleState
+
+logger = logging.getLogger(__name__)
+
+PAPER_RATE = 0.01
+EPOCHS_AT_CHANCE = 3
+DRIVER_FILE = Path("/dev/nvidiactl")
+
+
+def announce_schedule(config: RunConfig, steps_per_epoch: int, saved: ScheduleState | None) -> None:
+    train = config.train
+    planned = Schedule.plan(config.recipe, train.epochs, steps_per_epoch, train.batch_size)
+    schedule = Schedule(config.recipe, saved) if saved else planned
+    logger.info(f"Schedule: {train.epochs} epochs; {schedule.describe(steps_per_epoch)}.")
+    if schedule.milestones() != planned.milestones():
+        logger.warning(
+            f"This run's milestones were fixed at its first start, for another length than "
+            f"train.epochs={train.epochs}, and stay where the schedule above has them. Epochs past "
+            f"them keep the last settings. A new run would have: "
+            f"{planned.describe(steps_per_epoch)}.\n"
+            "For that, use a new run_dir. To try a run out, give it its whole train.epochs and "
+            "stop it with train.max_steps, which leaves the schedule alone."
+        )
+
+
+def warn_of_an_unscaled_rate(config: RunConfig) -> None:
+    recipe, size = config.recipe, config.train.batch_size
+    ratio = size / PAPER_BATCH_SIZE
+    if recipe.scale_lr or not recipe.lr or 0.5 < ratio < 2:
+        return
+    # A rate that lies nearer to the scaled one than to the paper's has been scaled by hand.
+    if math.log(recipe.lr / PAPER_RATE) / math.log(ratio) < 0.5:
+        logger.warning(
+            f"train.batch_size={size} is far from the {PAPER_BATCH_SIZE} that the recipe's rates "
+            f"were chosen for. recipe.scale_lr=true multiplies them by {ratio:g}."
+        )
+
+
+def warn_of_idle_gpus(config: RunConfig, ranks: int) -> None:
+    gpus = torch.cuda.device_count()
+    if device_type(config.device) == "cuda":
+        if ranks < gpus:
+            logger.warning(
+                f"This run uses {ranks} of {gpus} GPUs. parallel=auto chooses a way to use more, "
+                "and CUDA_VISIBLE_DEVICES hides those that are meant to stay free."
+            )
+    elif config.device == "auto" and (DRIVER_FILE.exists() or shutil.which("nvidia-smi")):
+        logger.warning(
+            "This machine has an NVIDIA driver, but PyTorch sees no GPU, so the run is on the CPU. "
+            "python -m alexnet.doctor finds out why; device=cpu accepts it."
+        )
+
+
+def error_at_chance(labels: NDArray[np.int64]) -> float:
+    """The top-1 error, in percent, from which on a net cannot be told from one that guesses."""
+    guessed = float(np.bincount(labels).max()) / len(labels)  # by naming the commonest class
+    luck = 3 * math.sqrt(guessed * (1 - guessed) / len(labels))
+    return 100 * (1 - guessed - max(luck, 0.01))
+
+
+def warn_if_still_at_chance(errors: list[float], chance: float) -> None:
+    """`errors` has one per epoch. The warning comes again whenever their number has doubled."""
+    spans, rest = divmod(len(errors), EPOCHS_AT_CHANCE)
+    if not rest and spans.bit_count() == 1 and min(errors[-EPOCHS_AT_CHANCE:]) >= chance:
+        logger.warning(
+            f"After {len(errors)} epochs the net is no better than guessing. Check the labels in "
+            "the data's plan, and lower recipe.lr. model=paper can stay at chance for long; "
+            "try model.init.bias=0.1 or model=original."
+        )
