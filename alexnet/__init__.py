@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from alexnet.inference.classifier import Classifier, Prediction
+from alexnet.model.acceleration import accelerate
 from alexnet.model.network import AlexNet
+from alexnet.model.presets import build
 from alexnet.training.checkpoint import Checkpoint
 
-__all__ = ["AlexNet", "Classifier", "Prediction", "load"]
+__all__ = ["AlexNet", "Classifier", "Prediction", "accelerate", "build", "load"]
 
 
 def load(path: str | Path) -> AlexNet:

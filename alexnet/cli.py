@@ -20,6 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from alexnet._conf import CONF
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.memory import keep_freed_memory
@@ -27,10 +28,6 @@ from alexnet.reporting.console import log_to_console
 from alexnet.signals import Stopped
 
 T = TypeVar("T")
-
-_PACKAGE = Path(__file__).resolve().parent
-# A wheel carries the folder inside the package; a clone has it at the top level.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def run(main: Callable[[DictConfig], object], config_name: str) -> None:
@@ -127,12 +124,17 @@ def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object
     raise CompactHydraException(message)
 
 
-_PATH_KEYS = ("run_dir", "data.root", "data.cache_dir", "checkpoint", "images", "output", "sweep")
+_PATH_KEYS = (
+    *("run_dir", "checkpoint", "images", "output", "sweep", "source"),
+    *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
+)
 
 
 def _quote_path(argument: str) -> str:
     """Let paths hold `=`, brackets, accents and `~`, which Hydra's grammar takes only in quotes."""
     key, _, value = argument.partition("=")
+    if key == "data.classes" and Path(value).expanduser().is_file():  # or a count, or a list
+        return override(key, value)
     if key not in (*_PATH_KEYS, "train.init_from", "hydra.sweep.dir"):
         return argument
     if listed := re.fullmatch(r"\[(.+)\]", value):

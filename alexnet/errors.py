@@ -1,8 +1,12 @@
 """Failures that the user can mend. The commands print them without a traceback."""
 
 import importlib
-from collections.abc import Collection
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from types import ModuleType
+
+logger = logging.getLogger(__name__)
 
 
 class UserError(Exception):
@@ -33,3 +37,13 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs the '{extra}' extra ({error}).\n"
             f'In a clone of the project, run: pip install ".[{extra}]"'
         ) from error
+
+
+@contextmanager
+def fall_back(route: str) -> Iterator[None]:
+    """Leave the block with a warning if it fails, for a quick route that a run can do without."""
+    try:
+        yield
+    except Exception as error:  # compilers and drivers fail in many ways
+        reason = str(error).strip().partition("\n")[0]
+        logger.warning(f"Going without {route}. {type(error).__name__}: {reason}")

@@ -15,6 +15,9 @@ PHASES = {  # with their titles
     "communication": "communication",
     "update": "update",
 }
+_REPLAY = "replay"
+
+Marks = list[tuple[str | None, Any]]  # each phase, with the time or the CUDA event of its start
 
 
 class Stopwatch:
@@ -22,13 +25,15 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self._on_gpu = device.type == "cuda"
-        self._marks: list[tuple[str | None, Any]] = []
+        self._marks: Marks = []
+        self._replayed_marks: Marks = []
+        self._in_graph = False
         self.phase: str | None = None
 
     def switch(self, phase: str | None) -> None:
         self.phase = phase
         if self._on_gpu:  # an event is stamped when the GPU gets to it
-            event = torch.cuda.Event(enable_timing=True)
+            event = torch.cuda.Event(enable_timing=True, external=self._in_graph)
             event.record()
             self._marks.append((phase, event))
         else:
@@ -44,14 +49,40 @@ class Stopwatch:
         if previous:
             self.switch(previous)
 
+    @contextmanager
+    def capturing(self) -> Iterator[Marks]:
+        """Make the block's marks part of the CUDA graph that is being captured."""
+        outer, phase = self._marks, self.phase
+        self._marks, self._in_graph = [], True
+        try:
+            self.switch(phase)
+            yield self._marks
+            self.switch(None)
+        finally:
+            self._marks, self.phase, self._in_graph = outer, phase, False
+
+    def switch_to_replay(self, marks: Marks) -> None:
+        """Charge a graph's time to the phases in the proportions of its latest replay."""
+        self._replayed_marks = marks
+        self.switch(_REPLAY)
+
     def read(self) -> dict[str, float]:
         """Stop, and return the seconds per phase since the last reading."""
         self.switch(None)
         if self._on_gpu:
             torch.cuda.synchronize()
-        seconds = dict.fromkeys(PHASES, 0.0)
-        for (phase, start), (_, end) in pairwise(self._marks):
-            if phase:
-                seconds[phase] += start.elapsed_time(end) / 1000 if self._on_gpu else end - start
+        seconds = self._add_up(self._marks)
         self._marks.clear()
+        if replays := seconds.pop(_REPLAY, 0.0):
+            latest = self._add_up(self._replayed_marks)
+            for phase, each in latest.items():
+                seconds[phase] += replays * each / sum(latest.values())
+        return seconds
+
+    def _add_up(self, marks: Marks) -> dict[str, float]:
+        seconds = dict.fromkeys(PHASES, 0.0)
+        for (phase, start), (_, end) in pairwise(marks):
+            if phase:
+                elapsed = start.elapsed_time(end) / 1000 if self._on_gpu else end - start
+                seconds[phase] = seconds.get(phase, 0.0) + elapsed
         return seconds

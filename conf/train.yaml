@@ -20,8 +20,14 @@ train:
   max_steps: null  # stop, evaluate and save here; the schedule stays as it is
   checkpoint_minutes: 10  # saves on this timer as well as at each epoch's end
   init_from: null  # a checkpoint whose weights to start from
-  compile: null  # torch.compile; null is true on a GPU and false on a CPU
   profile: false  # true writes a torch.profiler trace of a few steps to run_dir
+
+  # Routes to the same values: see docs/performance.md.
+  kernels: auto  # triton or plain; auto is triton on a GPU from Ampere on
+  cuda_graph: true  # replay the whole step as one graph, on a single GPU
+  unshuffle_conv1: null  # conv1 over 48 channels; null is true on a GPU in bf16 and fp16
+  dense_columns: false  # true runs a dense convolution per column in place of a grouped one
+  compile: null  # true gives the norms to torch.compile, where Triton's kernels are not used
 
 eval:
   views: 1  # or 10, for the final errors; each epoch is scored on one view

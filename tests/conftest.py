@@ -11,6 +11,9 @@ from tests.support import train_small
 
 ROOT = Path(__file__).resolve().parents[1]
 
+if not torch.cuda.is_available():  # Triton reads this as it is imported
+    os.environ["TRITON_INTERPRET"] = "1"
+
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
 

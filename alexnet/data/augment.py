@@ -1,6 +1,7 @@
 """Section 4.1 on the device: from uint8 pixels, N×H×W×3, to what the net reads."""
 
 from collections.abc import Iterator
+from math import ceil
 
 import torch
 from torch import Tensor
@@ -21,6 +22,41 @@ def central_mean(mean: Tensor, crop_size: int) -> Tensor:
 
 def subtract_mean(pixels: Tensor, mean: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).to(mean.dtype).sub_(mean)
+
+
+def crop(pixels: Tensor, corners: Tensor, size: int) -> Tensor:
+    """A square of each image. A row of `corners` has its top, its left, and whether to mirror."""
+    top, left, mirror = corners[:, :, None].unbind(1)
+    along = torch.arange(size, device=pixels.device)
+    rows, columns = top + along, left + torch.where(mirror > 0, along.flip(0), along)
+    images = torch.arange(len(pixels), device=pixels.device)
+    return pixels[images[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def centre(pixels: Tensor, mean: Tensor, offsets: Tensor, divisor: Tensor) -> Tensor:
+    """Subtract the mean, and apply the colour noise."""
+    # A whole row of offsets, since a CPU adds slowly three values at a time.
+    rows = offsets[:, None, None].repeat(1, 1, pixels.shape[2], 1).permute(0, 3, 1, 2)
+    return subtract_mean(pixels, mean).add_(rows).div_(divisor)
+
+
+def crop_and_centre(
+    pixels: Tensor,
+    corners: Tensor,
+    mean: Tensor,
+    offsets: Tensor,
+    divisor: Tensor,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Both in one Triton kernel, which writes the type that conv1 computes in."""
+    from alexnet.data import _centring_kernel
+
+    size, block = mean.shape[-1], 2**15 if pixels.is_cpu else 2**10
+    out = pixels.new_empty((len(pixels), size, size, 3), dtype=dtype)
+    _centring_kernel.crop_and_centre[len(pixels), ceil(3 * size * size / block)](
+        pixels, corners, mean, offsets, divisor, out, SIDE=pixels.shape[1], CROP=size, BLOCK=block
+    )
+    return out.permute(0, 3, 1, 2)
 
 
 def colour_offsets(

@@ -1,7 +1,8 @@
 """Whole uint8 batches, cropped and mirrored, read ahead by threads."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +12,12 @@ from numpy.typing import NDArray
 from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
 from alexnet.data.threads import map_ahead
+from alexnet.reporting.machine import cores_per_rank
+
+T = TypeVar("T")
 
 _IMAGES_AT_ONCE = 16  # few enough to stay in the CPU's cache
-_MOST_THREADS = {"raw": 4, "jpeg": 16}  # by default; copying needs fewer than decoding
+_MOST_THREADS = {"raw": 8, "jpeg": 32}  # by default; copying needs fewer than decoding
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,6 @@ def load_batches(
     images: Images, requests: Iterable[Crops], workers: int | None, pin: bool
 ) -> Generator[torch.Tensor, None, None]:
     """An N × size × size × 3 tensor per request, in order. Closing this stops the threads."""
-    fill = _fill_from_jpeg if images.storage == "jpeg" else _fill_from_raw
-    gpu = torch.cuda.current_device() if pin else -1
-    cores = (
-        torch.get_num_threads()
-    )  # also settles this thread's count, before the others set theirs
-    if workers is None:
-        workers = min(cores, _MOST_THREADS[images.storage])
-
-    def start_thread() -> None:
-        torch.set_num_threads(1)  # for this thread, as in torch's own pinning thread
-        if pin:  # a new thread is on GPU 0, where pinning would open a context on another's GPU
-            torch.cuda.set_device(gpu)
 
     def load(crops: Crops) -> torch.Tensor:
         shape = (len(crops.indices), crops.size, crops.size, 3)
@@ -50,11 +42,35 @@ def load_batches(
         fill(batch.numpy(), images, crops)
         return batch
 
+    return load_ahead(load, requests, images, workers, pin)
+
+
+def load_ahead(
+    load: Callable[[T], torch.Tensor],
+    requests: Iterable[T],
+    images: Images,
+    workers: int | None,
+    pin: bool,
+) -> Generator[torch.Tensor, None, None]:
+    """`map(load, requests)`, on threads that are set up to read `images`."""
+    gpu = torch.cuda.current_device() if pin else -1
+    torch.get_num_threads()  # settles this thread's count, before the others set theirs
+
+    def start_thread() -> None:
+        torch.set_num_threads(1)  # for this thread, as in torch's own pinning thread
+        if pin:  # a new thread is on GPU 0, where pinning would open a context on another's GPU
+            torch.cuda.set_device(gpu)
+
+    if workers is None:
+        workers = min(cores_per_rank(), _MOST_THREADS[images.storage])
     return map_ahead(load, requests, workers, start_thread)
 
 
-def _fill_from_raw(batch: Pixels, images: Images, crops: Crops) -> None:
-    _cut(batch, images.records, images.offsets[crops.indices], images.size, crops)
+def fill(batch: Pixels, images: Images, crops: Crops) -> None:
+    if images.storage == "jpeg":
+        _fill_from_jpeg(batch, images, crops)
+    else:
+        _cut(batch, images.records, images.offsets[crops.indices], images.size, crops)
 
 
 def _fill_from_jpeg(batch: Pixels, images: Images, crops: Crops) -> None:

@@ -9,7 +9,8 @@ from torch import Tensor
 from alexnet.data.augment import central_mean
 from alexnet.data.classes import class_name
 from alexnet.data.decode import read_image
-from alexnet.devices import Precision, device_type
+from alexnet.devices import DTYPES, Precision, device_type
+from alexnet.model.acceleration import accelerate
 from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.single import Single
 from alexnet.training.checkpoint import Checkpoint
@@ -31,7 +32,8 @@ class TrainedNet:
     ) -> None:
         self.config, self.classes, self.views = saved.model_config, saved.classes, views
         self.precision = precision
-        self.net = strategy.build(self.config, self.classes, saved.model, precision.dtype).eval()
+        net = strategy.build(self.config, self.classes, saved.model, precision.dtype)
+        self.net = accelerate(net, DTYPES[precision.name]).eval()
         mean = central_mean(saved.statistics.mean, self.config.crop_size)
         self.mean = mean.to(precision.device, precision.dtype)
 

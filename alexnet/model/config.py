@@ -92,8 +92,16 @@ class ModelConfig:
         return (self.crop_size + self.overhang - CONV1_KERNEL) // CONV1_STRIDE + 1
 
     @property
+    def sides(self) -> dict[str, int]:
+        """Of each convolution's output."""
+        second = self._pooled(self.conv1_side)
+        upper = dict.fromkeys(("conv3", "conv4", "conv5"), self._pooled(second))
+        last = {"conv6": self.final_side} if self.widths.conv6 else {}
+        return {"conv1": self.conv1_side, "conv2": second, **upper, **last}
+
+    @property
     def final_side(self) -> int:
-        side = self.conv1_side
-        for _ in range(3):
-            side = (side - self.pool_size) // 2 + 1
-        return side
+        return self._pooled(self._pooled(self._pooled(self.conv1_side)))
+
+    def _pooled(self, side: int) -> int:
+        return (side - self.pool_size) // 2 + 1

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from alexnet.model.layers import Stage
+
 CACHE_BYTES_PER_THREAD = 5 * 2**20
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
     torch.backends.cpu.get_cpu_capability()
@@ -30,16 +32,25 @@ def linear(layer: nn.Linear, x: Tensor) -> Tensor:
     """`layer(x)`, as a 1×1 convolution where oneDNN can outrun the BLAS library.
 
     The weights play the image and the batch plays the kernels, because oneDNN copies kernels into a
-    layout of its own at each call. Evaluation calls the layer, so that users' hooks on it fire.
+    layout of its own at each call.
     """
     units, inputs = layer.weight.shape
     suits = layer.training and x.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
     if not (suits and _HAS_ONEDNN and runs_eagerly_on_cpu(x)):
-        output: Tensor = layer(x)
-        return output
+        return F.linear(x, layer.weight, layer.bias)
     rows = layer.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
     products = F.conv2d(rows, x[:, :, None, None]).permute(1, 0, 2, 3).reshape(len(x), units)
     return products.contiguous() + layer.bias
+
+
+class _Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(self, input)
+
+
+class _InPieces(Stage):
+    def forward(self, input: Tensor) -> Tensor:
+        return in_cache_sized_pieces(super().forward, input, input.shape[1:].numel())
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

@@ -30,7 +30,8 @@ def weight_shapes(config: ModelConfig, classes: Sequence[str]) -> dict[str, torc
     """The shape of each layer's weights in the whole net, from conv1 to fc8."""
     with torch.device("meta"):
         net = AlexNet(config, classes)
-    return {name: layer.get_parameter("weight").shape for name, layer in net.named_children()}
+    weights = ((name.partition("."), each) for name, each in net.named_parameters())
+    return {layer: each.shape for (layer, _, kind), each in weights if kind == "weight"}
 
 
 def initial_weights(config: ModelConfig, classes: Sequence[str], seed: int) -> dict[str, Tensor]:

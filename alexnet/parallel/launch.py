@@ -45,6 +45,7 @@ def launch(work: Callable[[Seat], T], size: int, time_limit: float = math.inf) -
     threads = max(1, min(torch.get_num_threads(), usable_cores()) // size)
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     env = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, "OMP_NUM_THREADS": str(threads)}
+    env["LOCAL_WORLD_SIZE"] = str(size)
     env.pop("MKL_NUM_THREADS", None)  # it would outrank OMP_NUM_THREADS
     with ExitStack() as stack:
         request = stack.enter_context(stop_requests())

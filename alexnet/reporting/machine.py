@@ -23,6 +23,12 @@ def usable_cores() -> int:
     return cores
 
 
+def cores_per_rank() -> int:
+    """torchrun and our launcher say how many ranks share the cores, and srun what each may use."""
+    share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", share))))
+
+
 def describe_machine() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in ("alexnet", "torch", "torchvision", "numpy", "pillow", "hydra-core"):

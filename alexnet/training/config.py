@@ -6,6 +6,7 @@ from alexnet.data.augment import VIEWS
 from alexnet.data.config import DataConfig
 from alexnet.devices import DEVICES, DTYPES
 from alexnet.errors import require, require_at_least, require_choice
+from alexnet.model.acceleration import KERNELS
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.config import ParallelConfig
 from alexnet.training.recipe import RecipeConfig
@@ -20,8 +21,13 @@ class TrainConfig:
     init_from: str | None
     compile: bool | None
     profile: bool
+    kernels: str = "auto"
+    cuda_graph: bool = True
+    unshuffle_conv1: bool | None = None
+    dense_columns: bool = False
 
     def __post_init__(self) -> None:
+        require_choice("train.kernels", self.kernels, KERNELS)
         require_at_least(1, {"train.epochs": self.epochs, "train.batch_size": self.batch_size})
         require_at_least(
             0,

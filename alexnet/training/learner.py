@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from alexnet.devices import Precision
+from alexnet.devices import DTYPES, Precision
+from alexnet.model.acceleration import accelerate
 from alexnet.parallel.single import Single
-from alexnet.training.compiling import compile_convolutions
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch
 from alexnet.training.optimiser import Optimiser
@@ -28,12 +28,19 @@ class Learner:
         self.strategy, self.precision = strategy, precision
         self._batch_size = config.train.batch_size
         self.net = strategy.build(config.model, classes, weights, precision.dtype)
-        compiles = config.train.compile
-        if precision.device.type == "cuda" if compiles is None else compiles:
-            rows = strategy.image_rows(self._batch_size)
-            graphs = precision.device.type == "cuda" and strategy.ranks.size == 1
-            compile_convolutions(self.net, rows.stop - rows.start, precision, cuda_graphs=graphs)
-        self.optimiser = Optimiser(self.net, config.recipe)
+        train, rows = config.train, strategy.image_rows(self._batch_size)
+        accelerate(
+            self.net,
+            DTYPES[precision.name],
+            kernels=train.kernels,
+            compile_for=rows.stop - rows.start if train.compile else None,
+            unshuffle_conv1=train.unshuffle_conv1,
+            dense_columns=train.dense_columns,
+        )
+        # A graph's rates are in fp32, which would spoil fp64's proofs.
+        suits_graph = precision.device.type == "cuda" and precision.name != "fp64"
+        self.is_capturable = train.cuda_graph and suits_graph and strategy.ranks.size == 1
+        self.optimiser = Optimiser(self.net, config.recipe, self.is_capturable)
         self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
         self._module = strategy.wrap(self.net)
 
@@ -43,7 +50,7 @@ class Learner:
         stopwatch.switch("forward")
         self.net.train().zero_grad()
         with self.precision.autocast():
-            logits = self._module(batch.images, batch.keep)
+            logits = self._module(batch.images, batch.keep).to(self.precision.dtype)
         loss = F.cross_entropy(logits, batch.labels, reduction="sum") / self._batch_size
 
         stopwatch.switch("backward")

@@ -14,7 +14,9 @@ from alexnet.data.augment import central_mean
 from alexnet.errors import UserError
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
-from alexnet.training.feed import feed
+from alexnet.training._guards import error_at_chance, warn_if_still_at_chance
+from alexnet.training._stepper import Stepper
+from alexnet.training.feed import Feed
 from alexnet.training.folder import RunFolder
 from alexnet.training.journal import Journal
 from alexnet.training.meter import DATA_WAIT_LIMIT
@@ -32,7 +34,17 @@ class Loop:
         self.state, self.folder, self.stop = state, folder, stop
         self.config, self.ranks = state.config, state.strategy.ranks
         self.journal = Journal(folder, state.step, state.log_sizes) if self.ranks.is_first else None
+        self.feed = Feed(
+            self.config,
+            state.dataset.train,
+            state.statistics,
+            state.schedule,
+            state.strategy,
+            state.learner.precision,
+        )
+        self.stepper = Stepper(state.learner, self.feed)
         self.saved_at = time.monotonic()
+        self._unwritten: list[tuple[int, float, float, float]] = []
 
     def run(self) -> Score:
         state, config = self.state, self.config
@@ -43,17 +55,8 @@ class Loop:
         if state.at_epoch_end and not state.is_scored:  # the run was stopped while validating
             self.validate_and_save()
 
-        batches = feed(
-            config,
-            state.dataset.train,
-            state.statistics,
-            state.schedule,
-            state.strategy,
-            state.learner.precision,
-            steps,
-        )
         with (
-            closing(batches),
+            closing(self.feed.parcels(steps)) as parcels,
             progress("Training", last_step, "steps", done=state.step) as bar,
             traced(trace if config.train.profile else None, len(steps)) as end_traced_step,
         ):
@@ -61,7 +64,7 @@ class Loop:
             state.meter.forget_other_work()
             for step in steps:
                 self.ranks.stopwatch.switch("data")
-                losses.append(state.learner.step(next(batches), state.schedule.rates(step)))
+                losses.append(self.stepper(next(parcels), state.schedule.rates(step)))
                 state.step += 1
                 end_traced_step()
                 if (
@@ -84,16 +87,25 @@ class Loop:
     def record(self, partial_losses: list[Tensor]) -> str:
         """Log the latest steps, and return a line for the progress bar."""
         state = self.state
+        self._write_steps()  # those of the last reading, while a GPU is still busy with these
         state.meter.read(len(partial_losses))
         speed = state.meter.images_per_second
         losses = state.strategy.over_batch(torch.stack(partial_losses)).tolist()
         for step, loss in enumerate(losses, start=state.step - len(losses)):
             if not math.isfinite(loss):
+                self._write_steps()
                 raise self.diverged(f"The loss is {loss} at step {step + 1}")
-            if self.journal:
-                self.journal.log_step(step + 1, loss, state.schedule.rates(step)["weight"], speed)
+            self._unwritten.append((step + 1, loss, state.schedule.rates(step)["weight"], speed))
+        if self.ranks.device.type != "cuda":
+            self._write_steps()
         epoch = math.ceil(state.step / state.steps_per_epoch)
         return f"epoch {epoch}, loss {losses[-1]:.3f}, {speed:,.0f} images/s"
+
+    def _write_steps(self) -> None:
+        if self.journal:
+            for entry in self._unwritten:
+                self.journal.log_step(*entry)
+        self._unwritten.clear()
 
     def obey_signals_and_timer(self) -> None:
         """Ranks have their own clocks and get signals at different times, so they confer."""
@@ -107,6 +119,7 @@ class Loop:
             raise Stopped(max(signals))
 
     def validate(self, views: int) -> Score:
+        self._write_steps()
         state, config, images = self.state, self.config, self.state.dataset.val
         net, precision = state.learner.net, state.learner.precision
         mean = central_mean(state.statistics.mean, config.model.crop_size)
@@ -134,7 +147,11 @@ class Loop:
         entry = {"step": state.step, "epoch": epoch, **asdict(result)}
         state.history.append(entry)
         if state.at_epoch_end:
-            state.schedule.end_epoch(state.step, result.top1_error)
+            chance = error_at_chance(state.dataset.val.labels)
+            if result.top1_error < chance:  # a net that has yet to start is on no plateau
+                state.schedule.end_epoch(state.step, result.top1_error)
+            epochs = [each for each in state.history if each["epoch"].is_integer()]
+            warn_if_still_at_chance([each["top1_error"] for each in epochs], chance)
         logger.info(
             f"Epoch {round(epoch, 2):g}/{self.config.train.epochs}: "
             f"top-1 error {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
@@ -144,6 +161,7 @@ class Loop:
 
     def save(self, validation: dict[str, Any] | None = None) -> None:
         state = self.state
+        self._write_steps()
         finite = all(each.isfinite().all() for each in state.learner.net.parameters())
         if not all(self.ranks.everyones(finite)):
             raise self.diverged(f"The weights are no longer finite after step {state.step}")

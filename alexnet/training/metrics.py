@@ -37,7 +37,7 @@ def log_probabilities(
     with precision.autocast():
         crops = cut_views(pixels, net.config.crop_size, views)
         logits = [net(subtract_mean(crop, mean)) for crop in crops]
-    return average([each.log_softmax(1) for each in logits])
+    return average([each.log_softmax(1, dtype=precision.dtype) for each in logits])
 
 
 def average(log_probabilities: Sequence[Tensor]) -> Tensor:

@@ -16,17 +16,36 @@ class Optimiser:
     whenever the rate changes keeps `v` as it was, and makes the two rules equal.
     """
 
-    def __init__(self, net: nn.Module, recipe: RecipeConfig) -> None:
-        self._recipe = recipe
+    def __init__(self, net: nn.Module, recipe: RecipeConfig, capturable: bool = False) -> None:
+        """`capturable` keeps the rates on the device, where a CUDA graph finds their changes."""
+        self._recipe, self._capturable = recipe, capturable
         self._parameters = dict(net.named_parameters())
         # Fused SGD computes wrong weights if a buffer's memory layout is not its parameter's.
         self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
         self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
+        self._groups: dict[str, list[str]] = {}
+        for name in self._parameters:
+            self._groups.setdefault(_group_of(name), []).append(name)
+        device = next(net.parameters()).device
+        self._device_rates = {group: torch.zeros((), device=device) for group in self._groups}
 
     def restore(self, momentum: Mapping[str, Tensor], rates: Mapping[str, float]) -> None:
         for name, buffer in self.momentum.items():
             buffer.copy_(momentum[name])
         self.momentum_rates = dict(rates)
+        for group, rate in self._device_rates.items():
+            rate.fill_(rates.get(group, 0.0))
+
+    def set_rates(self, rates: Mapping[str, float]) -> None:
+        for group, rate in rates.items():
+            previous = self.momentum_rates.get(group)
+            if rate in (0, previous):
+                continue
+            self.momentum_rates[group] = rate
+            if group in self._groups:
+                self._device_rates[group].fill_(rate)
+                buffers = [self.momentum[name] for name in self._groups[group]]
+                torch._foreach_mul_(buffers, (previous or rate) / rate)
 
     @torch.no_grad()
     def step(
@@ -36,15 +55,11 @@ class Optimiser:
         overflowed: Tensor | None = None,
     ) -> None:
         """Update each group at its rate. The kernel skips the update if `overflowed` is 1."""
-        for group, rate in rates.items():
-            if rate == 0:
+        self.set_rates(rates)
+        for group, names in self._groups.items():
+            if not (rate := rates.get(group)):
                 continue
-            names = [name for name in self._parameters if _group_of(name) == group]
             parameters: list[Tensor] = [self._parameters[name] for name in names]
-            if (previous := self.momentum_rates.get(group, rate)) != rate:
-                for name in names:
-                    self.momentum[name].mul_(previous / rate)
-            self.momentum_rates[group] = rate
             decays = group.endswith("weight") or self._recipe.decay_biases
             sgd(
                 parameters,
@@ -55,7 +70,7 @@ class Optimiser:
                 found_inf=overflowed,
                 weight_decay=self._recipe.weight_decay if decays else 0.0,
                 momentum=self._recipe.momentum,
-                lr=rate,
+                lr=self._device_rates[group] if self._capturable else rate,
                 dampening=0.0,
                 nesterov=False,
                 maximize=False,

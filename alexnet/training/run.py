@@ -17,6 +17,7 @@ from alexnet.parallel.launch import launch
 from alexnet.parallel.seat import Seat, assigned_seat
 from alexnet.reporting.console import log_to_console, log_to_file
 from alexnet.signals import stop_requests
+from alexnet.training._guards import warn_of_idle_gpus
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
@@ -47,6 +48,7 @@ def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
         stack.enter_context(folder.locked())
         stack.enter_context(log_to_file(folder.log))
         logger.info(f"Run folder: {folder.path}")
+        warn_of_idle_gpus(config, size)
         start, dataset = settle_start(config, folder)
         if seat or (size == 1 and not isolated):
             return _train_rank(config, start, dataset, rendezvous)
@@ -96,7 +98,8 @@ def _train_rank(
         if ranks.is_first:
             agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
         with stop_requests() as stop:
-            result = Loop(state, agreed.folder, stop).run()
+            loop = Loop(state, agreed.folder, stop)
+            result = loop.run()
             metrics = {
                 "top1_error": result.top1_error,
                 "top5_error": result.top5_error,
@@ -105,6 +108,7 @@ def _train_rank(
                 "steps": state.step,
                 **state.speed(),
                 **layout,
+                "routes": loop.stepper.routes(),
                 "batch_size": config.train.batch_size,
                 "data": dataset.description,
                 "storage": dataset.storage,

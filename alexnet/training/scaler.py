@@ -28,8 +28,9 @@ class LossScaler:
     def update(self, overflowed: Tensor) -> None:
         """Halve the scale after an overflow, and double it after a long stretch without one."""
         clean = torch.where(overflowed > 0, 0, self._clean_steps + 1)
-        self.scale = self.scale * (1 - overflowed / 2) * (1 + (clean == GROWTH_INTERVAL))
-        self._clean_steps = clean % GROWTH_INTERVAL
+        # In place, so that a CUDA graph's next replay finds them.
+        self.scale.mul_((1 - overflowed / 2) * (1 + (clean == GROWTH_INTERVAL)))
+        self._clean_steps.copy_(clean % GROWTH_INTERVAL)
 
     def state(self) -> tuple[float, int]:
         return self.scale.item(), int(self._clean_steps.item())

@@ -1,9 +1,12 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from alexnet.errors import UserError
 from alexnet.model import cpu
+from alexnet.model.acceleration import accelerate
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
 from alexnet.model.normalisation import local_response_norm, spatial_norm
@@ -16,6 +19,11 @@ NARROW = [
     "model.init.scale_by_fan_in=true",
     "model.crop_size=100",  # like 224, it leaves conv1's last windows 3 pixels over the edge
 ]
+ROUTES = {
+    "plain": lambda net: net,
+    "cpu": accelerate,
+    "gpu": partial(accelerate, unshuffle_conv1=True, dense_columns=True),
+}
 
 
 def build(*overrides, dtype=torch.float64):
@@ -34,7 +42,7 @@ def draw(net, rows, dtype=torch.float64):
 
 
 def gradients(net, logits):
-    loss = F.cross_entropy(logits, torch.arange(len(logits)) % len(CLASSES))
+    loss = F.cross_entropy(logits, torch.arange(len(logits), device=logits.device) % len(CLASSES))
     return torch.autograd.grad(loss, list(net.parameters()))
 
 
@@ -50,9 +58,10 @@ def gradients(net, logits):
         ("conv6", ["model.widths.conv6=8"], {}),
     ],
 )
-def test_forward_and_gradients_match_the_formulas(preset, overrides, variant, monkeypatch):
+@pytest.mark.parametrize("routes", ROUTES.values(), ids=ROUTES)
+def test_forward_and_gradients_match_the_formulas(preset, overrides, variant, routes, monkeypatch):
     monkeypatch.setattr(cpu, "CACHE_BYTES_PER_THREAD", 130_000)  # pieces of 2 images and 1
-    net = build(f"model={preset}", *NARROW, *overrides)
+    net = routes(build(f"model={preset}", *NARROW, *overrides))
     images, keep = draw(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep, **variant)
     found = net(images, keep)
@@ -72,7 +81,7 @@ def test_full_size_evaluation_matches_the_formulas(preset):
 
 
 def test_the_fp32_shortcuts_match_fp64():
-    exact, quick = build(*NARROW), build(*NARROW, dtype=torch.float32)
+    exact, quick = build(*NARROW), accelerate(build(*NARROW, dtype=torch.float32))
     images, keep = draw(exact, 5)
     expected, found = exact(images, keep), quick(images.float(), keep)
     torch.testing.assert_close(found, expected.float(), rtol=1e-4, atol=1e-4)
@@ -85,7 +94,7 @@ def test_parameter_count_and_shapes():
         net = AlexNet(configure().model, [str(label) for label in range(1000)])
         half = AlexNet(configure("model=half").model, CLASSES)
     assert sum(each.numel() for each in net.parameters()) == 60_965_224
-    assert [tuple(layer.weight.shape) for layer in net.children()] == [
+    assert [tuple(each.shape) for each in net.parameters()][::2] == [
         (96, 3, 11, 11),
         (256, 48, 5, 5),
         (384, 256, 3, 3),
@@ -95,7 +104,7 @@ def test_parameter_count_and_shapes():
         (4096, 4096),
         (1000, 4096),
     ]
-    widths = [len(layer.weight) for layer in half.children()]
+    widths = [len(each) for each in half.parameters()][::2]
     assert widths == [48, 128, 192, 192, 256, 4096, 4096, 7]
     assert half.conv2.groups == 1
 
@@ -118,10 +127,10 @@ def test_normalisations_survive_half_precision(dtype):
 def test_dropout_scales_in_evaluation_only():
     net, ones = build(*NARROW), torch.ones(100, 100)
     torch.manual_seed(0)
-    dropped = net.train().dropout(ones, None)
+    dropped = net.train().dropout6(ones)
     assert dropped.unique().tolist() == [0, 1]
     assert dropped.mean() == pytest.approx(0.5, abs=0.02)
-    assert net.eval().dropout(ones, None).unique().tolist() == [0.5]
+    assert net.eval().dropout6(ones).unique().tolist() == [0.5]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alexnet.model import normalisation, winograd
+from alexnet.model import _quick_norms, winograd
+from alexnet.model.acceleration import accelerate
 from tests.model import reference
 from tests.model.test_network import NARROW, build, draw, gradients
 from tests.support import assert_same_run, train_small
@@ -39,8 +40,8 @@ def test_the_full_size_routes_match_the_formulas(preset, calls, monkeypatch):
     monkeypatch.setattr(winograd, "LEAST_CHANNELS", 1)
     monkeypatch.setattr(winograd, "LEAST_TILES", 1)
     monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
-    monkeypatch.setattr(normalisation, "LONGEST_BAND", 0)
-    net = build(f"model={preset}", *NARROW)
+    monkeypatch.setattr(_quick_norms, "LONGEST_BAND", 0)
+    net = accelerate(build(f"model={preset}", *NARROW))
     images, keep = draw(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
     found = net(images, keep)

@@ -44,11 +44,11 @@ def test_anything_else_gets_plain_lines(tmp_path, monkeypatch):
 
 
 def test_a_slow_loader_gets_a_hint(tmp_path, monkeypatch):
-    def slowly(*arguments, load=feed.load_batches, **options):
+    def slowly(*arguments, load=feed.load_ahead, **options):
         for batch in load(*arguments, **options):
             time.sleep(1)
             yield batch
 
-    monkeypatch.setattr(feed, "load_batches", slowly)
+    monkeypatch.setattr(feed, "load_ahead", slowly)
     train_small(tmp_path, "train.max_steps=2")
     assert "% waiting for data (raise data.workers" in (tmp_path / "train.log").read_text()

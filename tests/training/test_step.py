@@ -79,16 +79,20 @@ def test_running_out_of_memory_ends_in_advice():
         torch.empty(2**60, dtype=torch.uint8)
 
 
-def test_the_compiled_stretches_are_whole_graphs_that_train_alike(small_run, tmp_path, monkeypatch):
+def test_the_compiled_stages_are_whole_graphs_that_train_alike(small_run, tmp_path, monkeypatch):
     # Tracing is what the code can break. Inductor's C++ would only add a minute of compiling.
-    real = torch.compile
+    real, graphs = torch.compile, []
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
     monkeypatch.setattr(
-        torch, "compile", lambda f, **_: real(f, backend="aot_eager", fullgraph=True)
+        torch, "compile", lambda f, **k: real(f, backend=backend, fullgraph=True, **k)
     )
-    monkeypatch.setattr("alexnet.model.cpu.CACHE_BYTES_PER_THREAD", 2**16)  # several pieces
-    with torch._dynamo.config.patch(error_on_recompile=True):  # what was checked is what runs
-        train_small(tmp_path, "train.compile=true", "train.max_steps=6")
-    assert "without torch.compile" not in (tmp_path / "train.log").read_text()
+    routes = train_small(tmp_path, "train.compile=true", "train.max_steps=6")["routes"]
+    assert len(graphs) == 2  # what was checked is what runs
+    assert routes["after_conv1"] == routes["after_conv2"] == "compiled"
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:6], abs=1e-4)
 
 
@@ -96,6 +100,7 @@ def test_a_compiler_that_computes_wrongly_is_dropped_with_a_warning(
     monkeypatch, tmp_path, small_run
 ):
     monkeypatch.setattr(torch, "compile", lambda f, **_: lambda x: 1.1 * f(x))
-    train_small(tmp_path, "train.compile=true", "train.max_steps=3")
-    assert "disagree with the eager ones" in (tmp_path / "train.log").read_text()
+    routes = train_small(tmp_path, "train.compile=true", "train.max_steps=3")["routes"]
+    assert routes == {"step": "eager"}
+    assert "differs from the plain layers" in (tmp_path / "train.log").read_text()
     assert read_losses(tmp_path) == read_losses(small_run)[:3]

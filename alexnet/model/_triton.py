@@ -1,0 +1,230 @@
+"""Triton kernels for what follows a convolution: bias, ReLU, both normalisations and pooling.
+
+Maps are channels-last, so a program's tile is some pixels by some channels. All arithmetic is in
+fp32, and each value is written by one program, so the results repeat bit for bit.
+
+With `d = k + α·Σx²`, a norm gives `x·d^-0.75`. Its window is symmetric, so an output gradient `g`
+gives `g·d^-0.75 − 1.5·α·x·Σ(g·x·d^-1.75)`.
+"""
+
+import triton
+import triton.language as tl
+
+NO_WINNER = tl.constexpr(-1)  # of a pool whose output a ReLU has cut off
+
+
+@triton.jit
+def normalise(
+    x, bias, out, pixels, k, alpha,
+    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr,
+):  # fmt: skip
+    """Bias, ReLU and LRN. `COLUMN` is a column's width, or 0 for no LRN."""
+    pixel, channel, real, own = _tile(pixels, CHANNELS, ROWS, TILE, STEP, HALO)
+    at = _address(pixel, channel, CHANNELS)
+    value = _activation(x + at, bias, channel, real, CHANNELS, RELU)
+    if COLUMN:
+        value *= _powers(k + alpha * _across_channels(value * value, channel, COLUMN))[0]
+    tl.store(out + at, value, own)
+
+
+@triton.jit
+def pool(
+    x, out, winners, scales, pulls, pixels, alpha,
+    CHANNELS: tl.constexpr, SIDE: tl.constexpr, POOL: tl.constexpr,
+    SPATIAL: tl.constexpr, RELU: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """The spatial norm, pooling and a last ReLU.
+
+    Only a pool's winner gets a gradient, so the norm's two factors are kept for the winner alone.
+    """
+    POOLED: tl.constexpr = (SIDE - POOL) // 2 + 1
+    pixel, channel, real, _ = _tile(pixels, CHANNELS, ROWS, TILE, TILE, 0)
+    image, row, column = _position(pixel, POOLED)
+    corner = x + _address((image * SIDE + 2 * row) * SIDE + 2 * column, channel, CHANNELS)
+    best = tl.full((ROWS, TILE), float("-inf"), tl.float32)
+    best_divisor = tl.full((ROWS, TILE), 1, tl.float32)
+    winner = tl.zeros((ROWS, TILE), tl.int32)
+    for down in range(POOL):
+        first = corner + down * SIDE * CHANNELS
+        for across in tl.static_range(POOL):
+            value = tl.load(first + across * CHANNELS, real, 0).to(tl.float32)
+            if SPATIAL:
+                squares = _around(
+                    first, 2 * row + down, 2 * column, real, across, CHANNELS, SIDE, SQUARED=True
+                )
+                divisor = 1 + alpha * squares
+                scale = _powers(divisor)[0]
+                # Rounded as the plain layer's output is, so that ties fall the same way.
+                value = (value * scale).to(out.dtype.element_ty).to(tl.float32)
+            wins = (value > best) | (value != value)  # the first of equals, and any NaN
+            best = tl.where(wins, value, best)
+            winner = tl.where(wins, down * POOL + across, winner)
+            if SPATIAL:
+                best_divisor = tl.where(wins, divisor, best_divisor)
+    at = _address(pixel, channel, CHANNELS)
+    if SPATIAL:
+        best_scale, inverse = _powers(best_divisor)
+        tl.store(scales + at, best_scale, real)
+        tl.store(pulls + at, -1.5 * alpha * best * inverse, real)
+    if RELU:
+        winner = tl.where(best <= 0, NO_WINNER, winner)
+        best = tl.where(best <= 0, 0, best)
+    tl.store(out + at, best, real)
+    tl.store(winners + at, winner, real)
+
+
+@triton.jit
+def spread_pulls(
+    gradient, winners, pulls, out, pixels,
+    CHANNELS: tl.constexpr, SIDE: tl.constexpr, POOL: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr,
+):  # fmt: skip
+    """The terms that the spatial norm's gradient sums over its window."""
+    pixel, channel, real, _ = _tile(pixels, CHANNELS, ROWS, TILE, TILE, 0)
+    terms = _unpool(gradient, winners, pulls, pixel, channel, real, CHANNELS, SIDE, POOL)
+    tl.store(out + _address(pixel, channel, CHANNELS), terms, real)
+
+
+@triton.jit
+def backward(
+    x, bias, gradient, winners, scales, terms, out, bias_sums, pixels, k, alpha,
+    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,
+    SIDE: tl.constexpr, POOL: tl.constexpr, SPATIAL: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr,
+):  # fmt: skip
+    """From the stage's output gradient to its input's, and this tile's part of the bias's."""
+    pixel, channel, real, own = _tile(pixels, CHANNELS, ROWS, TILE, STEP, HALO)
+    at = _address(pixel, channel, CHANNELS)
+    value = _activation(x + at, bias, channel, real, CHANNELS, RELU)
+    if POOL:
+        slope = _unpool(gradient, winners, scales, pixel, channel, real, CHANNELS, SIDE, POOL)
+    else:
+        slope = tl.load(gradient + at, real, 0).to(tl.float32)
+    if COLUMN:
+        squares = _across_channels(value * value, channel, COLUMN)
+        scale, inverse = _powers(k + alpha * squares)
+        if SPATIAL:
+            _, row, column = _position(pixel, SIDE)
+            pull = _around(terms + at, row, column, real, 0, CHANNELS, SIDE, SQUARED=False)
+            slope += value * scale * pull
+        slope *= scale
+        through_sum = _across_channels(slope * value * inverse, channel, COLUMN)
+        slope -= 1.5 * alpha * value * through_sum
+    if RELU:
+        slope = tl.where(value <= 0, 0, slope)
+    tl.store(out + at, slope, own)
+    block = tl.program_id(0) // ((CHANNELS + STEP - 1) // STEP)
+    sums = tl.sum(tl.where(own, slope, 0), 0, keep_dims=True)
+    is_own = _is_own(channel, CHANNELS, TILE, STEP, HALO)
+    tl.store(bias_sums + block * CHANNELS + channel, sums, is_own)
+
+
+@triton.jit
+def _tile(
+    pixels, CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr,
+):  # fmt: skip
+    """This program's pixels and channels, which of them exist, and which are its to write.
+
+    It writes `STEP` channels, and reads `HALO` more on either side for the LRN's windows.
+    """
+    TILES: tl.constexpr = (CHANNELS + STEP - 1) // STEP
+    pixel = tl.program_id(0) // TILES * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(0) % TILES * STEP - HALO + tl.arange(0, TILE)[None, :]
+    real = (pixel < pixels) & (channel >= 0) & (channel < CHANNELS)
+    return pixel, channel, real, (pixel < pixels) & _is_own(channel, CHANNELS, TILE, STEP, HALO)
+
+
+@triton.jit
+def _is_own(
+    channel, CHANNELS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr
+):
+    lane = tl.arange(0, TILE)[None, :]
+    return (lane >= HALO) & (lane < HALO + STEP) & (channel < CHANNELS)
+
+
+@triton.jit
+def _address(pixel, channel, CHANNELS: tl.constexpr):
+    return pixel.to(tl.int64) * CHANNELS + channel
+
+
+@triton.jit
+def _position(pixel, SIDE: tl.constexpr):
+    return pixel // (SIDE * SIDE), pixel // SIDE % SIDE, pixel % SIDE
+
+
+@triton.jit
+def _activation(x, bias, channel, real, CHANNELS: tl.constexpr, RELU: tl.constexpr):
+    shift = tl.load(bias + channel, (channel >= 0) & (channel < CHANNELS), 0)
+    value = tl.load(x, real, 0).to(tl.float32) + shift
+    if RELU:
+        value = tl.where(value < 0, 0, value)  # unlike `maximum`, it passes a NaN on
+    return value
+
+
+@triton.jit
+def _powers(d):
+    """`d^-0.75` and `1/d`."""
+    root = tl.rsqrt(d)
+    return root * root * tl.rsqrt(root), root * root
+
+
+@triton.jit
+def _across_channels(x, channel, COLUMN: tl.constexpr):
+    """Sums over 5 channels of a column. They pass between threads, and not through memory."""
+    lane = tl.arange(0, x.shape[1])[None, :]
+    place = (channel + COLUMN) % COLUMN  # a halo's channels can be negative
+    total = x
+    for shift in tl.static_range(-2, 3):
+        if shift != 0:
+            # Lanes that wrap around the tile lie in the halo or in another column.
+            source = tl.broadcast_to((lane + shift) & (x.shape[1] - 1), x.shape)
+            near = (place + shift >= 0) & (place + shift < COLUMN)
+            total += tl.where(near, tl.gather(x, source, 1), 0)
+    return total
+
+
+@triton.jit
+def _around(
+    x, row, column, real,
+    ACROSS: tl.constexpr, CHANNELS: tl.constexpr, SIDE: tl.constexpr, SQUARED: tl.constexpr,
+):  # fmt: skip
+    """Sums over the 5×5 positions around the one `ACROSS` to the right of `x`.
+
+    Neighbouring calls spell their common columns alike, so the compiler loads those once.
+    """
+    total = tl.zeros(real.shape, tl.float32)
+    for right in tl.static_range(ACROSS - 2, ACROSS + 3):
+        inside = real & (column + right >= 0) & (column + right < SIDE)
+        strip = tl.zeros(real.shape, tl.float32)
+        for down in tl.static_range(-2, 3):
+            there = inside & (row + down >= 0) & (row + down < SIDE)
+            value = tl.load(x + (down * SIDE + right) * CHANNELS, there, 0).to(tl.float32)
+            strip += value * value if SQUARED else value
+        total += strip
+    return total
+
+
+@triton.jit
+def _unpool(
+    gradient, winners, factors, pixel, channel, real,
+    CHANNELS: tl.constexpr, SIDE: tl.constexpr, POOL: tl.constexpr,
+):  # fmt: skip
+    """Each pixel gathers from the pools that it won: up to four, where they overlap."""
+    POOLED: tl.constexpr = (SIDE - POOL) // 2 + 1
+    image, row, column = _position(pixel, SIDE)
+    last = _address((image * POOLED + row // 2) * POOLED + column // 2, channel, CHANNELS)
+    total = tl.zeros(real.shape, tl.float32)
+    for up in tl.static_range(POOL - 1):
+        for back in tl.static_range(POOL - 1):
+            down, across = row % 2 + 2 * up, column % 2 + 2 * back
+            covers = (down < POOL) & (row // 2 >= up) & (row // 2 - up < POOLED)
+            covers &= (across < POOL) & (column // 2 >= back) & (column // 2 - back < POOLED)
+            at = last - (up * POOLED + back) * CHANNELS
+            share = tl.load(gradient + at, real & covers, 0).to(tl.float32)
+            if factors is not None:
+                share *= tl.load(factors + at, real & covers, 0).to(tl.float32)
+            won = tl.load(winners + at, real & covers, 0) == (down * POOL + across).to(tl.int8)
+            total += tl.where(won, share, 0)
+    return total

@@ -1,0 +1,66 @@
+"""The layers that differ from PyTorch's own, other than the normalisations."""
+
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx, nn
+
+from alexnet.model.config import CONV1_KERNEL, CONV1_STRIDE, ModelConfig
+
+
+class InputConv2d(nn.Conv2d):
+    """conv1. As in the 2012 code, its last windows hang over the image's edge."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(3, config.widths.conv1, CONV1_KERNEL, CONV1_STRIDE)
+        self.side, self.overhang = config.crop_size, config.overhang
+
+    def forward(self, input: Tensor) -> Tensor:
+        images = check_size(input, self.side).to(self.weight.dtype)
+        return super().forward(F.pad(images, (0, self.overhang, 0, self.overhang)))
+
+    def extra_repr(self) -> str:
+        return f"{nn.Conv2d.extra_repr(self)}, overhang={self.overhang}"
+
+
+class Stage(nn.Sequential):
+    """What follows a convolution: named layers in order, without those that are `None`."""
+
+    def __init__(self, *named: OrderedDict[str, nn.Module], **layers: nn.Module | None) -> None:
+        super().__init__(*named)  # which is how `Sequential` makes its slices
+        for name, layer in layers.items():
+            if layer is not None:
+                self.add_module(name, layer)
+
+
+class Dropout(nn.Module):
+    """Section 4.2. Unlike `nn.Dropout`, it scales in evaluation and not in training."""
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.p = p
+
+    def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
+        return drop(x, self.p, self.training, keep)
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+def drop(x: Tensor, p: float, training: bool, keep: Tensor | None) -> Tensor:
+    if not training:
+        return x * (1 - p)
+    return x * (torch.rand_like(x) >= p if keep is None else keep)
+
+
+def check_size(images: Tensor, side: int) -> Tensor:
+    # Pooling rounds down, so many wrong sizes would pass through unnoticed.
+    if images.shape[1:] != (3, side, side):
+        raise ValueError(f"Expected N×3×{side}×{side} images, not {tuple(images.shape)}.")
+    return images
+
+
+# These branch on their arguments, so `torch.fx` must record the calls and not look inside.
+fx.wrap("drop")
+fx.wrap("check_size")

@@ -1,0 +1,40 @@
+"""The nets of `conf/model/`, for programs that do not go through Hydra."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from alexnet._conf import CONF
+from alexnet.errors import UserError, require, require_choice
+from alexnet.model.config import ModelConfig
+from alexnet.model.initialisation import initial_weights
+from alexnet.model.network import AlexNet
+
+
+def build(
+    preset: str = "original", classes: int | Sequence[str] = 1000, seed: int = 0, **keys: Any
+) -> AlexNet:
+    """A new net, with the weights that a run with this seed starts from.
+
+    `classes` is their number or their ids. Further arguments change `model` keys, as in
+    `build("tiny", dropout=0.2, widths={"fc6": 512})`.
+    """
+    require_choice("preset", preset, sorted(path.stem for path in CONF.glob("model/*.yaml")))
+    ids = [str(label) for label in range(classes)] if isinstance(classes, int) else list(classes)
+    require(ids, f"classes={classes} leaves the net without an output.")
+    try:
+        merged = OmegaConf.merge(OmegaConf.structured(ModelConfig), *_files(preset), keys)
+        config = OmegaConf.to_object(merged)
+    except OmegaConfBaseException as error:
+        raise UserError(f"model.{error.full_key}: {str(error).splitlines()[0]}") from error
+    assert isinstance(config, ModelConfig)
+    return AlexNet.from_weights(config, ids, initial_weights(config, ids, seed))
+
+
+def _files(preset: str) -> list[Any]:
+    """A preset's keys, after those of the presets that it starts from."""
+    keys: Any = OmegaConf.load(CONF / "model" / f"{preset}.yaml")
+    bases = [base for base in keys.pop("defaults", ()) if base != "_self_"]
+    return [*(each for base in bases for each in _files(base)), keys]
