@@ -29,8 +29,8 @@ class DenseColumns(Convolution):
 
 class ChannelsLastInput(Convolution, InputConv2d):
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        images = F.pad(self.admit(x), (0, self.overhang, 0, self.overhang))
-        return super().convolve(images.contiguous(memory_format=torch.channels_last), bias)
+        images = F.pad(self.admit(x), self.margins).contiguous(memory_format=torch.channels_last)
+        return F.conv2d(images, self.kernels(), bias, self.stride)
 
     def admit(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""
@@ -48,12 +48,12 @@ class UnshuffledInput(ChannelsLastInput):
 
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         spare = -CONV1_KERNEL % CONV1_STRIDE
-        images = _unshuffle(self.admit(x), self.overhang + spare)
-        return F.conv2d(images, _unshuffle(self.weight, spare), bias)
+        images = _unshuffle(self.admit(x), self.margins[0], self.overhang + spare)
+        return F.conv2d(images, _unshuffle(self.kernels(), 0, spare), bias)
 
 
-def _unshuffle(x: Tensor, padding: int) -> Tensor:
+def _unshuffle(x: Tensor, before: int, after: int) -> Tensor:
     """`pixel_unshuffle`, in the order of channels that keeps channels-last neighbours together."""
-    x = F.pad(x.permute(0, 2, 3, 1), (0, 0, 0, padding, 0, padding))
+    x = F.pad(x.permute(0, 2, 3, 1), (0, 0, before, after, before, after))
     blocks = torch.unflatten(x.unflatten(2, (-1, CONV1_STRIDE)), 1, (-1, CONV1_STRIDE))
     return blocks.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)

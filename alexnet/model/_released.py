@@ -40,7 +40,10 @@ class ReleasedNames:
 
     def normalise(self: Any, x: Tensor) -> Tensor:
         config = self.config
-        return local_response_norm(x, config.lrn_alpha, self.columns) if config.normalisation else x
+        columns = 1 if config.lrn_across_columns else self.columns
+        if not config.normalisation:
+            return x
+        return local_response_norm(x, config.lrn_alpha, columns, config.lrn_k)
 
     def pool(self: Any, x: Tensor) -> Tensor:
         return torch.max_pool2d(x, self.config.pool_size, stride=2)

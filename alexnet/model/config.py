@@ -1,11 +1,12 @@
 """The `model` keys. Their values and meanings are in `conf/model/`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import MISSING, asdict, dataclass, fields
 from typing import Any, Self
 
 from alexnet.errors import require, require_at_least, require_choice
 
 CONV1_KERNEL, CONV1_STRIDE = 11, 4
+RELATIVES = {"caffe": "Caffe's bvlc_alexnet", "torchvision": "torchvision's alexnet"}
 
 
 @dataclass
@@ -43,6 +44,12 @@ class ModelConfig:
     overlapping_pooling: bool
     dropout: float
     init: InitConfig
+    # For the net's relatives. At these defaults it is the 2012 one.
+    input_std: list[float] | None = None
+    conv1_padding: int = 0
+    lrn_k: float = 2.0
+    lrn_across_columns: bool = False
+    inverted_dropout: bool = False
 
     def __post_init__(self) -> None:
         require_choice("model.activation", self.activation, ("relu", "tanh"))
@@ -52,11 +59,17 @@ class ModelConfig:
             {
                 "model.lrn_alpha": self.lrn_alpha,
                 "model.spatial_alpha": self.spatial_alpha,
+                "model.conv1_padding": self.conv1_padding,
                 "model.init.std": self.init.std,
                 "model.init.upper_conv_std": self.init.upper_conv_std,
             },
         )
         require(0 <= self.dropout < 1, f"model.dropout={self.dropout} must be from 0 to below 1.")
+        require(self.lrn_k > 0, f"model.lrn_k={self.lrn_k} must be above 0.")
+        require(
+            self.input_std is None or (len(self.input_std) == 3 and min(self.input_std) > 0),
+            f"model.input_std={self.input_std} must be three positive numbers, for R, G and B.",
+        )
         for layer, width in asdict(self.widths).items():
             require(
                 width % self.columns == 0 and (width > 0 or (layer, width) == ("conv6", 0)),
@@ -78,10 +91,26 @@ class ModelConfig:
         widths, init = Widths(**values["widths"]), InitConfig(**values["init"])
         return cls(**{**values, "widths": widths, "init": init})
 
+    def to_dict(self) -> dict[str, Any]:
+        """Without the optional keys that are not in use, so that the first release can read it."""
+        required = {each.name for each in fields(self) if each.default is MISSING}
+        return {k: v for k, v in asdict(self).items() if k in required} | self.departures
+
+    @property
+    def title(self) -> str:
+        return RELATIVES.get(self.name, f"model={self.name}")
+
+    @property
+    def departures(self) -> dict[str, Any]:
+        """The keys that make this a relative of the 2012 net, such as Caffe's or torchvision's."""
+        optional = (each for each in fields(self) if each.default is not MISSING)
+        values = {each.name: (getattr(self, each.name), each.default) for each in optional}
+        return {key: value for key, (value, default) in values.items() if value != default}
+
     @property
     def overhang(self) -> int:
         """The 2012 code rounds conv1's output size up, so its last windows hang over the edge."""
-        return -(self.crop_size - CONV1_KERNEL) % CONV1_STRIDE
+        return -(self.conv1_padding + self.crop_size - CONV1_KERNEL) % CONV1_STRIDE
 
     @property
     def pool_size(self) -> int:
@@ -89,7 +118,8 @@ class ModelConfig:
 
     @property
     def conv1_side(self) -> int:
-        return (self.crop_size + self.overhang - CONV1_KERNEL) // CONV1_STRIDE + 1
+        padded = self.conv1_padding + self.crop_size + self.overhang
+        return (padded - CONV1_KERNEL) // CONV1_STRIDE + 1
 
     @property
     def sides(self) -> dict[str, int]:

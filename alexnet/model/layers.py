@@ -15,13 +15,23 @@ class InputConv2d(nn.Conv2d):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__(3, config.widths.conv1, CONV1_KERNEL, CONV1_STRIDE)
         self.side, self.overhang = config.crop_size, config.overhang
+        self.margins = (config.conv1_padding, config.overhang) * 2  # left, right, top, bottom
+        self.input_std = config.input_std
 
     def forward(self, input: Tensor) -> Tensor:
         images = check_size(input, self.side).to(self.weight.dtype)
-        return super().forward(F.pad(images, (0, self.overhang, 0, self.overhang)))
+        return F.conv2d(F.pad(images, self.margins), self.kernels(), self.bias, self.stride)
+
+    def kernels(self) -> Tensor:
+        """Divided by `input_std`, which is less work than dividing the images."""
+        if not self.input_std:
+            return self.weight
+        return torch.stack([self.weight[:, c] / std for c, std in enumerate(self.input_std)], 1)
 
     def extra_repr(self) -> str:
-        return f"{nn.Conv2d.extra_repr(self)}, overhang={self.overhang}"
+        text = f"{nn.Conv2d.extra_repr(self)}, overhang={self.overhang}"
+        extras = {"padding": self.margins[0], "input_std": self.input_std}
+        return text + "".join(f", {key}={each}" for key, each in extras.items() if each)
 
 
 class Stage(nn.Sequential):
@@ -35,23 +45,24 @@ class Stage(nn.Sequential):
 
 
 class Dropout(nn.Module):
-    """Section 4.2. Unlike `nn.Dropout`, it scales in evaluation and not in training."""
+    """Section 4.2. Unlike `nn.Dropout`, it scales in evaluation, unless it is `inverted`."""
 
-    def __init__(self, p: float) -> None:
+    def __init__(self, p: float, inverted: bool = False) -> None:
         super().__init__()
-        self.p = p
+        self.p, self.inverted = p, inverted
 
     def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
-        return drop(x, self.p, self.training, keep)
+        return drop(x, self.p, self.training, keep, self.inverted)
 
     def extra_repr(self) -> str:
-        return f"p={self.p}"
+        return f"p={self.p}" + ", inverted" * self.inverted
 
 
-def drop(x: Tensor, p: float, training: bool, keep: Tensor | None) -> Tensor:
+def drop(x: Tensor, p: float, training: bool, keep: Tensor | None, inverted: bool) -> Tensor:
     if not training:
-        return x * (1 - p)
-    return x * (torch.rand_like(x) >= p if keep is None else keep)
+        return x if inverted else x * (1 - p)
+    kept = x * (torch.rand_like(x) >= p if keep is None else keep)
+    return kept / (1 - p) if inverted else kept
 
 
 def check_size(images: Tensor, side: int) -> Tensor:

@@ -32,7 +32,12 @@ class AlexNet(ReleasedNames, nn.Module):
             return nn.MaxPool2d(config.pool_size, stride=2)
 
         def lrn() -> nn.Module | None:
-            return LocalResponseNorm(config.lrn_alpha, columns) if config.normalisation else None
+            apart = 1 if config.lrn_across_columns else columns
+            norm = LocalResponseNorm(config.lrn_alpha, apart, config.lrn_k)
+            return norm if config.normalisation else None
+
+        def dropout() -> nn.Module:
+            return Dropout(config.dropout, config.inverted_dropout)
 
         has_spatial_norm = config.normalisation and config.spatial_alpha
         spatial = SpatialNorm(config.spatial_alpha) if has_spatial_norm else None
@@ -55,9 +60,9 @@ class AlexNet(ReleasedNames, nn.Module):
             self.after_conv6 = Stage(activation=activation())
         self.flatten = nn.Flatten()
         self.fc6 = nn.Linear((width.conv6 or width.conv5) * config.final_side**2, width.fc6)
-        self.after_fc6, self.dropout6 = activation(), Dropout(config.dropout)
+        self.after_fc6, self.dropout6 = activation(), dropout()
         self.fc7 = nn.Linear(width.fc6, width.fc7)
-        self.after_fc7, self.dropout7 = activation(), Dropout(config.dropout)
+        self.after_fc7, self.dropout7 = activation(), dropout()
         self.fc8 = nn.Linear(width.fc7, len(classes))
         self._take(exchange)
 

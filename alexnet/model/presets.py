@@ -21,16 +21,21 @@ def build(
     `classes` is their number or their ids. Further arguments change `model` keys, as in
     `build("tiny", dropout=0.2, widths={"fc6": 512})`.
     """
-    require_choice("preset", preset, sorted(path.stem for path in CONF.glob("model/*.yaml")))
+    config = _configure(preset, **keys)
     ids = [str(label) for label in range(classes)] if isinstance(classes, int) else list(classes)
     require(ids, f"classes={classes} leaves the net without an output.")
+    return AlexNet.from_weights(config, ids, initial_weights(config, ids, seed))
+
+
+def _configure(preset: str, **keys: Any) -> ModelConfig:
+    require_choice("preset", preset, sorted(path.stem for path in CONF.glob("model/*.yaml")))
     try:
         merged = OmegaConf.merge(OmegaConf.structured(ModelConfig), *_files(preset), keys)
         config = OmegaConf.to_object(merged)
     except OmegaConfBaseException as error:
         raise UserError(f"model.{error.full_key}: {str(error).splitlines()[0]}") from error
     assert isinstance(config, ModelConfig)
-    return AlexNet.from_weights(config, ids, initial_weights(config, ids, seed))
+    return config
 
 
 def _files(preset: str) -> list[Any]:

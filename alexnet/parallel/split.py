@@ -22,6 +22,11 @@ class Split(Single):
             "Use parallel=single, data or hybrid, or a model with two columns.",
         )
         require(
+            not (model.normalisation and model.lrn_across_columns),
+            f"model={model.name} normalises across its columns, so parallel=split cannot part "
+            "them.\nUse parallel=single, data or hybrid.",
+        )
+        require(
             size == model.columns,
             f"parallel=split runs one rank per column: {model.columns}, not {size}.\n"
             "For other numbers of ranks, use parallel=data or parallel=hybrid.",

@@ -21,6 +21,13 @@ spatial_alpha: 4.0e-5  # 0.001 / 25; 0 leaves the spatial norm out
 overlapping_pooling: true  # 3×3 with stride 2; false is 2×2
 dropout: 0.5
 
+# Where the net's relatives, such as model=caffe and model=torchvision, depart from it.
+input_std: null  # [R, G, B] divides the centred image, on the 0–255 scale
+conv1_padding: 0  # zeros above and left of the image; below and right, the last window's overhang
+lrn_k: 2.0  # the constant beside the sum
+lrn_across_columns: false  # true lets the LRN's window cross the columns' edge
+inverted_dropout: false  # true scales in training, as nn.Dropout does, and not in evaluation
+
 init:
   std: 0.01
   upper_conv_std: 0.03  # conv3 to conv6

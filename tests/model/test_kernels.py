@@ -53,6 +53,8 @@ def assert_near(found, expected, tolerance=1e-3):
         ["model=paper", "model.spatial_alpha=0", "model.crop_size=72"],
         ["model.widths.conv1=4", "model.widths.conv2=2", "model.overlapping_pooling=false"],
         ["model.columns=1", "model.widths.conv1=3", "model.widths.conv2=139", "model.crop_size=67"],
+        ["model=caffe", "model.spatial_alpha=0", "model.crop_size=67"],
+        ["model=torchvision", "model.crop_size=68"],
     ],
 )
 def test_a_step_s_gradients_match_the_plain_layers(overrides, monkeypatch):

@@ -106,7 +106,9 @@ def test_the_released_methods_still_make_up_the_net(net, images):
     torch.testing.assert_close(net.pool(net.normalise(first)).relu(), net.after_conv1(first))
 
 
-@pytest.mark.parametrize("preset", ["original", "paper", "half", "conv6", "tiny"])
+@pytest.mark.parametrize(
+    "preset", ["original", "paper", "half", "conv6", "tiny", "caffe", "torchvision"]
+)
 def test_the_hub_builds_each_preset_as_the_commands_do(preset):
     narrow = {"fc6": 4, "fc7": 4}
     net = torch.hub.load(str(ROOT), preset, source="local", classes=3, seed=1, widths=narrow)
