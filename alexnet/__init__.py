@@ -12,7 +12,7 @@ __all__ = ["AlexNet", "Classifier", "Prediction", "accelerate", "build", "load"]
 
 
 def load(path: str | Path) -> AlexNet:
-    """A checkpoint's network, on the CPU and in evaluation mode.
+    """The network of a checkpoint or exported .safetensors, on the CPU and in evaluation mode.
 
     It maps mean-subtracted N×3×H×W floats to logits; `.classes` lists the class ids in label order.
     """

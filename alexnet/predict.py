@@ -15,7 +15,7 @@ from alexnet.devices import open_device
 from alexnet.errors import require, require_at_least, require_choice
 from alexnet.inference.classifier import Classifier
 from alexnet.reporting.console import progress
-from alexnet.reporting.tables import plain_table
+from alexnet.reporting.tables import one_line, plain_table
 
 logger = logging.getLogger("alexnet.predict")
 
@@ -47,6 +47,7 @@ def main(raw: DictConfig) -> None:
     paths = list_images(source) if source.is_dir() else [source]
     require(paths, f"There are no images under {source}.")
     classifier = Classifier(config.checkpoint, open_device(config.device).type, config.eval.views)
+    logger.info(f"Net: {one_line(classifier.description)}")
     results: list[dict[str, Any]] = []
     with progress("Predicting", len(paths)) as bar:
         for path in paths:

@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -39,14 +40,39 @@ def read_image(
     path: Path, size: int, *, exif_rotation: bool, max_pixels: int = DEFAULT_MAX_PIXELS
 ) -> Pixels:
     """The short side scaled to `size`, and the centre cut out."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UnreadableImageError(path, error.strerror or str(error)) from error
+    content = _read_bytes(path)
     return decode(content, str(path), size, exif_rotation=exif_rotation, max_pixels=max_pixels)
 
 
 def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pixels: int) -> Pixels:
+    with _opened(content, name, max_pixels) as image:
+        # A large JPEG decodes faster at a fraction of its size. Twice the target hides the loss.
+        image.draft(None, (2 * size, 2 * size))
+        return np.array(_central_square(_load_rgb(image, exif_rotation), size))
+
+
+def _read_whole(path: Path, exif_rotation: bool) -> Image.Image:
+    with _opened(_read_bytes(path), str(path), DEFAULT_MAX_PIXELS) as image:
+        return _load_rgb(image, exif_rotation)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableImageError(path, error.strerror or str(error)) from error
+
+
+def _load_rgb(image: Image.Image, exif_rotation: bool) -> Image.Image:
+    image.load()
+    if exif_rotation:
+        with suppress(Exception):  # broken EXIF says nothing about the rotation
+            ImageOps.exif_transpose(image, in_place=True)
+    return _to_rgb(image)
+
+
+@contextmanager
+def _opened(content: bytes, name: str, max_pixels: int) -> Iterator[Image.Image]:
     if not content:
         raise UnreadableImageError(name, "the file is empty")
     try:
@@ -55,13 +81,7 @@ def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pix
             raise ValueError(
                 f"{image.width}×{image.height} pixels is past the limit of {max_pixels:,}"
             )
-        # A large JPEG decodes faster at a fraction of its size. Twice the target hides the loss.
-        image.draft(None, (2 * size, 2 * size))
-        image.load()
-        if exif_rotation:
-            with suppress(Exception):  # broken EXIF says nothing about the rotation
-                ImageOps.exif_transpose(image, in_place=True)
-        return np.array(_central_square(_to_rgb(image), size))
+        yield image
     except UnidentifiedImageError:
         raise UnreadableImageError(name, "not an image in a known format") from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged files

@@ -1,20 +1,24 @@
-"""From an image file to the best classes, with the preprocessing that the net was trained on."""
+"""From an image to the best classes, with the preprocessing that the net was trained on."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from alexnet.data.augment import central_mean
 from alexnet.data.classes import class_name
-from alexnet.data.decode import read_image
+from alexnet.data.decode import _central_square, _load_rgb, _read_whole
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.model.acceleration import accelerate
 from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.single import Single
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import log_probabilities
+
+LONGEST_SCALED = 20  # times its short side; of a longer image, only the centre is ever scaled
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class TrainedNet:
         self, saved: Checkpoint, strategy: Single, precision: Precision, views: int
     ) -> None:
         self.config, self.classes, self.views = saved.model_config, saved.classes, views
-        self.precision = precision
+        self.precision, self.description = precision, saved.describe()
         net = strategy.build(self.config, self.classes, saved.model, precision.dtype)
         self.net = accelerate(net, DTYPES[precision.name]).eval()
         mean = central_mean(saved.statistics.mean, self.config.crop_size)
@@ -50,12 +54,24 @@ class Classifier(TrainedNet):
         super().__init__(Checkpoint.load(checkpoint), alone, Precision("fp32", where), views)
 
     def predict(
-        self, image: str | Path, top: int = 5, *, exif_rotation: bool = True
+        self, image: str | Path | Image.Image, top: int = 5, *, exif_rotation: bool = True
     ) -> list[Prediction]:
         """The `top` most likely classes, best first."""
-        path = Path(image).expanduser()
-        pixels = read_image(path, self.config.image_size, exif_rotation=exif_rotation)
-        return self.best(self.log_probabilities(torch.from_numpy(pixels)[None])[0], top)
+        pixels = self.read(image, exif_rotation=exif_rotation)
+        return self.best(self.log_probabilities(pixels[None])[0], top)
+
+    def read(self, image: str | Path | Image.Image, *, exif_rotation: bool = True) -> Tensor:
+        """The central square as uint8 pixels, H×W×3. A file and its open image give the same."""
+        if isinstance(image, Image.Image):
+            whole = _load_rgb(image.copy(), exif_rotation)
+        else:
+            whole = _read_whole(Path(image).expanduser(), exif_rotation)
+        size, short = self.config.image_size, min(whole.size)
+        if self.config.departures and max(whole.size) <= LONGEST_SCALED * short:
+            # As torchvision does. Scaling only the centre rounds some pixels the other way.
+            scaled = size * whole.width // short, size * whole.height // short
+            whole = whole.resize(scaled, Image.Resampling.BILINEAR)
+        return torch.from_numpy(np.array(_central_square(whole, size)))
 
     def best(self, log_probabilities: Tensor, top: int = 5) -> list[Prediction]:
         found = log_probabilities.topk(min(top, len(self.classes)))

@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -34,12 +33,17 @@ class WithPreprocessing(nn.Module):
 
 
 def to_safetensors(checkpoint: Checkpoint) -> bytes:
-    """The canonical state dict, and `mean` to subtract from a crop."""
+    """The canonical state dict, `mean` to subtract from a crop, and all else that commands need."""
     mean = central_mean(checkpoint.mean, checkpoint.model_config.crop_size)[0]
     tensors = {
         name: each.contiguous() for name, each in (checkpoint.model | {"mean": mean}).items()
     }
     metadata = _metadata(checkpoint, "Subtract the tensor 'mean' from it, as 3×H×W floats.")
+    kept = {
+        key: each for key, each in checkpoint.config.items() if key in ("data", "converted_from")
+    }
+    origin = {"config": kept, "data": checkpoint.data, "step": checkpoint.step}
+    metadata["origin"] = json.dumps(origin)
     content: bytes = import_extra("safetensors.torch", "safetensors").save(tensors, metadata)
     return content
 
@@ -99,7 +103,8 @@ def _metadata(checkpoint: Checkpoint, last_step: str) -> dict[str, str]:
     return {
         "classes": json.dumps(checkpoint.classes),
         "class_names": json.dumps([class_name(each) for each in checkpoint.classes]),
-        "model": json.dumps(asdict(model)),
+        "model": json.dumps(model.to_dict()),
+        "net": checkpoint.describe(),
         "trained_on": checkpoint.data["description"],
         "preprocessing": (
             f"Scale the RGB image (0-255) to a short side of {model.image_size}, bilinearly, and "

@@ -2,7 +2,7 @@
 
 import pickle
 import zipfile
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
 from alexnet.model.config import ModelConfig
 from alexnet.model.network import AlexNet
+from alexnet.training._exported import CONVERT_FIRST, read_exported
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
 
@@ -40,6 +41,29 @@ class Checkpoint:
     speed: dict[str, Any]
     log_sizes: dict[str, int]  # in bytes; a resume cuts off what was logged later
 
+    def __post_init__(self) -> None:
+        self.config = {**self.config, "model": asdict(self.model_config)}  # with the optional keys
+
+    @classmethod
+    def of_weights(cls, step: int = 0, **known: Any) -> Self:
+        """A net without a run to resume. It needs `config`, `classes`, `data`, `mean`, `model`."""
+        unset: dict[str, Any] = {
+            **{
+                name: {}
+                for name in ("momentum", "momentum_rates", "schedule", "speed", "log_sizes")
+            },
+            **{"pca_components": torch.eye(3), "pca_scales": torch.zeros(3)},
+        }
+        return cls(step=step, history=[], loss_scaler=None, **unset, **known)
+
+    def describe(self) -> str:
+        """Which net this is, for reports."""
+        title = self.model_config.title
+        if source := self.config.get("converted_from"):
+            return f"{title}, converted from {source}"
+        steps = f"after {self.step:,} steps" if self.step else "from a run"
+        return f"{title} {steps} on {self.data['description']}"
+
     @property
     def model_config(self) -> ModelConfig:
         return ModelConfig.from_dict(self.config["model"])
@@ -54,9 +78,10 @@ class Checkpoint:
         return AlexNet.from_weights(self.model_config, self.classes, weights).eval()
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
+        content = {**vars(self), "config": {**self.config, "model": self.model_config.to_dict()}}
         with atomic_write(path, keep_old_as=keep_old_as) as file:
             try:
-                torch.save({"format": FORMAT, "version": VERSION, **vars(self)}, file)
+                torch.save({"format": FORMAT, "version": VERSION, **content}, file)
             except RuntimeError as error:  # torch hides a full disk behind an error of its own
                 if isinstance(error.__context__, OSError):
                     raise error.__context__ from None
@@ -68,6 +93,9 @@ class Checkpoint:
         path = Path(path).expanduser()
         require(not path.is_dir(), f"{path} is a folder. Name a file in it, such as best.pt.")
         require(path.exists(), f"There is no checkpoint at {path}.")
+        if path.suffix == ".safetensors":
+            return cls.of_weights(**read_exported(path))
+        require(path.suffix != ".onnx", f"{path} is not a checkpoint. {CONVERT_FIRST}")
         _check_sums(path)
         try:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
@@ -75,7 +103,8 @@ class Checkpoint:
             content = None
         require(
             isinstance(content, dict) and content.get("format") == FORMAT,
-            f"{path} is not a checkpoint of this project. Name a run's last.pt or best.pt.",
+            f"{path} is not a checkpoint of this project. Name a run's last.pt or best.pt.\n"
+            + CONVERT_FIRST,
         )
         require(
             isinstance(content.get("version"), int) and content["version"] <= VERSION,
