@@ -5,9 +5,11 @@ defaults:
   - _self_
 
 strategies: [single, split, data, hybrid]  # those that the machine cannot run are left out
-baselines: [stock, torchvision]
+baselines: [stock, torchvision]  # also stock_compiled and torchvision_compiled
+# Timed beside single: jpeg, plain, compiled, no_graph, strided_conv1, unshuffled_conv1, dense_columns
+routes: []
 classes: 1000  # outputs of each net, whatever the data
 rounds: 3
-warmup: null  # steps; null is 2 on a CPU and 10 on a GPU
-steps: null  # timed per round; null is 3 on a CPU and 100 on a GPU
+warmup: null  # steps; null is 2 on a CPU and 40 on a GPU
+steps: null  # timed per round; null is 3 on a CPU and 500 on a GPU
 output: null  # a folder; null is run_dir

@@ -1,11 +1,15 @@
 """What people would train otherwise."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from alexnet.devices import Precision
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
+from alexnet.training.recipe import RecipeConfig
 
 
 class StockAlexNet(nn.Module):
@@ -61,3 +65,35 @@ def torchvision_alexnet(classes: list[str]) -> nn.Module:
     with torch.no_grad():
         next(net.parameters()).div_(58)  # it expects pixels divided by their standard deviation
     return net
+
+
+def stock_step(
+    net: nn.Module, recipe: RecipeConfig, precision: Precision, compiled: bool
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """A step from images and labels, as PyTorch comes or with its usual measures for speed.
+
+    Those are channels-last tensors, the fused optimiser, and `torch.compile` with CUDA graphs.
+    """
+    torch.backends.cudnn.allow_tf32 = True  # PyTorch's default
+    memory_format = torch.channels_last if compiled else torch.contiguous_format
+    optimiser = torch.optim.SGD(
+        net.to(memory_format=memory_format).parameters(),
+        recipe.lr / 10,
+        recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        fused=compiled or None,
+    )
+
+    @torch.compile(mode="reduce-overhead", disable=not compiled)
+    def compute_loss(images: Tensor, labels: Tensor) -> Tensor:
+        with precision.autocast():
+            return F.cross_entropy(net(images), labels)
+
+    def step(images: Tensor, labels: Tensor) -> Tensor:
+        optimiser.zero_grad()
+        loss = compute_loss(images.contiguous(memory_format=memory_format), labels)
+        loss.backward()
+        optimiser.step()
+        return loss
+
+    return step

@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from alexnet.errors import UserError, require, require_at_least, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.launch import launch
 from alexnet.reporting.machine import describe_machine
+from alexnet.speed._routes import ROUTES
 from alexnet.speed.arithmetic import matrix_rate, training_flops
 from alexnet.speed.baselines import StockAlexNet
 from alexnet.speed.trial import Contender, run_trial
@@ -20,7 +21,12 @@ from alexnet.training.run import count_ranks
 
 logger = logging.getLogger(__name__)
 
-BASELINES = {"stock": "same net, stock layers", "torchvision": "torchvision's AlexNet"}
+BASELINES = {
+    "stock": "same net, stock layers",
+    "torchvision": "torchvision's AlexNet",
+    "stock_compiled": "same net, stock layers, compiled",
+    "torchvision_compiled": "torchvision's AlexNet, compiled",
+}
 
 
 @dataclass
@@ -33,17 +39,20 @@ class BenchmarkConfig:
     warmup: int | None
     steps: int | None
     output: str | None
+    routes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require_at_least(1, {"rounds": self.rounds, "steps": self.steps, "warmup": self.warmup})
         for baseline in self.baselines:
             require_choice("baselines", baseline, BASELINES)
+        for route in self.routes:
+            require_choice("routes", route, ROUTES)
 
 
 def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
     device = device_type(config.device)
-    warmup = options.warmup or (10 if device == "cuda" else 2)
-    steps = options.steps or (100 if device == "cuda" else 3)
+    warmup = options.warmup or (40 if device == "cuda" else 2)
+    steps = options.steps or (500 if device == "cuda" else 3)
     dataset = open_dataset(config.data, config.model.image_size)
     require(
         len(dataset.train) >= config.train.batch_size and len(dataset.classes) <= options.classes,
@@ -51,7 +60,7 @@ def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
         f"most classes={options.classes} classes, but the data is {dataset.description}.",
     )
     contenders = _line_up(config, options)
-    require(contenders, "There is nothing to time. Name some strategies or baselines.")
+    require(contenders, "There is nothing to time. Name some strategies, routes or baselines.")
     trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in contenders}
     for round_number in range(1, options.rounds + 1):
         for each in contenders:
@@ -83,11 +92,14 @@ def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
             logger.warning(f"Leaving out {strategy}. {error}")
             continue
         contenders.append(Contender(f"{config.model.name}, {strategy}", under, options.classes))
+    for route in (ROUTES[name] for name in dict.fromkeys(options.routes)):
+        name = f"{config.model.name}, {route.title}"
+        contenders.append(Contender(name, route.apply(single), options.classes))
     if options.paper and config.model.name == "original":
         paper = replace(single, model=options.paper)
         contenders.append(Contender("paper, single", paper, options.classes))
     for baseline in dict.fromkeys(options.baselines):
-        if baseline == "stock" and not StockAlexNet.can_build(config.model):
+        if baseline.startswith("stock") and not StockAlexNet.can_build(config.model):
             logger.warning("Leaving out the stock baseline, which has the original layers only.")
             continue
         name = BASELINES[baseline]
@@ -106,6 +118,7 @@ def _summarise(contender: Contender, trials: list[dict[str, Any]]) -> dict[str, 
         "keeps_memory": contender.keeps_memory,
         "world_size": count_ranks(config),
         "precision": trials[0]["precision"],
+        "routes": trials[0]["routes"],
         "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
         "flops_per_image": training_flops(contender.plain_net(), config.model.crop_size),
     }

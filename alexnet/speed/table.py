@@ -10,7 +10,7 @@ from alexnet.reporting.tables import markdown, markdown_table
 def describe_contest(contest: dict[str, Any]) -> str:
     contenders = contest["contenders"]
     references = {
-        f"× {each['baseline'] or 'single'}": each["training"]["median"]
+        f"× {(each['baseline'] or 'single').replace('_', ' ')}": each["training"]["median"]
         for each in contenders
         if (each is contenders[0] and each["world_size"] == 1 and not each["baseline"])
         or not each["keeps_memory"]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
@@ -17,9 +16,10 @@ from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
 from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.seat import Seat
-from alexnet.speed.baselines import StockAlexNet, torchvision_alexnet
+from alexnet.speed.baselines import StockAlexNet, stock_step, torchvision_alexnet
+from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
-from alexnet.training.feed import Batch, feed
+from alexnet.training.feed import Batch, Feed
 from alexnet.training.learner import Learner
 from alexnet.training.schedule import Schedule
 
@@ -29,7 +29,7 @@ class Contender:
     name: str
     config: RunConfig
     classes: int
-    baseline: str | None = None  # stock or torchvision; None is this project's net
+    baseline: str | None = None  # a key of `contest.BASELINES`; None is this project's net
     keeps_memory: bool = True
 
     @property
@@ -37,9 +37,9 @@ class Contender:
         return [str(label) for label in range(self.classes)]
 
     def plain_net(self) -> nn.Module:
-        if self.baseline == "stock":
+        if self.baseline in ("stock", "stock_compiled"):
             return StockAlexNet(self.config.model, self.class_ids)
-        if self.baseline == "torchvision":
+        if self.baseline:
             return torchvision_alexnet(self.class_ids)
         return AlexNet(self.config.model, self.class_ids)
 
@@ -54,15 +54,23 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: Seat) -> dict
         ranks = strategy.ranks
         precision = Precision.choose(config.precision, device)
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
+        # Every contender is fed by this project's loader, so that only the nets differ.
+        feed = Feed(config, dataset.train, dataset.statistics, schedule, strategy, precision)
+        stepper = None
         if contender.baseline:
-            if device.type == "cuda":
-                torch.backends.cudnn.allow_tf32 = True  # PyTorch's default
             net = contender.plain_net().to(device, precision.dtype)
-            train = _stock_step(net, config, precision)
+            compiled = contender.baseline.endswith("compiled")
+            step = stock_step(net, config.recipe, precision, compiled)
         else:
             weights = initial_weights(config.model, contender.class_ids, config.seed)
             learner = Learner(config, contender.class_ids, weights, strategy, precision)
-            net, train = learner.net, lambda batch: learner.step(batch, schedule.rates(0))
+            net, stepper = learner.net, Stepper(learner, feed)
+
+        def train(parcel: Tensor) -> Tensor:
+            if stepper:
+                return stepper(parcel, schedule.rates(0))
+            batch = feed.unpack(parcel)
+            return step(batch.images, batch.labels)
 
         @torch.no_grad()
         def infer(batch: Batch) -> Tensor:
@@ -72,41 +80,19 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: Seat) -> dict
                 )
             return logits
 
-        # Every contender is fed by this project's loader, so that only the nets differ.
-        all_steps = range(2 * (warmup + steps))
-        batches = feed(
-            config, dataset.train, dataset.statistics, schedule, strategy, precision, all_steps
-        )
-        with closing(batches):
-            training = _seconds(lambda: train(next(batches)), warmup, steps, ranks)
+        # The loader reads ahead to the end, or the last steps would have the cores to themselves.
+        with closing(feed.parcels(range(10**9))) as parcels:
+            training = _seconds(lambda: train(next(parcels)), warmup, steps, ranks)
             sent = ranks.bytes_sent / steps
             net.eval()
-            inference = _seconds(lambda: infer(next(batches)), 1, steps, ranks)
+            inference = _seconds(lambda: infer(feed.unpack(next(parcels))), 1, steps, ranks)
     return {
         "training": size / training,
         "inference": size / inference,
         "bytes_sent_per_step": round(sent),
         "precision": precision.name,
+        "routes": stepper.routes() if stepper else {},
     }
-
-
-def _stock_step(
-    net: nn.Module, config: RunConfig, precision: Precision
-) -> Callable[[Batch], Tensor]:
-    recipe = config.recipe
-    optimiser = torch.optim.SGD(
-        net.parameters(), recipe.lr / 10, recipe.momentum, weight_decay=recipe.weight_decay
-    )
-
-    def step(batch: Batch) -> Tensor:
-        optimiser.zero_grad()
-        with precision.autocast():
-            loss = F.cross_entropy(net(batch.images.contiguous()), batch.labels)
-        loss.backward()
-        optimiser.step()
-        return loss
-
-    return step
 
 
 def _seconds(step: Callable[[], object], warmup: int, steps: int, ranks: Ranks) -> float:

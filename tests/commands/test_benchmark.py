@@ -28,10 +28,11 @@ def test_a_step_is_four_gflop_per_image():
 
 
 def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
-    quick = ["strategies=[single]", "baselines=[stock]", "rounds=1", "output=out"]
-    table = run_command("benchmark", *SMALL, *quick).stdout
+    quick = ["strategies=[single]", "routes=[dense_columns]", "baselines=[stock]", "rounds=1"]
+    table = run_command("benchmark", *SMALL, *quick, "output=out").stdout
     contest = json.loads((tmp_path / "out" / "benchmark.json").read_text())
-    ours, stock, tuned = contest["contenders"]
+    ours, dense, stock, tuned = contest["contenders"]
+    assert "conv2" not in ours["routes"] and dense["routes"]["conv2"] == "dense columns"
     assert (stock["keeps_memory"], tuned["keeps_memory"]) == (False, True)
     assert ours["flops_per_image"] == stock["flops_per_image"]
     assert f" {ours['training']['median'] / stock['training']['median']:.2f} " in table
