@@ -3,13 +3,15 @@
 import pytest
 import torch
 
+from alexnet.training.learner import Learner
 from tests.support import SMALL, assert_same_run, read_losses, train_small
 from tests.training.test_step import first_step
 
 pytestmark = pytest.mark.gpu
 
-EAGER = ["device=cuda", "train.compile=false"]
-EXACT = [*EAGER, "precision=fp64", "deterministic=true"]
+EAGER = ["device=cuda", "train.cuda_graph=false"]
+REPEATABLE = ["device=cuda", "deterministic=true"]
+EXACT = [*REPEATABLE, "precision=fp64"]
 
 
 @pytest.fixture(scope="module")
@@ -40,17 +42,48 @@ def test_a_gpu_s_checkpoint_resumes_on_the_cpu(on_cpu, tmp_path):
     assert_same_run(tmp_path, on_cpu, tolerance=1e-8)
 
 
-def test_the_deterministic_mode_repeats_bit_for_bit(tmp_path):
-    for name in "ab":
-        train_small(tmp_path / name, *EAGER, "deterministic=true")
+def test_the_deterministic_mode_repeats_bit_for_bit_across_a_resume(tmp_path):
+    train_small(tmp_path / "a", *REPEATABLE)
+    train_small(tmp_path / "b", *REPEATABLE, "train.max_steps=12")
+    train_small(tmp_path / "b", *REPEATABLE)
     assert_same_run(tmp_path / "a", tmp_path / "b", tolerance=0)
 
 
-@pytest.mark.parametrize("overrides", [[*EAGER, "precision=fp16"], ["device=cuda"]])
-def test_fp16_and_the_compiled_default_follow_fp64(on_cpu, tmp_path, overrides):
-    train_small(tmp_path, *overrides, "train.max_steps=7")
-    assert "without torch.compile" not in (tmp_path / "train.log").read_text()
-    assert read_losses(tmp_path) == pytest.approx(read_losses(on_cpu)[:7], rel=0.03)
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_graph_follows_the_whole_schedule(tmp_path, precision):
+    """Through the drops of the rate, the end of the colour noise and the freezing of conv1."""
+    run = [*REPEATABLE, "recipe=original", f"precision={precision}"]
+    graph = train_small(tmp_path / "graph", *run, "train.epochs=12")
+    eager = train_small(tmp_path / "eager", *run, "train.epochs=12", *EAGER)
+    assert (graph["routes"]["step"], eager["routes"]["step"]) == ("CUDA graph", "eager")
+    assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance=1e-6)
+    assert graph["history"] == [pytest.approx(each, rel=1e-5) for each in eager["history"]]
+
+
+def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, monkeypatch, caplog):
+    train_small(tmp_path / "eager", *REPEATABLE, *EAGER)
+    step = Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *given: step(*given).cpu().cuda())
+    assert train_small(tmp_path / "fallen", *REPEATABLE)["routes"]["step"] == "eager"
+    assert "Going without a CUDA graph" in caplog.text
+    assert_same_run(tmp_path / "fallen", tmp_path / "eager", tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tolerance"),
+    [
+        ([], 0.03),
+        (["precision=fp16"], 0.01),
+        (["precision=fp32"], 1e-4),
+        (["precision=fp32", "train.unshuffle_conv1=true", "train.dense_columns=true"], 1e-4),
+        (["precision=fp32", "train.kernels=plain"], 1e-4),
+        (["train.kernels=plain", "train.compile=true"], 0.03),
+    ],
+)
+def test_each_route_follows_fp64_on_the_cpu(on_cpu, tmp_path, caplog, overrides, tolerance):
+    train_small(tmp_path, "device=cuda", *overrides, "train.max_steps=7")
+    assert "Going without" not in caplog.text
+    assert read_losses(tmp_path) == pytest.approx(read_losses(on_cpu)[:7], rel=tolerance)
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
