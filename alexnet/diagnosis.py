@@ -13,10 +13,9 @@ import torch.nn.functional as F
 
 from alexnet.devices import open_device
 from alexnet.errors import UserError, require
-from alexnet.parallel.failures import explained_failures
-from alexnet.parallel.group import EXCHANGE_ADVICE, Rendezvous
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.group import EXCHANGE_ADVICE, start_rank
 from alexnet.parallel.launch import launch
-from alexnet.parallel.seat import Seat
 from alexnet.reporting.machine import describe_machine, summarise_machine
 
 GB = 1e9
@@ -67,7 +66,7 @@ def driver() -> str:
     return version
 
 
-def gpu(index: int, _seat: Seat) -> str:
+def gpu(index: int, _seat: RankInfo) -> str:
     device = open_device("cuda", index)  # launches a test kernel
     ones = torch.ones(1, 1, 3, 3, device=device)
     require(F.conv2d(ones, ones).item() == 9, "A convolution is wrong. Reinstall PyTorch.")
@@ -76,7 +75,7 @@ def gpu(index: int, _seat: Seat) -> str:
     return f"{name}, {free / GB:.1f} of {total / GB:.1f} GB free; the test kernels ran"
 
 
-def peer_copies(_seat: Seat) -> str:
+def peer_copies(_seat: RankInfo) -> str:
     lines = []
     for first, second in combinations(range(torch.cuda.device_count()), 2):
         source = torch.arange(2**26, dtype=torch.int32, device=f"cuda:{first}")
@@ -93,13 +92,13 @@ def peer_copies(_seat: Seat) -> str:
     return "\n".join(lines)
 
 
-def all_reduce(seat: Seat) -> str:
-    device = open_device("cuda" if torch.cuda.device_count() > 1 else "cpu", seat.local_rank)
-    with explained_failures(), Rendezvous(seat, 60).join(device):  # joining checks an all-reduce
+def all_reduce(seat: RankInfo) -> str:
+    with start_rank(seat, "cuda" if torch.cuda.device_count() > 1 else "cpu", 60) as meet:
+        device = meet().device  # meeting checks an all-reduce
         return f"{seat.size} ranks on {device.type} agree, over {torch.distributed.get_backend()}"
 
 
-def _exchange(check: Callable[[Seat], str], ranks: int, timeout: float) -> str:
+def _exchange(check: Callable[[RankInfo], str], ranks: int, timeout: float) -> str:
     try:
         return launch(check, ranks, timeout)
     except (UserError, RuntimeError) as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from alexnet.errors import UserError
+from alexnet.signals import IS_POSIX
 
 
 @contextmanager
@@ -41,7 +42,9 @@ def atomic_write(path: Path, *, keep_old_as: Path | None = None) -> Iterator[Bin
 
 def flush_to_disk(path: Path) -> None:
     """Make a file's content, or a folder's entries, outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if path.is_dir() and not IS_POSIX:  # Windows opens no folder, and flushes only for a writer
+        return
+    descriptor = os.open(path, os.O_RDONLY if IS_POSIX else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

@@ -7,7 +7,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+from alexnet.errors import require
+
+IS_POSIX = hasattr(signal, "SIGUSR1")
+STOP_SIGNALS = (
+    *(signal.SIGINT, signal.SIGTERM),
+    *((signal.SIGUSR1, signal.SIGUSR2) if IS_POSIX else ()),
+)
+
+
+def require_posix() -> None:
+    require(
+        IS_POSIX,
+        "Starting ranks needs the signals and pipes of Linux or macOS; on Windows, use WSL.\n"
+        "Without them, train and evaluate with parallel=single.",
+    )
 
 
 class Stopped(BaseException):

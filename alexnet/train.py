@@ -3,7 +3,7 @@
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet.parallel.seat import assigned_seat
+from alexnet.parallel.environment import rank_from_environment
 from alexnet.reporting.tables import describe_errors
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import default_run_dir
@@ -14,8 +14,8 @@ def main(raw: DictConfig) -> float:
     """Return the final top-1 validation error, which a sweeper can minimise."""
     config = cli.structured(RunConfig, raw)
     config.run_dir = cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
-    seat = assigned_seat()
-    speaks = seat is None or seat.rank == 0
+    info = rank_from_environment()
+    speaks = info is None or info.rank == 0
     with cli.resumable("train", config.run_dir, speaks=speaks):
         metrics = train(config)
     if speaks:

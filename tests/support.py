@@ -58,7 +58,14 @@ def assert_same_run(found, expected, tolerance):
     assert [(s["step"], s["lr"]) for s in ours] == [(s["step"], s["lr"]) for s in theirs]
     assert max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True)) <= tolerance
     ours, theirs = read_checkpoint(found), read_checkpoint(expected)
-    for key in ("step", "top1_error", "top5_error", "images"):
+    for key in (
+        "step",
+        "top1_error",
+        "top5_error",
+        "images",
+        "train_top1_error",
+        "train_top5_error",
+    ):
         assert ours["history"][-1][key] == theirs["history"][-1][key]
     for key in ("model", "momentum"):
         torch.testing.assert_close(ours[key], theirs[key], rtol=tolerance, atol=tolerance)

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from alexnet.comparison.strategies import COMPARED_STEPS
+from alexnet.comparison.strategies import COMPARED_STEPS, Compared
 from alexnet.files import write_json, write_text
 from alexnet.reporting.machine import summarise_machine
 from alexnet.reporting.plots import plot_costs, plot_curves
 from alexnet.reporting.tables import Row, csv_table, describe_views, markdown, markdown_table
 from alexnet.stopwatch import PHASES
-from alexnet.training.run import Metrics
 
 # Nominal bytes per second, in one direction.
 LINKS = {"NVLink 3": 300e9, "PCIe 4.0 ×16": 32e9, "10 Gb Ethernet": 1.25e9}
@@ -19,7 +18,7 @@ CPU_MEMORY_CAVEAT = (
 )
 
 
-def write_report(runs: list[Metrics], folder: Path) -> str:
+def write_report(runs: list[Compared], folder: Path) -> str:
     """Write `comparison.md` with its plots, CSV and JSON. Return the tables."""
     first = runs[0]
     setting = (
@@ -55,7 +54,7 @@ def write_report(runs: list[Metrics], folder: Path) -> str:
     return tables
 
 
-def _explain_differences(runs: list[Metrics]) -> str:
+def _explain_differences(runs: list[Compared]) -> str:
     first_steps = zip(*(run["losses"][:3] for run in runs), strict=True)
     difference = max(max(losses) - min(losses) for losses in first_steps)
     return (
@@ -64,7 +63,7 @@ def _explain_differences(runs: list[Metrics]) -> str:
     )
 
 
-def _result(run: Metrics) -> Row:
+def _result(run: Compared) -> Row:
     difference = f"{run['loss_difference']:.1e}" if "loss_difference" in run else "no single run"
     return {
         "Strategy": run["parallel"],
@@ -78,7 +77,7 @@ def _result(run: Metrics) -> Row:
     }
 
 
-def _breakdown(run: Metrics) -> Row:
+def _breakdown(run: Compared) -> Row:
     efficiency = run.get("scaling_efficiency")
     return {
         "Strategy": run["parallel"],
@@ -88,7 +87,7 @@ def _breakdown(run: Metrics) -> Row:
     }
 
 
-def _projection(run: Metrics) -> Row:
+def _projection(run: Compared) -> Row:
     compute = sum(run["step_ms"].values()) - run["step_ms"]["communication"]
     transfers = {link: 1000 * run["bytes_sent_per_step"] / rate for link, rate in LINKS.items()}
     cells = {link: f"{compute + ms:.1f} ({ms:.2f})" for link, ms in transfers.items()}

@@ -68,7 +68,11 @@ def _mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "losses": list(map(statistics.fmean, zip(*(run["losses"] for run in alike), strict=False))),
         "history": [
-            {key: statistics.fmean(entry[key] for entry in entries) for key in entries[0]}
+            {
+                key: statistics.fmean(entry[key] for entry in entries)
+                for key in entries[0]
+                if all(key in entry for entry in entries)
+            }
             for entries in zip(*(run["history"] for run in alike), strict=True)
         ],
     }
@@ -84,7 +88,7 @@ def _finished_runs(sweep: Path) -> list[tuple[dict[str, str], dict[str, Any]]]:
         except (OSError, ValueError, TypeError, AttributeError, yaml.YAMLError):
             is_run = False
         if is_run:
-            runs.append((settings, metrics))
+            runs.append((settings, dict(metrics)))
         else:
             logger.warning(f"{folder.path} is not a finished run, and is left out.")
     require(runs, f"There is no finished run under {sweep}. Name a sweep's run_dir.")

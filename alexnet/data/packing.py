@@ -220,7 +220,8 @@ class Draft:
             row = np.array([values], pack.ROW)
             state.images_bytes += images.write(stored) + images.write(name)
             state.images_crc = zlib.crc32(name, zlib.crc32(stored, state.images_crc))
-        os.pwrite(rows.fileno(), row.tobytes(), position * pack.ROW.itemsize)
+        rows.seek(position * pack.ROW.itemsize)
+        rows.write(row.tobytes())
 
     def _save(self, images: BinaryIO, rows: BinaryIO) -> None:
         state, catalogue = self._state, self._catalogue

@@ -10,12 +10,13 @@ import torch
 from alexnet.errors import require, require_at_least, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.data import Data
+from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.failures import explained_failures
 from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.hybrid import Hybrid
-from alexnet.parallel.seat import Seat
 from alexnet.parallel.single import Single
 from alexnet.parallel.split import Split
+from alexnet.signals import require_posix
 
 STRATEGIES: dict[str, type[Single]] = {
     "single": Single,
@@ -45,7 +46,7 @@ class ParallelConfig:
         return replace(self, name=strategy, world_size=size)
 
     @contextmanager
-    def join(self, seat: Seat, device: torch.device) -> Iterator[Single]:
+    def join(self, seat: RankInfo, device: torch.device) -> Iterator[Single]:
         """Meet the other ranks, and give this one's strategy."""
         with (
             explained_failures(),
@@ -54,7 +55,7 @@ class ParallelConfig:
             yield STRATEGIES[self.name](ranks)
 
     def count_ranks(
-        self, model: ModelConfig, batch_size: int | None, device_type: str, seat: Seat | None
+        self, model: ModelConfig, batch_size: int | None, device_type: str, seat: RankInfo | None
     ) -> int:
         """The number of ranks, once it is known to suit the net, the batch and the GPUs.
 
@@ -69,6 +70,8 @@ class ParallelConfig:
             f"parallel.world_size={self.world_size}, but the launcher started {size} ranks. "
             "Leave the key out.",
         )
+        if size > 1:
+            require_posix()
         STRATEGIES[self.name].check(size, model, batch_size or size)
         needed = seat.gpus_needed if seat else size
         require(

@@ -1,17 +1,24 @@
-"""Bringing the ranks together in a process group."""
+"""Starting a rank, and bringing the ranks together in a process group."""
 
+import logging
+import math
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
 
 import torch
 import torch.distributed as dist
 
+from alexnet.devices import open_device
 from alexnet.errors import UserError, require
+from alexnet.parallel._watch import Watch
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.failures import explained_failures
 from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.seat import Seat
+from alexnet.reporting.console import log_to_console
+from alexnet.signals import require_posix
 
 EXCHANGE_ADVICE = (
     "On GPUs, peer-to-peer copies may be blocked (IOMMU, ACS): try NCCL_P2P_DISABLE=1, "
@@ -19,59 +26,104 @@ EXCHANGE_ADVICE = (
 )
 
 
+@contextmanager
+def start_rank(
+    info: RankInfo, device: str, timeout: float, backend: str = "auto", deterministic: bool = False
+) -> Iterator[Callable[[], Ranks]]:
+    """How every command starts a rank, under every launcher.
+
+    The block prepares for as long as it needs, and then calls what it was given, to meet the
+    other ranks. If one of them fails before that, the block ends with the cause.
+    """
+    if info.rank > 0:
+        log_to_console(logging.ERROR)
+    with explained_failures(), ExitStack() as stack:
+        rendezvous = Rendezvous(info, timeout)
+        stack.enter_context(rendezvous.watched())
+
+        def meet() -> Ranks:
+            opened = open_device(device, info.local_rank, deterministic)
+            return stack.enter_context(rendezvous.join(opened, backend))
+
+        yield meet
+
+
 class Rendezvous:
     """Connects at once and gathers later, so that the ranks can prepare data in between."""
 
-    def __init__(self, seat: Seat, timeout: float) -> None:
+    def __init__(self, seat: RankInfo, timeout: float) -> None:
         self.seat, self._timeout = seat, timedelta(seconds=timeout)
         if seat.size > 1:
+            require_posix()
             found = dist.rendezvous(seat.rendezvous, seat.rank, seat.size, timeout=self._timeout)
-            self._store = next(found)[0]
+            store = next(found)[0]
+            # Our own launcher has its store in a file, and watches its ranks itself.
+            self._is_supervised = seat.rendezvous.startswith("file:")
+            attempt = _roll_call(store, seat, math.inf if self._is_supervised else timeout)
+            self._store = dist.PrefixStore(attempt, store)
+            self._watch = Watch(self._store, seat.rank, seat.size, timeout)
+
+    def watched(self) -> AbstractContextManager[None]:
+        is_needed = self.seat.size > 1 and not self._is_supervised
+        return self._watch.running() if is_needed else nullcontext()
 
     @contextmanager
     def join(self, device: torch.device, backend: str = "auto") -> Iterator[Ranks]:
-        seat = self.seat
-        if seat.size == 1:
+        rank, size = self.seat.rank, self.seat.size
+        if size == 1:
             yield Ranks(device)
             return
+        self._store = dist.PrefixStore("meeting", self._store)  # fresh keys for each
+        self._store.add("ready", 1)
+        while self._store.add("ready", 0) < size:  # however long the others prepare
+            self._watch.check()
+            time.sleep(0.02)
+        self._watch.end()
         nccl = device.type == "cuda" and backend == "auto"
         dist.init_process_group(
             "nccl" if nccl else "gloo",
-            store=dist.PrefixStore(self._roll_call(), self._store),
-            rank=seat.rank,
-            world_size=seat.size,
+            store=self._store,
+            rank=rank,
+            world_size=size,
             timeout=self._timeout,
             device_id=device if nccl else None,
         )
-        ranks = Ranks(device, seat.rank, seat.size)
+        ranks = Ranks(device, rank, size)
         _check_exchange(ranks, self._timeout.total_seconds())
         yield ranks
         # Not after a failure: the peers would report a lost connection before the cause is known.
         dist.destroy_process_group()
 
-    def _roll_call(self) -> str:
-        """Wait for all ranks, however long they prepare, and agree on a name for this attempt.
 
-        torchrun keeps its store across restarts, with the addresses of ranks that have died. So the
-        first rank opens a new attempt, and echoes a token from each of the others.
-        """
-        store, rank = self._store, self.seat.rank
-        if rank == 0:
-            attempt = f"attempt {store.add('attempts', 1)}"
-            peers = [f"{attempt}/{peer}" for peer in range(1, self.seat.size)]
-            while not store.check(peers):
-                time.sleep(0.02)
-            for peer in peers:
-                store.set(f"{peer}/{store.get(peer).decode()}", "seen")
-            return attempt
-        token, answered = uuid.uuid4().hex, None
-        while not (answered and store.check([f"{answered}/{rank}/{token}"])):
-            attempt = f"attempt {store.add('attempts', 0)}"
-            if attempt != answered:
-                store.set(f"{attempt}/{rank}", token)
-                answered = attempt
-            time.sleep(0.02)
-        return answered
+def _roll_call(store: dist.Store, info: RankInfo, timeout: float) -> str:
+    """Agree on a name for this attempt.
+
+    torchrun keeps its store across restarts, with the addresses of ranks that have died. So the
+    first rank opens a new attempt, and echoes a token from each of the others.
+    """
+    deadline = time.monotonic() + timeout
+
+    def pause() -> None:
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError("Not all ranks have started.")
+        time.sleep(0.02)
+
+    if info.rank == 0:
+        attempt = f"attempt {store.add('attempts', 1)}"
+        peers = [f"{attempt}/{peer}" for peer in range(1, info.size)]
+        while not store.check(peers):
+            pause()
+        for peer in peers:
+            store.set(f"{peer}/{store.get(peer).decode()}", "seen")
+        return attempt
+    token, answered = uuid.uuid4().hex, None
+    while not (answered and store.check([f"{answered}/{info.rank}/{token}"])):
+        attempt = f"attempt {store.add('attempts', 0)}"
+        if attempt != answered:
+            store.set(f"{attempt}/{info.rank}", token)
+            answered = attempt
+        pause()
+    return answered
 
 
 def _check_exchange(ranks: Ranks, timeout: float) -> None:

@@ -22,10 +22,10 @@ from typing import Any, TypeVar
 import torch
 
 from alexnet.errors import UserError, require
-from alexnet.parallel.seat import Seat
+from alexnet.parallel.environment import RankInfo
 from alexnet.reporting.console import log_to_console
 from alexnet.reporting.machine import usable_cores
-from alexnet.signals import STOP_SIGNALS, Stopped, StopRequest, stop_requests
+from alexnet.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
 
 T = TypeVar("T")
 
@@ -39,8 +39,9 @@ serve(int(sys.argv[1]))
 """
 
 
-def launch(work: Callable[[Seat], T], size: int, time_limit: float = math.inf) -> T:
+def launch(work: Callable[[RankInfo], T], size: int, time_limit: float = math.inf) -> T:
     """Run `work` in `size` new processes. Return the first rank's result, or raise the cause."""
+    require_posix()
     deadline = time.monotonic() + time_limit
     threads = max(1, min(torch.get_num_threads(), usable_cores()) // size)
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -62,7 +63,7 @@ def launch(work: Callable[[Seat], T], size: int, time_limit: float = math.inf) -
             ranks[ours] = process
         for rank, pipe in enumerate(ranks):
             with suppress(OSError):  # a rank that has died already is reported below
-                pipe.send((work, Seat(rank, size, rank, size, f"file://{folder}/rendezvous")))
+                pipe.send((work, RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous")))
         result: T = _supervise(ranks, request, deadline)
         return result
 
@@ -105,17 +106,17 @@ def _death(rank: int, status: int, request: StopRequest) -> BaseException:
 def serve(descriptor: int) -> None:
     """A rank's main function."""
     pipe = Connection(descriptor)
-    work, seat = pipe.recv()
+    work, info = pipe.recv()
     # The launcher sends nothing more, so the pipe stirs only when the launcher has died.
     watcher = threading.Thread(target=lambda: (pipe.poll(None), os._exit(1)), daemon=True)
     watcher.start()
-    log_to_console(logging.INFO if seat.rank == 0 else logging.ERROR)
+    log_to_console(logging.INFO if info.rank == 0 else logging.ERROR)
     try:
-        outcome = work(seat)
+        outcome = work(info)
     except (UserError, OSError, Stopped, KeyboardInterrupt) as error:
         outcome = error
     except Exception:
-        outcome = RuntimeError(f"Rank {seat.rank} failed:\n{traceback.format_exc()}")
+        outcome = RuntimeError(f"Rank {info.rank} failed:\n{traceback.format_exc()}")
     sys.stdout.flush()
     with suppress(OSError):
         pipe.send(outcome)

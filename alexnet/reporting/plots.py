@@ -45,9 +45,13 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
         loss.set_title("Training loss" + (f", mean of {window} steps" if window > 1 else ""))
         for axes, key in ((top1, "top1_error"), (top5, "top5_error")):
             epochs, errors = zip(*((each["epoch"], each[key]) for each in history), strict=True)
-            axes.plot(epochs, errors, marker=".", **style)
-    top1.set_title("Validation top-1 error, % (1 view)")
-    top5.set_title("Validation top-5 error, % (1 view)")
+            (line,) = axes.plot(epochs, errors, marker=".", **style)
+            training = [each.get(f"train_{key}", np.nan) for each in history]
+            axes.plot(epochs, training, marker="x", markersize=3, color=line.get_color(), alpha=0.3)
+    has_training = any("train_top1_error" in run["history"][-1] for run in runs.values())
+    for axes, top in ((top1, 1), (top5, 5)):
+        title = f"Validation top-{top} error, % (1 view)"
+        axes.set_title(title + "\nand, faintly, the training error" * has_training)
     for axes in (loss, top1, top5):
         axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, 1.06 * axes.dataLim.y1 or 1))
         axes.grid(alpha=0.25)

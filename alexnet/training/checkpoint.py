@@ -1,8 +1,8 @@
-"""The checkpoint file: one layout for every strategy, of tensors and plain types only."""
+"""The checkpoint file: one format for every strategy, of tensors and plain types only."""
 
 import pickle
 import zipfile
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from alexnet.files import atomic_write
 from alexnet.model.config import ModelConfig
 from alexnet.model.network import AlexNet
 from alexnet.training._exported import CONVERT_FIRST, read_exported
+from alexnet.training.records import Speed, Validation
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
 
@@ -37,9 +38,11 @@ class Checkpoint:
     loss_scaler: tuple[float, int] | None
     schedule: dict[str, Any]
     step: int  # steps done
-    history: list[dict[str, float]]  # an entry per validation
-    speed: dict[str, Any]
+    history: list[Validation]
+    speed: Speed
     log_sizes: dict[str, int]  # in bytes; a resume cuts off what was logged later
+    # Of the epoch under way: the images trained on, and their top-1 and top-5 errors.
+    training_counts: tuple[int, ...] = (0, 0, 0)
 
     def __post_init__(self) -> None:
         self.config = {**self.config, "model": asdict(self.model_config)}  # with the optional keys
@@ -111,7 +114,9 @@ class Checkpoint:
             f"{path} has format {content.get('version')}, newer than this release's {VERSION}. "
             "Upgrade alexnet to open it.",
         )
-        names = [field.name for field in fields(cls)]
+        names = [
+            each.name for each in fields(cls) if each.name in content or each.default is MISSING
+        ]
         missing = [name for name in names if name not in content]
         require(not missing, f"{path} is not a whole checkpoint: it lacks {', '.join(missing)}.")
         return cls(**{name: content[name] for name in names})

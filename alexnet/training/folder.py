@@ -10,13 +10,13 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
 from alexnet.errors import UserError, require
 from alexnet.training.checkpoint import Checkpoint, DamagedCheckpointError
+from alexnet.training.records import Metrics, Results
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +49,11 @@ class RunFolder:
         with lock:
             yield
 
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
         """A finished run's metrics, with its machine and each step's loss."""
+        metrics: Metrics = json.loads(self.metrics.read_text())
         return {
-            **json.loads(self.metrics.read_text()),
+            **metrics,
             "machine": json.loads(self.machine.read_text()),
             "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
         }

@@ -10,6 +10,7 @@ from torch import Tensor
 from alexnet.files import flush_to_disk
 from alexnet.reporting.board import Board
 from alexnet.training.folder import RunFolder
+from alexnet.training.records import Validation
 
 
 class Journal:
@@ -30,11 +31,14 @@ class Journal:
         self._board.scalars(step, {f"train/{name}": each for name, each in values.items()})
 
     def log_validation(
-        self, entry: Mapping[str, float], weights: Mapping[str, Tensor], columns: int
+        self, entry: Validation, weights: Mapping[str, Tensor], columns: int
     ) -> None:
         step = int(entry["step"])
-        names = ("loss", "top1_error", "top5_error")
-        self._board.scalars(step, {f"val/{name}": entry[name] for name in names})
+        values = {f"val/{name}": entry[name] for name in ("loss", "top1_error", "top5_error")}
+        if "train_top1_error" in entry:
+            values["train/top1_error"] = entry["train_top1_error"]
+            values["train/top5_error"] = entry["train_top5_error"]
+        self._board.scalars(step, values)
         self._board.weights(step, weights, columns)
 
     def flush(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from alexnet.devices import DTYPES, Precision
 from alexnet.model.acceleration import accelerate
 from alexnet.parallel.single import Single
+from alexnet.training._errors import ErrorCounter
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch
 from alexnet.training.optimiser import Optimiser
@@ -42,6 +43,7 @@ class Learner:
         self.is_capturable = train.cuda_graph and suits_graph and strategy.ranks.size == 1
         self.optimiser = Optimiser(self.net, config.recipe, self.is_capturable)
         self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
+        self.errors = ErrorCounter(strategy)
         self._module = strategy.wrap(self.net)
 
     def step(self, batch: Batch, rates: Mapping[str, float]) -> Tensor:
@@ -52,6 +54,7 @@ class Learner:
         with self.precision.autocast():
             logits = self._module(batch.images, batch.keep).to(self.precision.dtype)
         loss = F.cross_entropy(logits, batch.labels, reduction="sum") / self._batch_size
+        self.errors.add(logits, batch.labels)
 
         stopwatch.switch("backward")
         (loss * self.scaler.scale if self.scaler else loss).backward()

@@ -4,8 +4,6 @@ import logging
 import math
 import time
 from contextlib import closing
-from dataclasses import asdict
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +20,7 @@ from alexnet.training.journal import Journal
 from alexnet.training.meter import DATA_WAIT_LIMIT
 from alexnet.training.metrics import Score, log_probabilities, score, tally, validation_batches
 from alexnet.training.profiling import traced
+from alexnet.training.records import TrainingError, Validation
 from alexnet.training.state import RunState
 
 logger = logging.getLogger(__name__)
@@ -144,9 +143,18 @@ class Loop:
         state = self.state
         result = self.validate(views=1)
         epoch = state.step / state.steps_per_epoch
-        entry = {"step": state.step, "epoch": epoch, **asdict(result)}
+        entry: Validation = {
+            "step": state.step,
+            "epoch": epoch,
+            "top1_error": result.top1_error,
+            "top5_error": result.top5_error,
+            "loss": result.loss,
+            "images": result.images,
+            **state.learner.errors.in_percent(),
+        }
         state.history.append(entry)
         if state.at_epoch_end:
+            state.learner.errors.restart()
             chance = error_at_chance(state.dataset.val.labels)
             if result.top1_error < chance:  # a net that has yet to start is on no plateau
                 state.schedule.end_epoch(state.step, result.top1_error)
@@ -155,11 +163,12 @@ class Loop:
         logger.info(
             f"Epoch {round(epoch, 2):g}/{self.config.train.epochs}: "
             f"top-1 error {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
-            f"validation loss {result.loss:.3f}{self.describe_speed()}"
+            f"validation loss {result.loss:.3f}{_describe_training_error(entry)}"
+            f"{self.describe_speed()}"
         )
         self.save(validation=entry)
 
-    def save(self, validation: dict[str, Any] | None = None) -> None:
+    def save(self, validation: Validation | None = None) -> None:
         state = self.state
         self._write_steps()
         finite = all(each.isfinite().all() for each in state.learner.net.parameters())
@@ -171,7 +180,7 @@ class Loop:
                 self.journal.log_validation(validation, checkpoint.model, self.config.model.columns)
             checkpoint.log_sizes = self.journal.flush()
             # best.pt goes first: a run killed between the two repeats these steps and writes both.
-            if validation is min(state.history, key=lambda each: each["top1_error"], default={}):
+            if validation and validation is min(state.history, key=lambda each: each["top1_error"]):
                 checkpoint.save(self.folder.best)
             checkpoint.save(self.folder.last, keep_old_as=self.folder.previous)
         del checkpoint
@@ -198,3 +207,9 @@ class Loop:
             "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "
             "in place of precision=fp16, use bf16 or fp32."
         )
+
+
+def _describe_training_error(error: TrainingError) -> str:
+    if "train_top1_error" not in error:
+        return ""
+    return f"; in training {error['train_top1_error']:.2f}%, top-5 {error['train_top5_error']:.2f}%"

@@ -1,12 +1,13 @@
 """What training costs a rank: time by phase, traffic and memory."""
 
 from collections import defaultdict
-from typing import Any
+from statistics import fmean
 
 import torch
 
 from alexnet.memory import private_bytes, release_freed_memory
 from alexnet.parallel.ranks import Ranks
+from alexnet.training.records import Speed
 
 DATA_WAIT_LIMIT = 0.3  # the share of a step beyond which the loader is worth tuning
 
@@ -57,11 +58,14 @@ class Meter:
     def data_share(self) -> float:
         return self._seconds["data"] / sum(self._seconds.values())
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Speed:
         """All ranks must call this together."""
+        idle = self._seconds["communication"] / sum(self._seconds.values())
+        peaks, idle_shares = zip(*self._ranks.everyones((self._peak_bytes, idle)), strict=True)
         return {
             "images_per_second": self.images_per_second,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
             "bytes_sent_per_step": round(self._bytes_per_step),
-            "peak_memory_bytes": max(self._ranks.everyones(self._peak_bytes)),
+            "peak_memory_bytes": max(peaks),
+            "idle_share": fmean(idle_shares),
         }

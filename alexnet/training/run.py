@@ -1,33 +1,32 @@
 """A whole run, from its config to its metrics, however its ranks are started."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from alexnet.data.dataset import Dataset, open_dataset
-from alexnet.devices import device_type, open_device
+from alexnet.devices import device_type
 from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
-from alexnet.parallel.failures import explained_failures
-from alexnet.parallel.group import Rendezvous
+from alexnet.parallel.environment import RankInfo, rank_from_environment
+from alexnet.parallel.group import start_rank
 from alexnet.parallel.launch import launch
-from alexnet.parallel.seat import Seat, assigned_seat
-from alexnet.reporting.console import log_to_console, log_to_file
+from alexnet.parallel.ranks import Ranks
+from alexnet.reporting.console import log_to_file
 from alexnet.signals import stop_requests
 from alexnet.training._guards import warn_of_idle_gpus
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
 from alexnet.training.loop import Loop
+from alexnet.training.records import Metrics, Setting
 from alexnet.training.start import Start, settle_start
 from alexnet.training.state import RunState
 
 logger = logging.getLogger(__name__)
-
-Metrics = dict[str, Any]
 
 
 def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
@@ -35,13 +34,12 @@ def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
 
     `isolated` gives even a single rank a new process, so that its memory is measured alone.
     """
-    seat = assigned_seat()
-    size = count_ranks(config, seat)
-    with explained_failures(), ExitStack() as stack:
-        rendezvous = Rendezvous(seat or Seat(), config.parallel.timeout)
-        if seat and seat.rank > 0:
-            log_to_console(logging.ERROR)
-            return _train_rank(config, None, None, rendezvous)
+    info = rank_from_environment()
+    with _start_rank(config, info or RankInfo()) as meet, ExitStack() as stack:
+        size = count_ranks(config, info)
+        if info and info.rank > 0:
+            dataset = open_dataset(config.data, config.model.image_size)
+            return _train_rank(config, None, dataset, meet())
 
         folder = RunFolder(config.run_dir or default_run_dir())
         config = replace(config, run_dir=str(folder.path))
@@ -50,70 +48,70 @@ def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
         logger.info(f"Run folder: {folder.path}")
         warn_of_idle_gpus(config, size)
         start, dataset = settle_start(config, folder)
-        if seat or (size == 1 and not isolated):
-            return _train_rank(config, start, dataset, rendezvous)
+        if info or (size == 1 and not isolated):
+            return _train_rank(config, start, dataset, meet())
         return start.final_metrics or launch(partial(_launched_rank, config, start), size)
 
 
-def count_ranks(config: RunConfig, seat: Seat | None = None) -> int:
+def count_ranks(config: RunConfig, seat: RankInfo | None = None) -> int:
     device = device_type(config.device)
     return config.parallel.count_ranks(config.model, config.train.batch_size, device, seat)
 
 
-def _launched_rank(config: RunConfig, start: Start, seat: Seat) -> Metrics:
+def _start_rank(config: RunConfig, info: RankInfo) -> AbstractContextManager[Callable[[], Ranks]]:
+    parallel = config.parallel
+    return start_rank(info, config.device, parallel.timeout, parallel.backend, config.deterministic)
+
+
+def _launched_rank(config: RunConfig, start: Start, info: RankInfo) -> Metrics:
     keep_freed_memory()
-    with explained_failures(), log_to_file(start.folder.log):
+    with _start_rank(config, info) as meet, log_to_file(start.folder.log):
         verified = replace(config.data, verify=False)  # by the launcher
         dataset = open_dataset(verified, config.model.image_size)
-        return _train_rank(config, start, dataset, Rendezvous(seat, config.parallel.timeout))
+        return _train_rank(config, start, dataset, meet())
 
 
-def _train_rank(
-    config: RunConfig, start: Start | None, dataset: Dataset | None, rendezvous: Rendezvous
-) -> Metrics:
+def _train_rank(config: RunConfig, start: Start | None, dataset: Dataset, ranks: Ranks) -> Metrics:
     """The first rank brings `start`, and tells the others."""
-    dataset = dataset or open_dataset(config.data, config.model.image_size)
-    device = open_device(config.device, rendezvous.seat.local_rank, config.deterministic)
-    with rendezvous.join(device, config.parallel.backend) as ranks:
-        starts, identities = zip(*ranks.everyones((start, dataset.identity)), strict=True)
-        require(len(set(identities)) == 1, "The machines hold different images under data.root.")
-        agreed: Start = starts[0]
-        if agreed.final_metrics:
-            return agreed.final_metrics
-        require(
-            agreed.checkpoint is None or agreed.checkpoint.exists(),
-            f"Rank {ranks.rank} cannot see {agreed.checkpoint}. Put run_dir on a shared disk.",
-        )
-        saved = Checkpoint.load(agreed.checkpoint) if agreed.checkpoint else None
-        state = RunState(config, dataset, ranks, saved)
-        del saved
-        layout = {
-            "model": config.model.name,
-            "parallel": config.parallel.name,
-            "world_size": ranks.size,
-            "device": device.type,
-            "precision": state.learner.precision.name,
+    starts, identities = zip(*ranks.everyones((start, dataset.identity)), strict=True)
+    require(len(set(identities)) == 1, "The machines hold different images under data.root.")
+    agreed: Start = starts[0]
+    if agreed.final_metrics:
+        return agreed.final_metrics
+    require(
+        agreed.checkpoint is None or agreed.checkpoint.exists(),
+        f"Rank {ranks.rank} cannot see {agreed.checkpoint}. Put run_dir on a shared disk.",
+    )
+    saved = Checkpoint.load(agreed.checkpoint) if agreed.checkpoint else None
+    state = RunState(config, dataset, ranks, saved)
+    del saved
+    setting = Setting(
+        model=config.model.name,
+        parallel=config.parallel.name,
+        world_size=ranks.size,
+        device=ranks.device.type,
+        precision=state.learner.precision.name,
+    )
+    logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in setting.items()))
+    if ranks.is_first:
+        agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
+    with stop_requests() as stop:
+        loop = Loop(state, agreed.folder, stop)
+        result = loop.run()
+        metrics: Metrics = {
+            "top1_error": result.top1_error,
+            "top5_error": result.top5_error,
+            "views": config.eval.views,
+            "val_images": result.images,
+            "steps": state.step,
+            **state.speed(),
+            **setting,
+            "routes": loop.stepper.routes(),
+            "batch_size": config.train.batch_size,
+            "data": dataset.description,
+            "storage": dataset.storage,
+            "history": state.history,
         }
-        logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in layout.items()))
         if ranks.is_first:
-            agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
-        with stop_requests() as stop:
-            loop = Loop(state, agreed.folder, stop)
-            result = loop.run()
-            metrics = {
-                "top1_error": result.top1_error,
-                "top5_error": result.top5_error,
-                "views": config.eval.views,
-                "val_images": result.images,
-                "steps": state.step,
-                **state.speed(),
-                **layout,
-                "routes": loop.stepper.routes(),
-                "batch_size": config.train.batch_size,
-                "data": dataset.description,
-                "storage": dataset.storage,
-                "history": state.history,
-            }
-            if ranks.is_first:
-                write_json(agreed.folder.metrics, metrics)
-        return metrics
+            write_json(agreed.folder.metrics, metrics)
+    return metrics

@@ -5,7 +5,6 @@ import logging
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -18,6 +17,7 @@ from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
+from alexnet.training.records import Metrics
 from alexnet.training.resume import check_same_data, check_same_settings
 from alexnet.training.schedule import ScheduleState
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 class Start:
     folder: RunFolder
     checkpoint: Path | None = None
-    final_metrics: dict[str, Any] | None = None  # if there is nothing left to do
+    final_metrics: Metrics | None = None  # if there is nothing left to do
 
 
 def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
@@ -74,9 +74,9 @@ def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
     return Start(folder, path), dataset
 
 
-def _metrics_of(folder: RunFolder, step: int, views: int) -> dict[str, Any] | None:
+def _metrics_of(folder: RunFolder, step: int, views: int) -> Metrics | None:
     with suppress(OSError, ValueError):
-        metrics: dict[str, Any] = json.loads(folder.metrics.read_text())
+        metrics: Metrics = json.loads(folder.metrics.read_text())
         if (metrics.get("steps"), metrics.get("views")) == (step, views):
             return metrics
     return None

@@ -1,7 +1,6 @@
 """All that a rank carries from step to step, and its way into and out of a checkpoint."""
 
 from dataclasses import asdict
-from typing import Any
 
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from alexnet.training.finetuning import inherited_weights
 from alexnet.training.learner import Learner
 from alexnet.training.meter import Meter
 from alexnet.training.metrics import Score
+from alexnet.training.records import Speed, Validation
 from alexnet.training.scaler import LossScaler
 from alexnet.training.schedule import Schedule, ScheduleState
 
@@ -37,9 +37,9 @@ class RunState:
         )
         self.statistics = dataset.statistics
         self.step = 0
-        self.history: list[dict[str, Any]] = []
+        self.history: list[Validation] = []
         self.log_sizes: dict[str, int] = {}
-        self._earlier_speed: dict[str, Any] = {"images_per_second": 0.0}
+        self._earlier_speed: Speed = {"images_per_second": 0.0}
         if saved:
             self._restore(saved)
 
@@ -56,7 +56,7 @@ class RunState:
         entry = self.history[-1]
         return Score(entry["top1_error"], entry["top5_error"], entry["loss"], entry["images"])
 
-    def speed(self) -> dict[str, Any]:
+    def speed(self) -> Speed:
         """Of this process's steps, or of the previous one's if none were left to do."""
         return self.meter.summary() if self.meter.steps else self._earlier_speed
 
@@ -83,6 +83,7 @@ class RunState:
             history=self.history,
             speed=self.speed(),
             log_sizes={},
+            training_counts=learner.errors.counts(),
         )
 
     def _first_weights(self) -> dict[str, Tensor]:
@@ -97,6 +98,7 @@ class RunState:
         self.learner.optimiser.restore(self.strategy.shard(saved.momentum), saved.momentum_rates)
         if self.learner.scaler and saved.loss_scaler:
             self.learner.scaler = LossScaler(self.strategy.ranks, *saved.loss_scaler)
+        self.learner.errors.restart(saved.training_counts)
         self.schedule.state = ScheduleState(**saved.schedule)
         self.statistics = saved.statistics
         self.step, self.history, self.log_sizes = saved.step, saved.history, saved.log_sizes

@@ -2,17 +2,17 @@
 
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import pytest
 import torch
 
 from alexnet.errors import UserError
+from alexnet.parallel.environment import first_host
 from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.launch import launch
 from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.seat import first_host
 from tests.support import (
     SMALL,
     assert_same_run,
@@ -71,19 +71,105 @@ def test_an_elastic_restart_resumes_in_the_same_folder(single, tmp_path, port):
     assert_same_run(run, single, tolerance=1e-9)
 
 
-def test_the_variables_that_srun_sets_make_one_run(single, tmp_path, port):
+@contextmanager
+def srun(port, folder, *commands):
+    """A process for each command, with the variables that srun sets."""
     job = {
         "SLURM_JOB_ID": "4711",
         "SLURM_STEP_ID": "0",
-        "SLURM_STEP_NUM_TASKS": "2",
+        "SLURM_STEP_NUM_TASKS": str(len(commands)),
         "SLURM_STEP_NODELIST": "127.0.0.[1-2]",
+        "SLURM_LOCALID": "0",
         "MASTER_PORT": str(port),
     }
-    tasks = [os.environ | job | {"SLURM_PROCID": rank, "SLURM_LOCALID": "0"} for rank in "01"]
     with ExitStack() as stack:
-        started = (running(*TRAIN, "parallel=hybrid", cwd=tmp_path, env=task) for task in tasks)
-        assert_all_succeed(list(map(stack.enter_context, started)))
+        yield [
+            stack.enter_context(
+                running(*command, cwd=folder, env=os.environ | job | {"SLURM_PROCID": str(rank)})
+            )
+            for rank, command in enumerate(commands)
+        ]
+
+
+def test_the_variables_that_srun_sets_make_one_run(single, tmp_path, port):
+    with srun(port, tmp_path, *[[*TRAIN, "parallel=hybrid"]] * 2) as tasks:
+        assert_all_succeed(tasks)
     assert_same_run(tmp_path / "runs" / "slurm-4711.0", single, tolerance=1e-9)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_under_srun_a_rank_that_fails_early_ends_the_others_with_the_cause(tmp_path, port, failing):
+    commands = [[*TRAIN, "parallel=data"] for _ in range(2)]
+    commands[failing].append("data.cache_dir=/dev/null/x")
+    with srun(port, tmp_path, *commands) as tasks:
+        outputs = [each.communicate(timeout=240)[0] for each in tasks]
+    assert [each.returncode for each in tasks] == [1, 1]
+    assert f"Rank {failing} failed: Cannot write to /dev/null/x" in outputs[1 - failing]
+    assert "Traceback" not in "".join(outputs)
+
+
+def preparing(work):
+    """A rank that does `work` before it meets the others, with a timeout of 3 seconds."""
+    program = f"""
+import os, pathlib, sys, time
+from alexnet.parallel.environment import rank_from_environment
+from alexnet.parallel.group import start_rank
+info = rank_from_environment()
+pathlib.Path(f"{{info.rank}}.imported").touch()
+while len(list(pathlib.Path().glob("*.imported"))) < info.size:
+    time.sleep(0.01)
+with start_rank(info, "cpu", timeout=3) as meet:
+    {work}
+    print(meet().size, "ranks met")
+"""
+    return ["-c", program]
+
+
+@pytest.mark.parametrize(
+    ("works", "status", "message"),
+    [
+        (["pass", "time.sleep(7)"], 0, "2 ranks met"),
+        (["time.sleep(600)", "1 / 0", "pass"], 1, "Rank 1 failed: division by zero"),
+        (["pass", "os.kill(os.getpid(), 9)"], 1, "Rank 1 has died or frozen"),
+        (["time.sleep(1); os.kill(os.getpid(), 9)", "time.sleep(600)"], 1, "Rank 0, through which"),
+    ],
+    ids=["slow", "failed beside a slow one", "killed", "first killed"],
+)
+def test_under_srun_a_slow_rank_is_waited_for_and_a_dead_one_is_not(
+    tmp_path, port, works, status, message
+):
+    with srun(port, tmp_path, *map(preparing, works)) as tasks:
+        for work, task in zip(works, tasks, strict=True):
+            output = task.communicate(timeout=120)[0]
+            if "kill" not in work and work != "1 / 0":
+                assert task.returncode == status and message in output, output
+
+
+WITHOUT_POSIX = """
+import mmap, os, runpy, signal, sys
+import filelock, hydra, psutil, torch, torchvision, tqdm  # these have their own ways on Windows
+for module, names in {
+    signal: "SIGUSR1 SIGUSR2 SIGKILL SIGALRM SIGHUP pthread_kill",
+    os: "fork killpg pread preadv pwrite posix_fadvise posix_fallocate sched_getaffinity",
+    mmap: "MADV_RANDOM MADV_WILLNEED MADV_DONTNEED PROT_READ MAP_SHARED",
+}.items():
+    for name in names.split():
+        vars(module).pop(name, None)
+sys.modules.update(fcntl=None, resource=None, pwd=None)
+def fsync(descriptor, flush=os.fsync):
+    os.write(descriptor, b"")  # Windows flushes only what is open for writing, so no folder
+    flush(descriptor)
+os.fsync = fsync
+runpy.run_module("alexnet.train", run_name="__main__", alter_sys=True)
+"""
+
+
+def test_single_needs_nothing_that_only_posix_has_and_the_others_say_so(tmp_path):
+    sweep = ["parallel=single,split", "run_dir=runs", "data.cache_dir=cache", "-m"]
+    with running("-c", WITHOUT_POSIX, *SMALL, *sweep, cwd=tmp_path) as process:
+        output = process.communicate(timeout=240)[0]
+    assert output.count("Top-1 error") == 1 and "Traceback" not in output, output
+    assert "on Windows, use WSL" in output
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,8 @@ def test_repeated_steps_are_logged_once(small_run, tmp_path):
                 steps.setdefault(value.tag, []).append(event.step)
     for tag in ("train/loss", "train/lr", "train/images_per_second"):
         assert steps[tag] == list(range(1, 26))
-    for tag in ("val/top1_error", "val/top5_error", "weights/fc6.weight", "conv1/column 1"):
+    errors = (f"{split}/top{k}_error" for split in ("train", "val") for k in (1, 5))
+    for tag in (*errors, "weights/fc6.weight", "conv1/column 1"):
         assert steps[tag] == [5, 10, 15, 20, 25]
 
 

@@ -1,0 +1,64 @@
+"""What a run reports, as it stands in `metrics.json` and in its checkpoints."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class TrainingError(TypedDict, total=False):
+    """In percent, over an epoch's batches as they were trained on: with dropout and augmentation.
+
+    Runs of the first release lack it, and so does a validation before the first step.
+    """
+
+    train_top1_error: float
+    train_top5_error: float
+
+
+class Validation(TrainingError):
+    """An entry of a run's history."""
+
+    step: int
+    epoch: float
+    top1_error: float
+    top5_error: float
+    loss: float
+    images: int
+
+
+class Speed(TypedDict):
+    """Until a step has been timed, there is only `images_per_second`, at 0."""
+
+    images_per_second: float
+    step_ms: NotRequired[dict[str, float]]  # by phase, on the first rank
+    bytes_sent_per_step: NotRequired[int]  # by the first rank
+    peak_memory_bytes: NotRequired[int]  # of the largest rank
+    idle_share: NotRequired[float]  # of a step, in which a rank sends or waits; mean over ranks
+
+
+class Setting(TypedDict):
+    model: str
+    parallel: str
+    world_size: int
+    device: str
+    precision: str
+
+
+class Metrics(Speed, Setting):
+    """The content of `metrics.json`."""
+
+    top1_error: float
+    top5_error: float
+    views: int
+    val_images: int
+    steps: int
+    routes: NotRequired[dict[str, str]]
+    batch_size: int
+    data: str
+    storage: str
+    history: list[Validation]
+
+
+class Results(Metrics):
+    """All that a finished run's folder says."""
+
+    machine: dict[str, Any]
+    losses: list[float]
