@@ -6,6 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet._stored import take_model
 from alexnet.comparison.report import write_report
 from alexnet.comparison.strategies import run_strategies
 from alexnet.comparison.sweep import tabulate_sweep
@@ -21,6 +22,7 @@ class CompareConfig:
 
 
 def main(raw: DictConfig) -> None:
+    take_model(raw)
     options, config = cli.structured(CompareConfig, raw), cli.structured(RunConfig, raw)
     folder = options.sweep or cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
     output = cli.output_folder(options.output) if options.output else Path(folder).expanduser()

@@ -3,12 +3,14 @@
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet._stored import take_model
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import require
 
 
 def main(config: DictConfig) -> None:
+    take_model(config)
     size = config.model.image_size
     require(isinstance(size, int) and size > 0, f"model.image_size={size} must be at least 1.")
     data = cli.structured(DataConfig, config.data)

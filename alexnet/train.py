@@ -3,6 +3,7 @@
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet._stored import take_model
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.reporting.tables import describe_errors
 from alexnet.training.config import RunConfig
@@ -12,6 +13,7 @@ from alexnet.training.run import train
 
 def main(raw: DictConfig) -> float:
     """Return the final top-1 validation error, which a sweeper can minimise."""
+    take_model(raw)
     config = cli.structured(RunConfig, raw)
     config.run_dir = cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
     info = rank_from_environment()

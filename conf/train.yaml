@@ -20,6 +20,7 @@ train:
   max_steps: null  # stop, evaluate and save here; the schedule stays as it is
   checkpoint_minutes: 10  # saves on this timer as well as at each epoch's end
   init_from: null  # a checkpoint whose weights to start from
+  inherit_model: false  # true takes its model keys and mean image too, as a converted net's always are
   profile: false  # true writes a torch.profiler trace of a few steps to run_dir
 
   # Routes to the same values: see docs/performance.md.

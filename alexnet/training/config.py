@@ -25,6 +25,7 @@ class TrainConfig:
     cuda_graph: bool = True
     unshuffle_conv1: bool | None = None
     dense_columns: bool = False
+    inherit_model: bool = False
 
     def __post_init__(self) -> None:
         require_choice("train.kernels", self.kernels, KERNELS)

@@ -1,13 +1,17 @@
 """Starting from another checkpoint's weights, as the paper's pre-trained nets did."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import torch.nn.functional as F
 from torch import Tensor
 
+from alexnet.data.statistics import Statistics
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import weight_shapes
 from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.config import RunConfig
 
 
 def inherited_weights(
@@ -28,4 +32,20 @@ def inherited_weights(
             f"Use the widths of the checkpoint's model ({source.model_config.name}).",
         )
         weights |= {name: source.model[name] for name in (f"{layer}.weight", f"{layer}.bias")}
+    # These change what the same weights compute, so the net would start out damaged.
+    keys = {**config.departures, **source.model_config.departures}
+    needed = {key: getattr(source.model_config, key) for key in keys}
+    differences = [f"model.{k}={v}" for k, v in needed.items() if v != getattr(config, k)]
+    require(
+        not differences,
+        f"train.init_from does not fit: it is {source.model_config.title}, with "
+        f"{', '.join(differences)}.\nLeave out model=..., and the run takes the file's.",
+    )
     return weights
+
+
+def _first_statistics(source: Checkpoint, config: RunConfig, own: Statistics) -> Statistics:
+    """With the mean that the source's layers were trained for, if its model is inherited."""
+    if not (config.train.inherit_model or source.model_config.departures):
+        return own
+    return replace(own, mean=F.interpolate(source.mean[None], own.mean.shape[1:], mode="area")[0])

@@ -24,8 +24,11 @@ class Optimiser:
         self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
         self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
         self._groups: dict[str, list[str]] = {}
+        self._parts: dict[tuple[str, float], list[str]] = {}  # by group and factor on its rate
         for name in self._parameters:
             self._groups.setdefault(_group_of(name), []).append(name)
+            factor = 1.0 if name.startswith("fc8.") else recipe.lower_layers_rate
+            self._parts.setdefault((_group_of(name), factor), []).append(name)
         device = next(net.parameters()).device
         self._device_rates = {group: torch.zeros((), device=device) for group in self._groups}
 
@@ -56,9 +59,10 @@ class Optimiser:
     ) -> None:
         """Update each group at its rate. The kernel skips the update if `overflowed` is 1."""
         self.set_rates(rates)
-        for group, names in self._groups.items():
-            if not (rate := rates.get(group)):
+        for (group, factor), names in self._parts.items():
+            if not (rate := rates.get(group)) or not factor:
                 continue
+            lr = self._device_rates[group] if self._capturable else rate
             parameters: list[Tensor] = [self._parameters[name] for name in names]
             decays = group.endswith("weight") or self._recipe.decay_biases
             sgd(
@@ -70,7 +74,7 @@ class Optimiser:
                 found_inf=overflowed,
                 weight_decay=self._recipe.weight_decay if decays else 0.0,
                 momentum=self._recipe.momentum,
-                lr=self._device_rates[group] if self._capturable else rate,
+                lr=lr if factor == 1 else factor * lr,
                 dampening=0.0,
                 nesterov=False,
                 maximize=False,

@@ -32,6 +32,7 @@ class RecipeConfig:
     conv1_slowed: float | None
     conv1_frozen: float | None
     plateau: PlateauConfig
+    lower_layers_rate: float = 1.0
 
     def __post_init__(self) -> None:
         require_at_least(
@@ -39,6 +40,7 @@ class RecipeConfig:
             {
                 "recipe.lr": self.lr,
                 "recipe.bias_lr": self.bias_lr,
+                "recipe.lower_layers_rate": self.lower_layers_rate,
                 "recipe.weight_decay": self.weight_decay,
                 "recipe.warmup_epochs": self.warmup_epochs,
                 "recipe.colour_noise": self.colour_noise,

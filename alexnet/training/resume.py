@@ -27,9 +27,10 @@ def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset)
 
 def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...]) -> list[str]:
     now = dict(flatten(asdict(config)))
+    later_keys = {"recipe.lower_layers_rate": 1.0}  # as they were for runs that lack them
     return [
         f"  {key}: was {was}, now {now[key]}"
-        for key, was in flatten(checkpoint.config)
+        for key, was in (later_keys | dict(flatten(checkpoint.config))).items()
         if key.startswith(keys) and now.get(key, was) != was
     ]
 

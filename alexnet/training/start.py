@@ -34,9 +34,14 @@ class Start:
 def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
     path, saved = folder.latest() or (None, None)
     source = None
+    require(
+        config.train.init_from or saved or not config.train.inherit_model,
+        "Fine-tuning starts from a trained net. Add train.init_from=FILE to the command.",
+    )
     if not saved:
         folder.keep_records_past(None)
     if saved:
+        require(saved.schedule, f"{path} holds only weights. Start from it with train.init_from.")
         check_same_settings(config, saved)
         if config.train.init_from not in (None, saved.config["train"]["init_from"]):
             logger.warning(f"train.init_from is ignored: {folder.path} holds a run to resume.")

@@ -11,7 +11,7 @@ from alexnet.parallel.config import STRATEGIES
 from alexnet.parallel.ranks import Ranks
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
-from alexnet.training.finetuning import inherited_weights
+from alexnet.training.finetuning import _first_statistics, inherited_weights
 from alexnet.training.learner import Learner
 from alexnet.training.meter import Meter
 from alexnet.training.metrics import Score
@@ -29,13 +29,13 @@ class RunState:
         self.steps_per_epoch = len(dataset.train) // batch_size
         self.strategy = STRATEGIES[config.parallel.name](ranks)
         self.meter = Meter(ranks, batch_size)
+        self.statistics = dataset.statistics
         weights = saved.model if saved else self._first_weights()
         precision = Precision.choose(config.precision, ranks.device)
         self.learner = Learner(config, dataset.classes, weights, self.strategy, precision)
         self.schedule = Schedule.plan(
             config.recipe, config.train.epochs, self.steps_per_epoch, batch_size
         )
-        self.statistics = dataset.statistics
         self.step = 0
         self.history: list[Validation] = []
         self.log_sizes: dict[str, int] = {}
@@ -92,6 +92,7 @@ class RunState:
         if config.train.init_from:
             source = Checkpoint.load(config.train.init_from)
             weights |= inherited_weights(source, config.model, classes)
+            self.statistics = _first_statistics(source, config, self.statistics)
         return weights
 
     def _restore(self, saved: Checkpoint) -> None:

@@ -2,6 +2,7 @@
 name: original
 lr: 0.01
 bias_lr: 0.02  # constant; null gives the biases the weights' rate
+lower_layers_rate: 1.0  # multiplies the rates of every layer below fc8; 0 freezes them
 momentum: 0.9
 weight_decay: 0.0005
 decay_biases: false

@@ -1,0 +1,88 @@
+"""experiment=finetune, and starting from a relative of the 2012 net."""
+
+import pytest
+import torch
+from PIL import Image
+
+import alexnet
+from alexnet.data.dataset import open_dataset
+from alexnet.errors import UserError
+from alexnet.training.checkpoint import Checkpoint
+from tests.support import SMALL, configure, read_checkpoint, train_small
+
+RELATIVE = ["model.input_std=[2,3,4]", "model.inverted_dropout=true", "model.conv1_padding=2"]
+
+
+@pytest.fixture(scope="module")
+def own(tmp_path_factory, _environment):
+    """A folder of three new classes with 8 images each."""
+    root = tmp_path_factory.mktemp("own")
+    images = open_dataset(configure(*SMALL).data, 76).train
+    for index in range(24):
+        folder = root / f"mine-{images.labels[index]}"
+        folder.mkdir(exist_ok=True)
+        Image.fromarray(images.read(index)).save(folder / f"{index}.png")
+    return root
+
+
+@pytest.fixture(scope="module")
+def relative(tmp_path_factory, _environment):
+    folder = tmp_path_factory.mktemp("relative")
+    train_small(folder, *RELATIVE, "train.max_steps=1")
+    return folder / "last.pt"
+
+
+def test_the_experiment_takes_the_net_and_resumes_without_its_file(
+    small_run, own, tmp_path, run_command
+):
+    source = tmp_path / "source.pt"
+    source.write_bytes((small_run / "last.pt").read_bytes())
+    command = ["experiment=finetune", "train.init_from=source.pt", f"data.root={own}", "run_dir=a"]
+    command += ["model.widths={fc7:32}", "model.lrn_alpha=0", "ablation=no_dropout", "device=cpu"]
+    run_command("train", *command, "train.max_steps=2")
+    source.unlink()
+    run_command("train", *command)
+    found, first = Checkpoint.load(tmp_path / "a/last.pt"), Checkpoint.load(small_run / "last.pt")
+    assert (found.step, found.classes) == (12, ["mine-0", "mine-1", "mine-2"])
+    assert found.config["model"] == first.config["model"] | {"dropout": 0, "lrn_alpha": 0}
+    assert found.mean.equal(first.mean)
+
+
+def test_the_experiment_needs_a_net(tmp_path):
+    with pytest.raises(UserError, match=r"train\.init_from=FILE"):
+        train_small(tmp_path, "train.inherit_model=true")
+
+
+def test_a_relative_brings_its_keys_and_its_mean(relative, own, tmp_path, run_command):
+    data = ["data.train_per_class=16", "data.val_per_class=1", "train.batch_size=16"]
+    run_command("train", f"train.init_from={relative}", *data, "train.max_steps=0", "run_dir=a")
+    image = next(own.rglob("*.png"))
+    found, expected = (alexnet.Classifier(each) for each in (tmp_path / "a/last.pt", relative))
+    assert found.predict(image) == expected.predict(image)
+
+
+def test_a_relative_s_weights_are_refused_in_another_net(relative, tmp_path):
+    with pytest.raises(UserError, match=r"model\.inverted_dropout=True"):
+        train_small(tmp_path, f"train.init_from={relative}", *RELATIVE[::2])
+
+
+@pytest.mark.parametrize(("factor", "strategy"), [(0.25, "single"), (0, "single"), (0.25, "split")])
+def test_the_layers_below_fc8_move_by_their_share(tmp_path, factor, strategy):
+    def weights(name, *overrides):
+        train_small(tmp_path / name, "precision=fp64", *overrides)
+        return read_checkpoint(tmp_path / name)["model"]
+
+    start, whole = weights("start", "train.max_steps=0"), weights("whole", "train.max_steps=1")
+    slowed = [f"recipe.lower_layers_rate={factor}", f"parallel={strategy}"]
+    for name, found in weights("slowed", "train.max_steps=1", *slowed).items():
+        share = 1 if name.startswith("fc8") else factor
+        expected = share * (whole[name] - start[name])
+        torch.testing.assert_close(found - start[name], expected, rtol=1e-6, atol=1e-15)
+
+
+def test_a_released_run_is_not_resumed_at_other_rates(small_run, tmp_path):
+    saved = read_checkpoint(small_run)
+    del saved["config"]["recipe"]["lower_layers_rate"]
+    torch.save(saved, tmp_path / "last.pt")
+    with pytest.raises(UserError, match=r"lower_layers_rate: was 1\.0, now 0\.5"):
+        train_small(tmp_path, "recipe.lower_layers_rate=0.5")
