@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
@@ -27,9 +27,13 @@ def markdown_table(rows: Sequence[Row]) -> str:
     return tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
 
 
-def plain_table(rows: Sequence[Row]) -> str:
+def plain_table(rows: Sequence[Row], numbers: Container[int] = ()) -> str:
+    """The columns at the positions `numbers` are aligned to the right."""
     cells = [{key: one_line(value) for key, value in row.items()} for row in rows]
-    return tabulate(cells, headers="keys", disable_numparse=True)
+    align = [
+        "right" if place in numbers else "left" for place in range(len(rows[0]) if rows else 0)
+    ]
+    return tabulate(cells, headers="keys", disable_numparse=True, colalign=align)
 
 
 def markdown(text: object) -> str:

@@ -1,0 +1,49 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import alexnet
+from alexnet.reporting._layers import _in_order, summarise_layers
+from tests.support import configure
+
+
+def test_the_command_prints_the_paper_s_net(run_command):
+    rows = [line.split() for line in run_command("summary", "model=original").stdout.splitlines()]
+    assert ["conv3", "384×13×13", "885,120", "149,520,384", "131", "yes"] in rows
+    assert ["Total", "60,965,224", "724,406,816"] in rows
+
+
+@pytest.mark.parametrize(
+    ("preset", "crossing"),
+    [
+        ("original", "conv3 fc6 fc7 fc8"),
+        ("conv6", "conv3 conv6 fc6 fc7 fc8"),
+        ("caffe", "lrn1 lrn2 conv3 fc6 fc7 fc8"),
+        ("torchvision", ""),
+    ],
+)
+def test_which_layers_cross(preset, crossing):
+    layers = summarise_layers(configure(f"model={preset}").model, 1000)
+    assert [each.name for each in layers if each.crosses_columns] == crossing.split()
+
+
+@pytest.mark.parametrize("preset", ["original", "paper"])
+def test_fields_and_operations_are_those_that_the_net_shows(preset):
+    """A central output's gradient reaches exactly the pixels of its receptive field."""
+    widths = dict.fromkeys(("conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7"), 4)
+    net = alexnet.build(preset, 3, widths=widths, activation="tanh").double().eval()
+    layers = {each.name: each for each in summarise_layers(net.config, 3)}
+    torch.manual_seed(0)
+    x = image = torch.randn(1, 3, 224, 224, dtype=torch.float64, requires_grad=True)
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        net(image)
+    assert counter.get_total_flops() == 2 * sum(each.multiply_adds for each in layers.values())
+    for name, layer in _in_order(net):
+        if name == "pool5":
+            break
+        x = nn.AvgPool2d(3, 2)(x) if isinstance(layer, nn.MaxPool2d) else layer(x)
+        if name in layers:
+            middle = x.shape[-1] // 2
+            (slopes,) = torch.autograd.grad(x[0, 0, middle, middle], image, retain_graph=True)
+            assert slopes.any(dim=(0, 1, 2)).sum() == layers[name].receptive_field, name
