@@ -58,7 +58,7 @@ def configure(root: Path, data: str) -> DataConfig:
 def prepare(root: Path, data: str, launched: float) -> Figures:
     config = configure(root, data)
     before = peak = private_bytes()
-    start, finished = time.perf_counter(), threading.Event()
+    start, cpu_start, finished = time.perf_counter(), time.process_time(), threading.Event()
 
     def watch() -> None:
         nonlocal peak
@@ -71,6 +71,7 @@ def prepare(root: Path, data: str, launched: float) -> Figures:
     return {
         "Training images": len(dataset.train),
         "Preparing (s)": time.perf_counter() - start,
+        "Preparing, CPU time (s)": time.process_time() - cpu_start,
         "Memory before preparing (MB)": before / 1e6,
         "Peak memory while preparing (MB)": peak / 1e6,
     }

@@ -5,20 +5,18 @@ number of images, and a killed process leaves nothing behind.
 """
 
 import hashlib
-import logging
 import os
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from alexnet.data.classes import display_some, imagenet_classes
+from alexnet.data._reading.vocabulary import Vocabulary
+from alexnet.data.classes import are_wordnet_ids, display_some, imagenet_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.source import WHOLE_FILE, Entry, Source
 from alexnet.data.survey import Stamps, stamp
 from alexnet.errors import require
-
-logger = logging.getLogger(__name__)
 
 IMAGENET_COUNTS = {"train": 1_281_167, "val": 50_000}
 SPLIT_NAMES = {"train": "training", "val": "validation"}
@@ -27,15 +25,22 @@ SPLIT_NAMES = {"train": "training", "val": "validation"}
 WATCH_ALL_UP_TO = 20_000
 WATCHED_SAMPLE = 2_000
 
-_FIRST_OF_CLASS = "SELECT rowid FROM found WHERE split = ? AND class = ? ORDER BY lot, rowid"
+# Files of one name come in the order of a walk through their folders, however they were listed.
+_TIES = (
+    f"CASE start WHEN {WHOLE_FILE} THEN replace(CAST(path AS TEXT), '{os.sep}', char(1)) END, rowid"
+)
+_FIRST_OF_CLASS = f"SELECT rowid FROM found WHERE split = ? AND class = ? ORDER BY lot, {_TIES}"
 
 
 class Catalogue:
     def __init__(self, source: Source, config: DataConfig, *, training: bool) -> None:
         self._config = config
         self._db = sqlite3.connect("")
-        self._db.execute("CREATE TABLE found (split, class, name, path, start, length, lot)")
+        self._db.execute(
+            "CREATE TABLE found (split, class, name, path, start, length, container, lot)"
+        )
         self.held_out = source.val is None
+        self.untrained: Counter[str] = Counter()  # validation images of classes that training lacks
         try:
             self._select(source, training)
         except BaseException:
@@ -50,8 +55,11 @@ class Catalogue:
 
     def entries(self) -> Iterator[Entry]:
         """In the source's order, with validation first, where one fault stops the work."""
-        for class_id, name, path, start, length in self._plan("class, name, path, start, length"):
-            yield Entry(os.fsdecode(class_id), os.fsdecode(name), os.fsdecode(path), start, length)
+        for *texts, start, length, inner in self._plan(
+            "class, name, path, start, length, container"
+        ):
+            class_id, name, path = map(os.fsdecode, texts)
+            yield Entry(class_id, name, path, start, length, None, inner)
 
     def positions(self) -> Iterator[int]:
         """Each entry's place in canonical order: training first, then by class id and file name."""
@@ -67,15 +75,19 @@ class Catalogue:
                 path, current = entry.path, stamp(entry.path)
                 if entry.offset != WHOLE_FILE or number % stride == 0:
                     stamps[path] = current
-            digest.update(ascii((*entry, current)).encode())
+            digest.update(ascii((*entry[:6], current)).encode())
         return digest.hexdigest(), stamps
 
     def _select(self, source: Source, training: bool) -> None:
         config = self._config
-        needs_train = training or self.held_out or (config.classes and source.train is not None)
+        is_wanted = (
+            config.classes or config.name != "imagenet"
+        )  # which has the same classes in both
+        needs_train = training or self.held_out or (is_wanted and source.train is not None)
         require(
             source.train is not None or not needs_train,
-            f"{config.root} holds only validation images. Training needs a train split too.",
+            f"{config.root} holds only validation images. Training needs a train split too.\n"
+            "If it is there under another name, give that as data.train=PATH.",
         )
         train = self._add("train", source.train or ()) if needs_train else Counter[str]()
         val = self._add("val", source.val or ())
@@ -83,16 +95,17 @@ class Catalogue:
         require(val or self.held_out, f"The validation split of {config.root} holds no images.")
         if config.name == "imagenet":
             _check_imagenet({"train": train, "val": val} if needs_train else {"val": val})
-        if train:
-            _check_classes(train, val, config.root)
-
         self.classes = self._choose_classes(train or val)
+        if train:
+            self.untrained.update({each: val[each] for each in val.keys() - train.keys()})
+            _check_classes(train, val, config.root, is_listed=isinstance(config.classes, list))
         self._db.execute("CREATE INDEX lots ON found (split, class, lot)")
-        for class_id in train or val:
-            self._cut(class_id, train[class_id], training)
+        chosen = set(self.classes)
+        for class_id in train | val:
+            self._cut(class_id, train[class_id], training, is_chosen=class_id in chosen)
         self._db.execute(
             "CREATE TABLE plan AS SELECT *, rowid AS arrival,"
-            " ROW_NUMBER() OVER (ORDER BY split, class, name, rowid) - 1 AS position"
+            f" ROW_NUMBER() OVER (ORDER BY split, class, name, {_TIES}) - 1 AS position"
             " FROM found ORDER BY split DESC, arrival"
         )
         self.counts = Counter(dict(self._db.execute("SELECT split, COUNT(*) FROM plan GROUP BY 1")))
@@ -106,16 +119,14 @@ class Catalogue:
         counts = Counter[str]()
 
         def rows() -> Iterator[tuple[object, ...]]:
-            for number, entry in enumerate(entries, 1):
+            for entry in entries:
                 counts[entry.class_id] += 1
-                if number % 200_000 == 0:
-                    logger.info(f"Listed {number:,} {SPLIT_NAMES[split]} images so far.")
                 # Bytes, since file names need not be valid Unicode. Forms change a name's ending.
                 texts = map(os.fsencode, (entry.class_id, entry.name, entry.path))
                 lot = self._lot(entry.name.rsplit(".", 1)[0])
-                yield split, *texts, entry.offset, entry.length, lot
+                yield split, *texts, entry.offset, entry.length, entry.container, lot
 
-        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
+        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows())
         return counts
 
     def _lot(self, name: str) -> bytes:
@@ -125,13 +136,15 @@ class Catalogue:
 
     def _choose_classes(self, found: Iterable[str]) -> list[str]:
         ids, wanted = sorted(found, key=self._lot), self._config.classes
+        if isinstance(wanted, list):
+            return sorted(_named_among(wanted, ids, self._config.root), key=os.fsencode)
         require(
             (wanted or 0) <= len(ids),
             f"data.classes={wanted}, but {self._config.root} has only {len(ids):,} classes.",
         )
         return sorted(ids[:wanted], key=os.fsencode)
 
-    def _cut(self, class_id: str, count: int, training: bool) -> None:
+    def _cut(self, class_id: str, count: int, training: bool, *, is_chosen: bool) -> None:
         config, key = self._config, os.fsencode(class_id)
         if self.held_out:
             share = min(max(1, round(config.holdout * count)), count - 1)
@@ -141,7 +154,7 @@ class Catalogue:
             )
         limits = {"train": config.train_per_class if training else 0, "val": config.val_per_class}
         for split, limit in limits.items():
-            if (keep := limit if class_id in self.classes else 0) is not None:
+            if (keep := limit if is_chosen else 0) is not None:
                 self._db.execute(
                     f"DELETE FROM found WHERE rowid IN ({_FIRST_OF_CLASS} LIMIT -1 OFFSET ?)",
                     (split, key, keep),
@@ -151,17 +164,35 @@ class Catalogue:
         return self._db.execute(f"SELECT {columns} FROM plan ORDER BY rowid")
 
 
-def _check_classes(train: Counter[str], val: Counter[str], root: str | None) -> None:
+def _named_among(wanted: list[str], found: list[str], root: str | None) -> set[str]:
+    vocabulary = Vocabulary(list)
+    vocabulary.enter(found, are_folders=True)
+    numbers = dict(zip(wanted, vocabulary.find_all(wanted), strict=True))
+    missing = [name for name in wanted if numbers[name] is None]
+    require(
+        not missing,
+        f"data.classes names classes that {root or 'the data'} lacks: {display_some(missing)}.\n"
+        f"It has {display_some(found)}. Check their spelling, or take them off the list.",
+    )
+    return {vocabulary.names[number] for number in numbers.values() if number is not None}
+
+
+def _check_classes(
+    train: Counter[str], val: Counter[str], root: str | None, *, is_listed: bool
+) -> None:
     require(
         len(train) > 1,
         f"{root} has only one class, {display_some(train)}. Training needs at least two.\n"
         "Point data.root at the folder that holds train/, or at one with a folder per class.",
     )
     unknown = val.keys() - train.keys()
+    # Some classes beside the whole validation split, and not just a name that is spelled otherwise.
+    is_subset = are_wordnet_ids(train) and are_wordnet_ids(unknown)
+    is_subset |= train.keys() <= val.keys() and not are_wordnet_ids(train)
     require(
-        not unknown,
+        not unknown or is_subset or is_listed,
         f"Validation has classes that training lacks: {display_some(unknown)}.\n"
-        "Check their spelling, add their training images, or remove them from validation.",
+        "Check their spelling, add their training images, or list the wanted ones in data.classes.",
     )
 
 

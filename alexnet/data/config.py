@@ -1,6 +1,7 @@
 """The `data` keys. Their defaults are in conf/data/folder.yaml."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from alexnet.errors import require, require_at_least, require_choice
 
@@ -12,7 +13,7 @@ class DataConfig:
     cache_dir: str
     storage: str
     workers: int | None
-    classes: int | None
+    classes: Any  # a count, a list of ids, a file of ids, or None; OmegaConf has no such union
     train_per_class: int | None
     val_per_class: int | None
     holdout: float
@@ -24,12 +25,15 @@ class DataConfig:
     verify: bool
     url: str | None
     md5: str | None
+    train: str | None = None
+    val: str | None = None
+    labels: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder"))
         require_choice("data.storage", self.storage, ("raw", "jpeg"))
         require_at_least(0, {"data.workers": self.workers, "data.subset_seed": self.subset_seed})
-        require_at_least(2, {"data.classes": self.classes})
+        self._check_classes()
         require_at_least(
             1,
             {
@@ -45,7 +49,21 @@ class DataConfig:
         )
         require(self.cache_dir, "data.cache_dir is empty. Name a folder for the prepared images.")
         require(
-            self.name != "synthetic" or not self.root,
+            self.name != "synthetic" or not (self.root or self.train or self.val or self.labels),
             "data=synthetic reads no files. For data.root, add data=folder or data=imagenet.",
         )
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")
+
+    def _check_classes(self) -> None:
+        if isinstance(self.classes, str) and self.classes.isdecimal():
+            self.classes = int(self.classes)
+        if isinstance(self.classes, list | tuple):
+            self.classes = [str(each) for each in self.classes]
+            require(len(set(self.classes)) > 1, f"data.classes={self.classes} needs two classes.")
+        elif isinstance(self.classes, int):
+            require_at_least(2, {"data.classes": self.classes})
+        else:
+            require(
+                isinstance(self.classes, str | None),
+                f"data.classes={self.classes} must be a count, a list of ids, or a file of ids.",
+            )

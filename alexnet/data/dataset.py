@@ -1,18 +1,23 @@
 """A data set, ready to train or evaluate on."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from alexnet.data._notes import Notes
 from alexnet.data.cache import find_or_prepare
 from alexnet.data.config import DataConfig
-from alexnet.data.pack import SKIPPED, Images, Manifest
+from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
 from alexnet.data.packing import check_skipped
 from alexnet.data.statistics import Statistics
 
 __all__ = ["Dataset", "Images", "open_dataset"]
 
 logger = logging.getLogger(__name__)
+
+# Checkpoints keep the description, which tells `evaluate` how a run came by its validation images.
+_HELD_OUT = "of each class held out"
+_CUT = "cut to the training classes"
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Dataset:
     identity: str  # of the images' bytes, labels and order; not of their path, times or form
     skipped: list[str]  # a line per unreadable image
     folder: Path  # of the pack
+    aliases: dict[str, str] = field(default_factory=dict)  # WordNet's ids, for other class names
 
 
 def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) -> Dataset:
@@ -34,8 +40,11 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
     Many processes may call this at once. Without `training`, only validation images are prepared,
     so `train` may be empty and `statistics` zero.
     """
-    pack = find_or_prepare(config, image_size, training=training)
-    made = pack.manifest
+    return _dataset_of(find_or_prepare(config, image_size, training=training), config, training)
+
+
+def _dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
+    made, notes = pack.manifest, Notes.read(pack.folder) or Notes()
     lost_train = made.skipped_train if training or made.held_out else []
     total = made.train_images + len(lost_train) + (made.val_images if made.held_out else 0)
     check_skipped(config, lost_train, made.skipped_val, total, pack.folder)
@@ -49,22 +58,24 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
         train=pack.train,
         val=pack.val,
         statistics=pack.sums.statistics(),
-        description=_describe(made, training),
+        description=_describe(made, notes, training),
         storage=made.settings["storage"],
         identity=made.identity,
         skipped=skipped,
         folder=pack.folder,
+        aliases=notes.aliases,
     )
 
 
-def _describe(made: Manifest, training: bool) -> str:
+def _describe(made: Manifest, notes: Notes, training: bool) -> str:
     settings = made.settings
     train = f"{made.train_images:,} training and " if training else ""
-    held_out = f" ({100 * settings['holdout']:g}% of each class held out)" if made.held_out else ""
+    held_out = f" ({100 * settings['holdout']:g}% {_HELD_OUT})" if made.held_out else ""
+    cut = f" ({_CUT})" if notes.is_cut else ""
     skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
     return (
         f"{settings['name']} ({made.form}): {len(made.classes):,} classes, "
-        f"{train}{made.val_images:,} validation images{held_out}, "
+        f"{train}{made.val_images:,} validation images{held_out}{cut}, "
         + (f"{skipped:,} unreadable skipped, " if skipped else "")
         + f"{settings['storage']} pack at {settings['size']} pixels"
     )

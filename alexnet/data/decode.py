@@ -1,5 +1,6 @@
 """From a file's bytes to the square that the paper trains on (section 2)."""
 
+import functools
 import io
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from alexnet.data.survey import Survey
+from alexnet.data.survey import _NO_PHOTOGRAPHS, Survey
 from alexnet.errors import UserError
 
 Pixels = NDArray[np.uint8]
@@ -90,9 +91,15 @@ def _opened(content: bytes, name: str, max_pixels: int) -> Iterator[Image.Image]
 
 def _open(file: BinaryIO) -> Image.Image:
     """By content, among the formats of photographs: Pillow would hand EPS to another program."""
-    Image.init()
-    formats = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-    return Image.open(file, formats=[each for each in formats if each in Image.OPEN])
+    return Image.open(file, formats=_formats())
+
+
+@functools.cache
+def _formats() -> list[str]:
+    known = set(Image.registered_extensions().values()) & set(Image.OPEN) - set(_NO_PHOTOGRAPHS)
+    # The common ones first: some of the others have no signature, and would try anything.
+    common = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+    return [each for each in common if each in known] + sorted(known - set(common))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ INDEX = "index.bin"  # a ROW per image in canonical order: training, then valida
 SUMS = "sums.npz"
 STAMPS = "source.json"
 SKIPPED = "skipped.txt"
+
+_SAMPLED_RECORDS = 64
 
 ROW = np.dtype(
     [
@@ -98,9 +101,9 @@ class Images:
     def read(self, index: int) -> Pixels:
         if self.storage == "raw":
             return self._record(index).reshape(self.size, self.size, 3).copy()
-        image = np.empty((1, self.size, self.size, 3), np.uint8)
-        self.decode_into(image, np.array([index]))
-        return image[0]
+        image = np.empty((self.size, self.size, 3), np.uint8)
+        self.decode_into(image[np.newaxis], np.array([index]))
+        return image
 
     def decode_into(self, out: Pixels, indices: NDArray[np.int64]) -> None:
         """Decode a JPEG pack's images in place, which holds the GIL for only a moment each."""
@@ -130,6 +133,7 @@ class Pack:
         count = manifest.train_images + manifest.val_images
         records = self._map(IMAGES, manifest.images_bytes)
         rows = self._map(INDEX, count * ROW.itemsize).view(ROW)
+        self._check(records, rows)
         size, storage = manifest.settings["size"], manifest.settings["storage"]
         self.train = Images(folder, records, rows[: manifest.train_images], size, storage)
         self.val = Images(folder, records, rows[manifest.train_images :], size, storage)
@@ -138,6 +142,17 @@ class Pack:
                 self.sums = Sums(int(sums["count"]), sums["pixels"], sums["products"])
         except Exception as error:  # NumPy and zipfile raise many kinds
             raise DamagedPackError(folder, f"{SUMS} cannot be read") from error
+
+    def _check(self, records: Pixels, rows: NDArray[np.void]) -> None:
+        """A copy that stopped half way may have its full size, with zeros for the rest."""
+        if zlib.crc32(rows.view(np.uint8).data) != self.manifest.index_crc:
+            raise DamagedPackError(self.folder, f"{INDEX} and its checksums do not match")
+        # Reading all images would take minutes. Each record ends in a name, and no name in a zero.
+        sample = rows[:: len(rows) // _SAMPLED_RECORDS + 1]
+        named = sample[sample["name_length"] > 0]
+        ends = named["offset"] + named["length"] + named["name_length"]
+        if not records[ends - 1].all() or (len(named) and not records[-1]):
+            raise DamagedPackError(self.folder, f"parts of {IMAGES} are zeros")
 
     def _map(self, name: str, expected: int) -> Pixels:
         try:

@@ -213,15 +213,15 @@ class Draft:
             is_train = position < self._train_count or self._catalogue.held_out
             line = " ".join(str(stored).splitlines())
             (state.skipped_train if is_train else state.skipped_val).append(line)
-            row = np.zeros(1, pack.ROW)
+            row = bytes(pack.ROW.itemsize)
         else:
             name, label = os.fsencode(entry.name), self._labels[entry.class_id]
             values = (state.images_bytes, len(stored), len(name), label, source_crc)
-            row = np.array([values], pack.ROW)
+            row = np.array(values, pack.ROW).tobytes()
             state.images_bytes += images.write(stored) + images.write(name)
             state.images_crc = zlib.crc32(name, zlib.crc32(stored, state.images_crc))
         rows.seek(position * pack.ROW.itemsize)
-        rows.write(row.tobytes())
+        rows.write(row)
 
     def _save(self, images: BinaryIO, rows: BinaryIO) -> None:
         state, catalogue = self._state, self._catalogue

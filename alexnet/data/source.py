@@ -1,4 +1,4 @@
-"""What every layout boils down to: streams of entries, each saying where an image's bytes lie."""
+"""What every data set boils down to: streams of entries, each saying where an image's bytes lie."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +18,7 @@ class Entry(NamedTuple):
     offset: int = WHOLE_FILE  # in an archive, its first byte; in a table, its row
     length: int = 0
     content: bytes | None = None  # filled in by `Source.fetch`
+    container: int = 0  # for `Source.fetch`: which of the things inside `path` the offset counts in
 
     @classmethod
     def of_file(cls, class_id: str, path: str) -> "Entry":

@@ -1,26 +1,42 @@
 """Looking through a source, while noting enough to tell later whether it has changed."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from PIL import Image
+
 Stamps = dict[str, str]
 
-_LITTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
-# HEIC cannot be decoded, but it is counted, so that such photos are reported rather than ignored.
-_IMAGE_ENDING = re.compile(r"\.(jpe?g|jfif|png|webp|bmp|gif|tiff?|p[pg]m|avif|jp2|hei[cf])$", re.I)
+_LITTER = {
+    *("__macosx", "network trash folder", "temporary items", "lost+found"),
+    *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
+    *("found.000", "@eadir", "@recycle", "@__thumb", "@recently-snapshot", "#recycle", "#snapshot"),
+    *("__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs"),
+}
+# Pillow knows these too, but they hold no photograph, or it would hand them to another program.
+_NO_PHOTOGRAPHS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF", "WMF")
 _SIDECAR_ENDING = re.compile(r"\.(txt|xml|json|csv|cls|tar)$", re.I)
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+@functools.cache
+def _image_endings() -> set[str]:
+    known = Image.registered_extensions()
+    # These are counted even without a decoder, so that such photos are reported and not ignored.
+    endings = {".heic", ".heif", ".avif", ".webp", ".jp2"}
+    return endings | {ending for ending in known if known[ending] not in _NO_PHOTOGRAPHS}
 
 
 def has_image_ending(name: str) -> bool:
-    return bool(_IMAGE_ENDING.search(name))
+    return name[name.rfind(".") :].lower() in _image_endings()
 
 
 def is_image(path: str | Path) -> bool:

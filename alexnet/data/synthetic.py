@@ -59,7 +59,8 @@ def synthetic_source(config: DataConfig) -> Source:
     neighbours = list(zip(names[::2], names[1::2], strict=False))
     pairs = dict.fromkeys([*neighbours, *itertools.combinations(names, 2)])
     available = [f"{first}-{second}-{pattern}" for first, second in pairs for pattern in _PATTERNS]
-    count = config.classes or 10
+    listed = isinstance(config.classes, list)  # the catalogue picks them
+    count = len(available) if listed else config.classes or 10
     require(
         count <= len(available),
         f"data.classes={count} is more than the {len(available):,} synthetic classes.",

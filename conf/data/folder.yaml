@@ -1,12 +1,17 @@
-# Any images, in any of the forms of docs/data.md. The other data sets start from these values.
+# Any images, read by the rules of docs/data.md. The other data sets start from these values.
 name: folder
 root: null  # the images, their archives, or a pack; nothing is written there
 cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}
 storage: raw  # or jpeg: about a seventh of the size, but decoded again in every epoch
 workers: null  # loader threads per rank; null chooses, and 0 loads in the training thread
 
+# The parts by name, where the root leaves a doubt: paths from the root, which may hold a *.
+train: null
+val: null
+labels: null  # a table, a list of the classes in the labels' order, or the word folders
+
 # Counts that cut a repeatable subset. null takes all.
-classes: null
+classes: null  # or a list of ids, or a file of them
 train_per_class: null
 val_per_class: null
 holdout: 0.1  # share of each class that validates, where there is no validation split

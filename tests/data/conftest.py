@@ -6,6 +6,7 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 from alexnet import cli
+from alexnet.data._scoring import open_whole
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
 from tests.data.forms import SIZE, class_folders, photographs
@@ -18,18 +19,33 @@ def _defaults(name):
 
 
 @pytest.fixture
+def root(tmp_path):
+    return tmp_path / "source"
+
+
+@pytest.fixture
 def cache(tmp_path):
     return tmp_path / "cache"
 
 
 @pytest.fixture
-def open_data(cache):
-    """`open_dataset` with the YAML's defaults, these keys, and a cache of the test's own."""
+def configure_data(cache):
+    """The YAML's defaults, these keys, and a cache of the test's own."""
 
-    def open_(root=None, *, data="folder", size=SIZE, training=True, **keys):
+    def configure(root=None, *, data="folder", **keys):
         values = _defaults(data) | {"root": root and str(root), "cache_dir": cache} | keys
-        values["cache_dir"] = str(values["cache_dir"])
-        return open_dataset(DataConfig(**values), size, training=training)
+        return DataConfig(**values | {"cache_dir": str(values["cache_dir"])})
+
+    return configure
+
+
+@pytest.fixture
+def open_data(configure_data):
+    """`whole` opens the images as for a net that never saw them."""
+
+    def open_(root=None, *, size=SIZE, training=True, whole=False, **keys):
+        config = configure_data(root, **keys)
+        return open_whole(config, size) if whole else open_dataset(config, size, training=training)
 
     return open_
 

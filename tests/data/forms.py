@@ -1,19 +1,28 @@
 """One small set of images, written out in each form that ImageNet comes in."""
 
 import functools
+import gzip
 import io
 import json
 import random
 import tarfile
+import zipfile
+import zlib
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.io import savemat
 
+from alexnet.data._reading.answers import OFFICIAL_IMAGES, answers
+from alexnet.data.classes import imagenet_classes
+
 SIZE = 16
 LABELS = {"n01440764": 0, "n01751748": 65, "n15075141": 999}
-DEVKIT_IDS = {"n15075141": 1, "n01440764": 2, "n01751748": 3}
+WORDS = {"n01440764": "fish", "n01751748": "sea serpent", "n15075141": "papier hygiénique"}
+DEVKIT_IDS = {
+    each: n for n, each in enumerate(random.Random(0).sample([*imagenet_classes()], 1000), 1)
+}
 
 
 class Photo(NamedTuple):
@@ -41,8 +50,11 @@ def noise(seed, height=20, width=28):
 def photographs(split):
     """Shuffled, so that no form is in canonical order by luck."""
     ids, photos = list(LABELS), []
-    for number in range(1, 25 if split == "train" else 10):
-        class_id = ids[number % 3]
+    numbered = [(number, ids[number % 3]) for number in range(1, 25)]
+    if split == "val":  # of each class, two with known answers and one without
+        numbered = [(number, each) for number, each in answers().items() if each in ids]
+        numbered += enumerate(ids, 25_000)
+    for number, class_id in numbered:
         stem = f"{class_id}_{number}" if split == "train" else f"ILSVRC2012_val_{number:08}"
         photos.append(Photo(class_id, f"{stem}.JPEG", encode(noise([*stem.encode()]), "JPEG")))
     random.Random(0).shuffle(photos)
@@ -65,6 +77,38 @@ def tar(files, mode="w"):
     return packed.getvalue()
 
 
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def files_in(folder):
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def lay(root, photos, where):
+    """Write each photograph to a path made of its {id}, {name}, {label}, {word} and number {n}."""
+    for n, p in enumerate(photos):
+        keys = {"id": p.class_id, "name": p.name, "label": LABELS[p.class_id], "n": n}
+        write(root / where.format(**keys, word=WORDS[p.class_id]), p.content)
+
+
+def labelled(data, images):
+    """Each image's checksum and class, to compare with `truth`."""
+    sums = images._rows["source_crc"].tolist()
+    return sorted(zip(sums, (data.classes[label] for label in images.labels), strict=True))
+
+
+def truth(photos, names=None):
+    return sorted(
+        (zlib.crc32(p.content), names[p.class_id] if names else p.class_id) for p in photos
+    )
+
+
 def contents(images):
     """All that a run can see of a split."""
     return [
@@ -85,19 +129,25 @@ def by_class(folder, photos, below=""):
 def _class_tars(train):
     return {
         f"{class_id}.tar": tar({p.name: p.content for p in train if p.class_id == class_id})
-        for class_id in DEVKIT_IDS
+        for class_id in reversed(LABELS)
     }
+
+
+def ground_truth(val):
+    """A class for each of the official images, of which those without a known one are made up."""
+    known = answers() | {int(photo.stem[-8:]): photo.class_id for photo in val}
+    return [known.get(number, "n01443537") for number in range(1, OFFICIAL_IMAGES + 1)]
 
 
 def _devkit(val):
     fields = [("ILSVRC2012_ID", "O"), ("WNID", "O"), ("num_children", "O")]
     rows = [(number, class_id, 0) for class_id, number in DEVKIT_IDS.items()]
     meta = io.BytesIO()
-    savemat(meta, {"synsets": np.array([*rows, (4, "n00001740", 3)], fields)})
-    truth = "".join(f"{DEVKIT_IDS[p.class_id]}\n" for p in sorted(val, key=lambda p: p.name))
+    savemat(meta, {"synsets": np.array([*rows, (1001, "n00001740", 3)], fields)})
+    lines = "".join(f"{DEVKIT_IDS[class_id]}\n" for class_id in ground_truth(val))
     return {
         "ILSVRC2012_devkit_t12/data/meta.mat": meta.getvalue(),
-        "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt": truth.encode(),
+        "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt": lines.encode(),
     }
 
 
@@ -132,6 +182,9 @@ def kaggle(root, train, val):
     flat(root / "ILSVRC/Data/CLS-LOC/val", val)
     flat(root / "ILSVRC/Data/CLS-LOC/test", val[:1])
     rows = "".join(f"{p.stem},{p.class_id} 1 2 3 4 {p.class_id} 5 6 7 8 \n" for p in val)
+    counted = "".join(f"{p.stem} {number}\n" for number, p in enumerate(val, 1))
+    write(root / "ILSVRC/ImageSets/CLS-LOC/val.txt", counted)
+    write(root / "ILSVRC/Annotations/CLS-LOC/val/a.xml", "<annotation/>")
     write(root / "LOC_val_solution.csv", f"ImageId,PredictionString\n{rows}")
 
 
@@ -198,17 +251,80 @@ def archived_folders(root, train, val):
     return write(root / "set.tgz", tar(files | {"set/train/.DS_Store": b"x"}, "w:gz"))
 
 
-# Each form's writer, and words that the run's description of it must hold.
-FORMS = {
-    class_folders: "class folders",
-    nested_class_folders: "class folders",
-    official_archives: "official training archive",
-    half_unpacked: "a tar per class",
-    kaggle: "Kaggle",
-    caffe: "Caffe",
-    folders_and_caffe_val: "labelled by val.txt",
-    hugging_face: "Parquet",
-    webdataset: "WebDataset",
-    tiny_imagenet: "val_annotations.txt",
-    archived_folders: "an archive of class folders",
-}
+def zipped_kaggle(root, train, val):
+    kaggle(root.parent / "unzipped", train, val)
+    write(root / "archive.zip", zipped(files_in(root.parent / "unzipped")))
+
+
+def archives_within_archives(root, train, val):
+    classes = {f"x/{name}.gz": gzip.compress(each) for name, each in _class_tars(train).items()}
+    inner = {
+        "train.tar": tar(classes),
+        "val.zip": zipped({f"{p.class_id}/{p.name}": p.content for p in val}),
+    }
+    write(root / "all.tar.xz", tar(inner, "w:xz"))
+
+
+def splits_in_parts(root, train, val):
+    for number, class_id in enumerate(LABELS, 1):
+        by_class(root / f"train.X{number}", [p for p in train if p.class_id == class_id])
+    by_class(root / "val.X", val)
+
+
+def flat_shards(root, train, val):
+    for number in range(2):
+        write(root / f"train/{number:03}.tar", tar({p.name: p.content for p in train[number::2]}))
+    flat(root / "validation_images", val)
+    write(root / "meta/synset_labels", "\n".join(ground_truth(val)))
+
+
+def splits_inside_classes(root, train, val):
+    lay(root, train, "{id}/train/{name}")
+    lay(root, val, "{id}/val/{name}")
+
+
+def table_of_splits(root, train, val):
+    flat(root / "images", train + val)
+    rows = [
+        {"file": p.name, "set": "valid" if p in val else "train", "class": p.class_id}
+        for p in train + val
+    ]
+    write(root / "info/metadata.jsonl", "\n".join(map(json.dumps, rows)))
+
+
+def lists_of_names(root, train, val):
+    by_class(root / "images", train + val)
+    for name, photos in (("train", train), ("val", val)):
+        write(root / f"meta/{name}.txt", "\n".join(f"{p.class_id}/{p.stem}" for p in photos))
+
+
+def caffe_with_whole_paths(root, train, val):
+    by_class(root.parent / "far away", train + val)
+    for name, photos in (("train", train), ("val", val)):
+        lines = (
+            f"{root.parent}/far away/{p.class_id}/{p.name} {LABELS[p.class_id]}" for p in photos
+        )
+        write(root / f"{name}.txt", "\n".join(lines))
+
+
+FORMS = [
+    class_folders,
+    nested_class_folders,
+    official_archives,
+    half_unpacked,
+    kaggle,
+    caffe,
+    folders_and_caffe_val,
+    hugging_face,
+    webdataset,
+    tiny_imagenet,
+    archived_folders,
+    zipped_kaggle,
+    archives_within_archives,
+    splits_in_parts,
+    flat_shards,
+    splits_inside_classes,
+    table_of_splits,
+    lists_of_names,
+    caffe_with_whole_paths,
+]

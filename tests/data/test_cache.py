@@ -156,6 +156,20 @@ def test_a_half_copied_pack_is_never_used(name, folders, open_data):
     assert contents(open_data(folders).train) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "share"), [("index.bin", 1), ("index.bin", 0.05), ("images.bin", 0.5)]
+)
+def test_a_pack_that_ends_in_zeros_is_never_used(name, share, folders, open_data):
+    first = open_data(folders)
+    expected, content = contents(first.train), (first.folder / name).read_bytes()
+    write(
+        first.folder / name, content[: int(len(content) * (1 - share))].ljust(len(content), b"\0")
+    )
+    with pytest.raises(UserError, match=f"incomplete or damaged: .*{name}"):
+        open_data(first.folder)
+    assert contents(open_data(folders).train) == expected
+
+
 def test_free_space_is_checked_first(folders, cache, open_data, monkeypatch):
     monkeypatch.setattr(packing.shutil, "disk_usage", lambda _: SimpleNamespace(free=10_000))
     with pytest.raises(UserError, match=r"(?s)needs about 2\d\.\dkB.*10\.0kB free.*storage=jpeg"):

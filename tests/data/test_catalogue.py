@@ -1,11 +1,12 @@
 import os
 import shutil
+import zlib
 
 import pytest
 
 from alexnet.data import catalogue, packing
 from alexnet.errors import UserError
-from tests.data.forms import LABELS, photographs, write
+from tests.data.forms import LABELS, labelled, photographs, truth, write
 
 
 def _names(images):
@@ -26,6 +27,47 @@ def test_subsets_are_seeded_and_nest(folders, open_data):
     assert large != set(_names(open_data(folders, train_per_class=4, subset_seed=1).train))
     with pytest.raises(UserError, match="has only 3 classes"):
         open_data(folders, classes=4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        None,
+        "n15075141\nn01440764\n",
+        "\ufeffClasses\r\nN01440764 tench, Tinca tinca\r\n\r\nn15075141 toilet tissue\r\n",
+        '["n01440764", "n15075141"]',
+        "tench\ntoilet_tissue",
+    ],
+)
+def test_classes_may_be_listed(text, folders, tmp_path, open_data):
+    ids = ["n15075141", "n01440764"]
+    data = open_data(folders, classes=str(write(tmp_path / "list", text)) if text else ids)
+    assert labelled(data, data.val) == truth(p for p in photographs("val") if p.class_id in ids)
+    assert (data.classes, len(data.train)) == (sorted(ids), 16)
+
+
+def test_a_list_of_classes_is_checked(folders, open_data):
+    with pytest.raises(UserError, match=r"lacks: goldfish \(n01443537\)"):
+        open_data(folders, classes=["n01440764", "n01443537"])
+    with pytest.raises(UserError, match=r"data\.classes=gone\.txt is no count"):
+        open_data(folders, classes="gone.txt")
+
+
+def test_validation_is_cut_to_the_training_classes(folders, open_data, log):
+    shutil.rmtree(folders / "train/n01751748")
+    data = open_data(folders)
+    assert (data.classes, len(data.val)) == (["n01440764", "n15075141"], 6)
+    assert "cut to the training classes, which leaves out 3 images of 1 other" in log.text
+    assert len(open_data(folders, whole=True).val) == 9
+
+
+def test_files_of_one_name_keep_the_order_of_a_walk(root, open_data):
+    paths = ["cat/a/b/z.jpg", "cat/b/z.jpg", "cat/z.jpg", "cat/zz/z.jpg", "dog/z.jpg"]
+    for path, photo in zip(paths, photographs("train"), strict=False):
+        write(root / "train" / path, photo.content)
+    write(root / "val/cat/a.jpg", photographs("val")[0].content)
+    expected = [zlib.crc32(photo.content) for photo in photographs("train")[:5]]
+    assert open_data(root).train._rows["source_crc"].tolist() == expected
 
 
 def test_a_subset_decodes_only_its_images(folders, open_data, monkeypatch):
@@ -58,7 +100,7 @@ def test_identity_follows_images_and_labels(folders, open_data):
     assert open_data(folders, storage="jpeg", size=8).identity in identities
     image = next((folders / "train/n01440764").iterdir())
     identities.add(open_data(write(image, photographs("val")[0].content).parents[2]).identity)
-    image.rename(folders / "train/n01751748" / image.name)
+    image.rename(folders / "train/n01751748/moved.JPEG")
     identities.add(open_data(folders).identity)
     assert len(identities) == 3
 

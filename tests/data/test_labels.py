@@ -1,17 +1,30 @@
 import shutil
+import unicodedata
 
 import pytest
 
+from alexnet.data._reading.answers import answers
 from alexnet.data.classes import are_wordnet_ids, class_name, display_name, imagenet_classes
 from alexnet.data.layouts import labels
 from alexnet.errors import UserError
 from tests.data import forms
-from tests.data.forms import contents, photographs, write
+from tests.data.forms import WORDS, contents, labelled, lay, photographs, truth, write
 
 TRUTH = "ILSVRC2012_validation_ground_truth.txt"
+
+
+def _own_table(root, train, val):
+    lay(root, train, "train/photo {n}.jpg")
+    lay(root, val, "val/shot {n}.jpg")
+    rows = [f"photo {n}.jpg,{WORDS[p.class_id]},640" for n, p in enumerate(train)]
+    rows += [f"shot {n}.jpg,{WORDS[p.class_id]},480" for n, p in enumerate(val)]
+    write(root / "notes/what is what", "\n".join(["file,species,width", *rows]))
+
+
 LABEL_FILES = {
     "LOC_val_solution.csv": forms.kaggle,
     "val.txt": forms.caffe,
+    "notes/what is what": _own_table,
     "train.txt": forms.caffe,
     "val/val_annotations.txt": forms.tiny_imagenet,
     f"ILSVRC2012_devkit_t12/data/{TRUTH}": forms.half_unpacked,
@@ -35,6 +48,10 @@ SAVED_AS = {
     "quotes": _cells(",", '"'),
     "upper case": str.upper,
     "lower case": str.lower,
+    "tabs": _cells("\t"),
+    "bars": _cells(" | "),
+    "a title": lambda text: "Labels of 2012, checked\n\n" + text,
+    "accents apart": lambda text: unicodedata.normalize("NFD", text),
     "backslashes": lambda text: text.replace("/", "\\"),
 }
 
@@ -49,7 +66,7 @@ def test_label_files_read_the_same_however_they_were_saved(name, tmp_path, open_
         assert open_data(root).identity == expected, way
 
 
-@pytest.mark.parametrize("name", LABEL_FILES)
+@pytest.mark.parametrize("name", [each for each in LABEL_FILES if "what" not in each])
 def test_a_bad_line_is_named(name, tmp_path, open_data):
     root = tmp_path / "source"
     LABEL_FILES[name](root, photographs("train"), photographs("val"))
@@ -75,6 +92,81 @@ def test_an_image_needs_exactly_one_label(tmp_path, open_data):
         open_data(root)
 
 
+def _numbered_files(root, header, row):
+    lay(root, photographs("train"), "train/{n}.jpg")
+    rows = (
+        row.format(n=n, m=23 - n, word=WORDS[p.class_id], label=[*WORDS].index(p.class_id))
+        for n, p in enumerate(photographs("train"))
+    )
+    write(root / "labels.csv", "\n".join([header, *rows]))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("id,dx", "{n},{word}"),
+        ("label,image", "{word},{n}.jpg"),
+        (",id,label,name", "{m},{n},{word},x"),
+        ("id,predicted_label,label", "{n},{m},{word}"),
+        ("id,class_id,class_name", "{n:06},{label},{word}"),
+        ("", "C:\\Users\\me\\train\\{n}.png {word}"),
+    ],
+)
+def test_a_table_s_columns_are_found(header, row, root, open_data):
+    _numbered_files(root, header, row)
+    data = open_data(root)
+    assert sorted(labelled(data, data.train) + labelled(data, data.val)) == truth(
+        photographs("train"), WORDS
+    )
+
+
+def test_blanks_may_part_more_than_two_columns(root, open_data):
+    rows = []
+    for split in ("train", "val"):
+        lay(root, photographs(split), f"images/{split}{{n}}.jpg")
+        rows += (
+            f"{split}{n}.jpg {p.class_id[-3:]}x {split}" for n, p in enumerate(photographs(split))
+        )
+    write(root / "list", "\n".join(rows))
+    data = open_data(root)
+    assert (data.classes, len(data.val)) == (["141x", "748x", "764x"], 9)
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"), [("about 1", "line 2: expected a number"), ("#N/A", "no label for")]
+)
+def test_a_word_among_numbers_is_named(cell, cause, root, open_data):
+    _numbered_files(root, "id,label", "{n},{label}.0E+00")
+    lines = (root / "labels.csv").read_text().splitlines()
+    assert open_data(root).classes == ["000", "001", "002"]
+    write(root / "labels.csv", "\n".join([lines[0], f"0,{cell}", *lines[2:]]))
+    with pytest.raises(UserError, match=cause):
+        open_data(root)
+
+
+def test_two_columns_that_could_be_the_class_are_named(root, open_data):
+    _numbered_files(root, "id,label_a,label_b", "{n},{word},{m}")
+    with pytest.raises(
+        UserError, match=r"(?s)could be the class: 'label_a', 'label_b'.*data\.labels"
+    ):
+        open_data(root)
+
+
+def test_a_table_never_labels_another_split_s_files_of_the_same_names(root, open_data):
+    _numbered_files(root, "id,label", "{n},{word}")
+    lay(root, photographs("val"), "test/{n}.jpg")
+    write(root / "sample_submission.csv", "id,label\n" + "".join(f"{n},fish\n" for n in range(9)))
+    assert open_data(root).classes == sorted(WORDS.values())
+    with pytest.raises(UserError, match="there are no labels"):
+        open_data(root, whole=True)
+    lay(root, photographs("train")[::-1], "test/{n}.jpg")
+    with pytest.raises(
+        UserError, match=r"(?s)several splits have an image of this name.*data\.train"
+    ):
+        open_data(root)
+    assert open_data(root, train="train", labels="labels.csv").classes == sorted(WORDS.values())
+
+
 def test_classes_have_names():
     assert list(imagenet_classes()) == sorted(imagenet_classes())
     assert len(imagenet_classes()) == 1000
@@ -92,6 +184,7 @@ def test_the_three_official_label_files_agree_on_all_images(shared_data):
     assert devkit == labels.read_solution(folder / "LOC_val_solution.csv")
     caffe = labels.read_list(folder / "val.txt")
     assert devkit == {labels.image_key(path): ids[number] for _, path, number in caffe}
+    assert all(devkit[f"ilsvrc2012_val_{n:08}"] == each for n, each in answers().items())
     assert labels.read_class_ids(folder / "LOC_synset_mapping.txt") == ids
 
 

@@ -1,22 +1,31 @@
 import io
+import json
 import shutil
 import sys
 import tarfile
+import unicodedata
 
 import pytest
+from PIL import Image
 
-from alexnet.data.classes import imagenet_classes
+from alexnet.data._reading import listing
 from alexnet.errors import UserError
 from tests.data import forms
-from tests.data.forms import FORMS, LABELS, contents, photographs, tar, write
+from tests.data.forms import (
+    FORMS,
+    LABELS,
+    WORDS,
+    contents,
+    labelled,
+    lay,
+    photographs,
+    tar,
+    truth,
+    write,
+)
 
 TRAIN, VAL = photographs("train"), photographs("val")
 each_form = pytest.mark.parametrize("form", FORMS, ids=lambda form: form.__name__)
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "source"
 
 
 @each_form
@@ -25,7 +34,6 @@ def test_each_form_gives_the_run_that_class_folders_give(form, root, folders, op
     before = {path: path.stat().st_mtime_ns for path in [root, *root.rglob("*")]}
     for keys in ({}, {"classes": 2, "train_per_class": 3, "val_per_class": 2}):
         found, expected = open_data(root, **keys), open_data(folders, **keys)
-        assert FORMS[form] in found.description
         assert (found.classes, found.identity) == (expected.classes, expected.identity)
         assert contents(found.train) == contents(expected.train)
         assert contents(found.val) == contents(expected.val)
@@ -85,17 +93,6 @@ def test_a_subset_numbered_from_zero_keeps_its_classes(form, root, folders, open
     assert open_data(root, training=False, exif_rotation=False).classes == list(LABELS)
 
 
-def test_a_list_of_classes_yields_only_to_the_training_files_own_ids(root, folders, open_data):
-    forms.caffe(root, TRAIN, VAL)
-    write(root / "synsets.txt", "\n".join(reversed(imagenet_classes())))
-    assert open_data(root).identity == open_data(folders).identity
-    shutil.rmtree(root / "train")
-    (root / "train.txt").unlink()
-    data = open_data(root, training=False)
-    first = [name for name, *_ in contents(data.val)].index("ILSVRC2012_val_00000003.JPEG")
-    assert data.classes[data.val.labels[first]] == "n15075141"  # label 0
-
-
 def test_lists_of_other_images_have_numbered_classes(root, open_data):
     for number, photo in enumerate(TRAIN):
         write(root / "images" / f"photo {number}.jpg", photo.content)
@@ -115,7 +112,7 @@ def test_parquet_without_file_names_takes_its_stated_classes(root, open_data):
 
 def test_parquet_names_its_extra_and_its_faults(root, open_data, monkeypatch):
     forms.parquet_file(root / "validation-0.parquet", [(VAL[0].content, "a.jpg", -1)])
-    with pytest.raises(UserError, match=r"a\.jpg in .*label is -1"):
+    with pytest.raises(UserError, match=r"parquet/a\.jpg: the label is -1"):
         open_data(root, training=False)
     write(root / "validation-0.parquet", "version https://git-lfs")
     with pytest.raises(UserError, match=r"Cannot read .*validation-0"):
@@ -123,14 +120,6 @@ def test_parquet_names_its_extra_and_its_faults(root, open_data, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(UserError, match=r'pip install "\.\[parquet\]"'):
         open_data(root, training=False)
-
-
-@pytest.mark.parametrize("length", [0, 700, 1536, 2048])
-def test_a_cut_archive_is_refused(length, root, open_data):
-    forms.official_archives(root, TRAIN, VAL)
-    write(root / "ILSVRC2012_img_val.tar", tar({p.name: bytes(1000) for p in VAL})[:length])
-    with pytest.raises(UserError, match=r"img_val\.tar is cut short"):
-        open_data(root)
 
 
 def test_member_names_and_links_are_never_used_as_paths(root, tmp_path, open_data):
@@ -174,6 +163,161 @@ def test_litter_and_loops_change_nothing(folders, open_data):
     assert open_data(folders).identity == before
 
 
+@pytest.mark.parametrize(
+    "tool",
+    [
+        "$RECYCLE.BIN/a.jpg",
+        "System Volume Information/a.jpg",
+        "wandb/run/a.png",
+        "runs/first/a.png",
+    ],
+)
+def test_a_tool_s_folder_is_no_class(tool, root, open_data):
+    lay(root, TRAIN, "{word}/{n}.jpg")
+    write(root / tool, TRAIN[0].content)
+    write(root / "runs/first/steps.jsonl", "{}")
+    assert open_data(root).classes == sorted(WORDS.values())
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        forms.half_unpacked,
+        forms.caffe,
+        forms.webdataset,
+        forms.hugging_face,
+        forms.tiny_imagenet,
+        forms.table_of_splits,
+    ],
+)
+@pytest.mark.parametrize("name", ["set.zip", "set.tar.gz"])
+def test_what_reads_as_a_tree_reads_inside_an_archive(form, name, root, folders, open_data):
+    form(root, TRAIN, VAL)
+    files = forms.files_in(root)
+    packed = forms.zipped(files) if name == "set.zip" else tar(files, "w:gz")
+    assert open_data(write(root.parent / name, packed)).identity == open_data(folders).identity
+
+
+def test_links_inside_an_archive_lead_to_its_members(root, folders, open_data):
+    lay(root, TRAIN, "blobs/{n}")
+    forms.by_class(root / "checked", VAL)
+    (root / "set/train").mkdir(parents=True)
+    (root / "set/val").symlink_to("../checked")
+    for number, photo in enumerate(TRAIN):
+        (link := root / "set/train" / photo.class_id / photo.name).parent.mkdir(exist_ok=True)
+        link.symlink_to(f"../../../blobs/{number}") if number % 2 else link.hardlink_to(
+            root / f"blobs/{number}"
+        )
+    packed = shutil.make_archive(root.parent / "set", "gztar", root)
+    assert open_data(packed).identity == open_data(root).identity == open_data(folders).identity
+
+
+def test_each_archive_is_listed_once_and_only_if_needed(root, open_data, monkeypatch):
+    forms.official_archives(root, TRAIN, VAL)
+    listed, members = [], listing.members
+    monkeypatch.setattr(
+        listing, "members", lambda span, title: listed.append(title) or members(span, title)
+    )
+    open_data(root, whole=True)
+    assert sorted(each.removeprefix(f"{root}/ILSVRC2012_") for each in listed) == [
+        "devkit_t12.tar.gz",
+        "img_val.tar",
+    ]
+    listed.clear()
+    open_data(root)
+    assert len(listed) == len(set(listed)) == 3 + len(LABELS)
+
+
+@pytest.mark.parametrize("writer", ["new_stream", "new_file"])
+def test_arrow_files_name_their_own_columns(writer, root, open_data):
+    import pyarrow as pa
+
+    features = {
+        "photo": {"_type": "Image"},
+        "kind": {"_type": "ClassLabel", "names": [*WORDS.values()]},
+    }
+    for name, photos in (("train", TRAIN), ("validation", VAL)):
+        rows = [
+            {"photo": {"bytes": p.content}, "label": 0, "kind": [*WORDS].index(p.class_id)}
+            for p in photos
+        ]
+        table = pa.Table.from_pylist(
+            rows, metadata={"huggingface": json.dumps({"info": {"features": features}})}
+        )
+        with getattr(pa.ipc, writer)(
+            str(write(root / name / "data-00000-of-00001.arrow", b"")), table.schema
+        ) as file:
+            file.write_table(table, max_chunksize=5)
+    data = open_data(root)
+    assert (labelled(data, data.train), labelled(data, data.val)) == (
+        truth(TRAIN, WORDS),
+        truth(VAL, WORDS),
+    )
+
+
+def test_accents_are_compared_in_one_form_and_kept_as_they_were(root, open_data):
+    lay(root, TRAIN, "train/{word}/{n}.jpg")
+    word = WORDS["n15075141"]
+    (root / "train" / word).rename(root / "train" / (apart := unicodedata.normalize("NFD", word)))
+    assert apart in open_data(root).classes
+    lay(root, VAL, "val/{word}/{n}.jpg")
+    data = open_data(root)
+    assert labelled(data, data.val) == truth(VAL, WORDS)
+
+
+@pytest.mark.parametrize("kind", ["PPM", "TGA", "PCX", "QOI"])
+def test_an_image_may_have_any_ending_that_pillow_knows(kind, folders, open_data):
+    ending = next(e for e, each in Image.registered_extensions().items() if each == kind)
+    write(folders / f"train/n01440764/scan{ending}", forms.encode(forms.noise(0), kind))
+    write(folders / "train/n01440764/weights.h5", "no photograph")
+    data = open_data(folders)
+    assert (len(data.train), data.skipped) == (len(TRAIN) + 1, [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "remedy"),
+    [
+        ("lernen", "pruefen", "data.train=PATH and data.val"),
+        ("train_256", "train_512", "data.train="),
+        ("a/train", "b/train", "data.train="),
+    ],
+)
+def test_an_unclear_split_is_refused_and_can_be_named(
+    first, second, remedy, root, folders, open_data
+):
+    forms.by_class(root / first, TRAIN)
+    forms.by_class(root / second, VAL)
+    with pytest.raises(UserError, match=remedy):
+        open_data(root)
+    expected = open_data(folders).identity
+    assert open_data(root, train=first, val=second).identity == expected
+    assert open_data(train=str(root / first), val=str(root / second)).identity == expected
+    packed = write(root.parent / "set.zip", forms.zipped(forms.files_in(root)))
+    assert open_data(packed, train=f"{first[:-1]}*", val=second).identity == expected
+
+
+def test_the_plan_is_printed_before_the_work(folders, open_data, log):
+    forms.flat(folders / "test", VAL)
+    write(folders / "train_t3.tar", tar({"a.jpg": VAL[0].content}))
+    write(folders / "README.md", "Hello")
+    open_data(folders)
+    assert "train_t3.tar is not taken for the train split" in log.messages[0]
+    assert log.messages[1].splitlines()[1:] == [
+        "  Classes: 3",
+        "  Training: 24 images in train, labelled by class folders",
+        "  Validation: 9 images in val, labelled by class folders",
+        "  Not used: test/, train_t3.tar, README.md",
+    ]
+    assert log.messages[2].startswith("Preparing 33 images")
+
+
+def test_a_missing_shard_is_pointed_out(root, open_data, log):
+    forms.hugging_face(root, TRAIN, VAL)
+    (root / "data/train-00001-of-00002.parquet").unlink()
+    open_data(root)
+    assert "train-00000-of-00002.parquet, 1 are missing" in log.text
+
+
 def test_validation_may_lack_a_class(folders, open_data):
     shutil.rmtree(folders / "val/n01440764")
     assert sorted(set(open_data(folders).val.labels)) == [1, 2]
@@ -209,10 +353,12 @@ def test_a_faulty_root_is_explained(spoil, message, folders, open_data):
 
 
 def test_a_wrong_root_is_explained(folders, open_data):
-    with pytest.raises(UserError, match=r"Found no data set in .* holds n01440764_"):
+    with pytest.raises(UserError, match=r"only one class, tench"):
         open_data(folders / "train/n01440764")
     with pytest.raises(UserError, match="is the file"):
-        open_data(write(folders / "images.zip", "PK"))
+        open_data(write(folders / "images.rar", "Rar!"))
+    with pytest.raises(UserError, match=r"Found no images in .* holds notes\.txt"):
+        open_data(write(folders / "empty/notes.txt", "text").parent)
     with pytest.raises(UserError, match=r"needs data\.root"):
         open_data(None)
 
@@ -228,7 +374,7 @@ def test_a_caffe_list_counts_each_validation_image_once(root, open_data, log):
     lines = (root / "val.txt").read_text().splitlines()
     write(root / "val.txt", "\n".join(lines[1:] + lines[1:]))
     assert len(open_data(root).val) == len(VAL) - 1
-    assert f"not in {root}/val.txt, such as {root}/val/{VAL[0].name}" in log.text
+    assert f"Not used: val/{VAL[0].name}" in log.text
     write(root / "val.txt", "\n".join([*lines, f"{VAL[0].name} 7"]))
     with pytest.raises(UserError, match="line 10: an earlier line"):
         open_data(root)

@@ -1,6 +1,7 @@
 import itertools
 import json
 import threading
+import zlib
 
 import numpy as np
 import pytest
@@ -67,6 +68,7 @@ def test_a_raw_pack_of_imagenets_size_is_read_to_its_end(folders, open_data):
         file.seek((count - 1) * length)
         file.write(last.tobytes())
     sizes = {"train_images": count, "val_images": 0, "images_bytes": count * length}
+    sizes["index_crc"] = zlib.crc32(rows.tobytes())
     manifest = json.loads((folder / "pack.json").read_text())
     (folder / "pack.json").write_text(json.dumps(manifest | sizes))
 

@@ -1,1 +1,1 @@
-"""The forms that image sets come in. Each is read where it lies."""
+"""Released names, kept for their callers. The project itself reads data through `_reading`."""

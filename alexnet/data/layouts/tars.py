@@ -1,16 +1,15 @@
 """Images inside tar archives. Nothing is extracted, so no member's name is ever used as a path."""
 
 import gzip
-import itertools
 import tarfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from alexnet.data.layouts.splits import split_named
+from alexnet.data.layouts.recognise import recognise
 from alexnet.data.source import Entry, Source
-from alexnet.data.survey import has_image_ending, is_litter
+from alexnet.data.survey import Survey, has_image_ending, is_litter
 from alexnet.errors import UserError, require
 
 
@@ -75,43 +74,4 @@ def class_archives_in(path: Path) -> Iterator[Entry]:
 
 
 def archived_folders(path: Path) -> Source:
-    """One archive, compressed or not, of class folders: fast.ai's, for instance."""
-
-    def images() -> Iterator[tuple[tarfile.TarInfo, list[str]]]:
-        with open_tar(path, compressed=True) as archive:
-            for member in members(archive):
-                if has_image_ending(member.name):
-                    yield member, member.name.split("/")[:-1]
-
-    def entry_under(member: tarfile.TarInfo, folders: list[str]) -> Entry:
-        require(
-            folders,
-            f"{member.name} in {path} is in no class folder, or in the only one.\n"
-            "Unpack the archive, and sort the images into folders or put a label file beside them.",
-        )
-        return entry_of(member, folders[0], path)
-
-    def entries(split: str) -> Iterator[Entry]:
-        for member, folders in images():
-            if below := list(itertools.dropwhile(lambda f: split_named(f) != split, folders)):
-                yield entry_under(member, below[1:])
-
-    def unsplit() -> Iterator[Entry]:
-        """The classes are the first folders in which the images' paths differ."""
-        levels = zip(*{tuple(folders) for _, folders in images()}, strict=False)
-        shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-        for member, folders in images():
-            yield entry_under(member, folders[shared:])
-
-    def unless_empty(found: Iterator[Entry]) -> Iterator[Entry] | None:
-        first = next(found, None)
-        return None if first is None else itertools.chain([first], found)
-
-    def fetch(wanted: Iterable[Entry]) -> Iterator[Entry]:
-        with open_tar(path, compressed=True) as archive:
-            for entry in wanted:
-                archive.fileobj.seek(entry.offset)
-                yield entry._replace(content=archive.fileobj.read(entry.length))
-
-    train, val = unless_empty(entries("train")), unless_empty(entries("val"))
-    return Source("an archive of class folders", train if train or val else unsplit(), val, fetch)
+    return recognise(path, Survey())

@@ -1,0 +1,87 @@
+"""What the name of a file, a folder or a class says, and the forms in which names are compared."""
+
+import re
+import unicodedata
+
+from alexnet.data.survey import has_image_ending
+
+_WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)", re.I)
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_FILLER = "set|data|dataset|images?|imgs?|pics|pictures|photos|files|split|part|jpe?gs?|png"
+_SPLITS = {
+    "train": re.compile(f"(train|training|trn|trainval)({_FILLER})?"),
+    "val": re.compile(f"(val|valid|validation|validate|dev|eval|evaluation|holdout)({_FILLER})?"),
+    "test": re.compile(f"(test|testing)({_FILLER})?"),
+}
+_FILLER_WORD = re.compile(f"{_FILLER}|ilsvrc|imagenet|of|[a-z]")
+_USUAL_NAME = re.compile(r"(ilsvrc2012_img_)?(train(ing)?|val(id|idation)?)|test", re.I)
+_PART = re.compile(
+    r"(images?|imgs?|jpegimages|data)([-_. ]?\d+)?"
+    r"|(.*[-_. ])?(part|shard|chunk|batch)[-_. ]?\d+([-_ ]of[-_ ]\d+)?",
+    re.I,
+)
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems store the two as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """Without what saving a table may change: letter case, and the zeros before a number."""
+    name = composed(name).casefold()
+    return (name.lstrip("0") or "0") if is_number(name) else name
+
+
+def class_key(name: str) -> str:
+    return re.sub(r"[-_\s]+", " ", folded(name))
+
+
+def image_key(name: str) -> str:
+    """Tables give a file's name with its ending, with another one, or with none."""
+    return folded(name.rpartition(".")[0] if has_image_ending(name) else name)
+
+
+def is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit()
+
+
+def wordnet_id_in(name: str) -> str | None:
+    found = _WORDNET_ID.findall(name)
+    return found[0].lower() if found and found[0] == found[-1] else None
+
+
+def words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def splits_in(name: str) -> set[str]:
+    return {split for word in words(name) for split in _SPLITS if _SPLITS[split].fullmatch(word)}
+
+
+def split_in(name: str) -> str | None:
+    """The one split that a name mentions, as `seg_train` and `imagenet1k-validation-07` do."""
+    found = splits_in(name)
+    if found == {"train", "val"}:
+        return "train"
+    return found.pop() if len(found) == 1 else None
+
+
+def shape(name: str) -> str:
+    """The same for the parts of one thing, which differ in a number or a single letter."""
+    return re.sub(r"\d+(-of-\d+-[0-9a-f]{16})?|(?<=[-_. ])[a-z]$", "#", name.lower())
+
+
+def other_words(name: str) -> list[str]:
+    """What a name says beside its split. `bullet train` says more, and `training_set` does not."""
+    known = (_FILLER_WORD, *_SPLITS.values())
+    return [word for word in words(name) if not any(each.fullmatch(word) for each in known)]
+
+
+def is_usual_split_name(name: str) -> bool:
+    return bool(_USUAL_NAME.fullmatch(name))
+
+
+def is_part_name(name: str) -> bool:
+    """Such a folder only holds images together, and says nothing about their class."""
+    return bool(_PART.fullmatch(name))

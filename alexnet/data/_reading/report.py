@@ -1,0 +1,26 @@
+"""The plan in words, with the counts that the catalogue arrives at."""
+
+from alexnet.data._reading.plan import Plan
+from alexnet.data.catalogue import Catalogue
+
+MOST_UNUSED = 12
+
+
+def describe_plan(plan: Plan, catalogue: Catalogue, holdout: float) -> list[str]:
+    counts, lines = catalogue.counts, [f"Classes: {len(catalogue.classes):,}"]
+    if counts["train"]:
+        lines.append(f"Training: {counts['train']:,} images {plan.lines.get('train', '')}")
+    where = plan.lines.get("val", "")
+    if catalogue.held_out:
+        where = f"held out, {100 * holdout:g}% of each class"
+        where += "" if counts["train"] else f", {plan.lines.get('train', '')}"
+    lines.append(f"Validation: {counts['val']:,} images {where}")
+    if untrained := catalogue.untrained:
+        lines.append(
+            f"Validation is cut to the training classes, which leaves out {untrained.total():,} "
+            f"images of {len(untrained):,} other classes"
+        )
+    if unused := plan.unused:
+        more = f", and {len(unused) - MOST_UNUSED:,} more" if len(unused) > MOST_UNUSED else ""
+        lines.append(f"Not used: {', '.join(unused[:MOST_UNUSED])}{more}")
+    return [line.strip() for line in lines]

@@ -1,0 +1,165 @@
+"""Sources of labels are checked against each other, and numbers are never taken on trust."""
+
+import json
+import shutil
+
+import pytest
+
+from alexnet.data.classes import imagenet_classes
+from alexnet.errors import UserError
+from tests.data import forms
+from tests.data.forms import DEVKIT_IDS, LABELS, WORDS, labelled, lay, photographs, truth, write
+
+TRAIN, VAL = photographs("train"), photographs("val")
+OWN = {class_id: number for number, class_id in enumerate(LABELS)}
+FROM_ONE = {class_id: number for number, class_id in enumerate(LABELS, 1)}
+ALL = "\n".join(imagenet_classes())
+
+
+def _list(path, photos, labels, name="{p.name}"):
+    rows = (f"{name.format(p=p, n=n)} {labels[p.class_id]}\n" for n, p in enumerate(photos))
+    return write(path, "".join(rows))
+
+
+def _anonymous_val(root, labels):
+    lay(root, VAL, "val/v{n}.jpg")
+    _list(root / "val.txt", VAL, labels, "v{n}.jpg")
+
+
+@pytest.mark.parametrize("labels", [LABELS, OWN, WORDS, {each: each for each in LABELS}])
+def test_a_table_must_agree_with_the_folders(labels, root, open_data, log):
+    lay(root, TRAIN, "train/{id}/t{n}.jpg")
+    moved = [TRAIN[0]._replace(class_id=min(LABELS.keys() - {TRAIN[0].class_id})), *TRAIN[1:]]
+    write(
+        root / "a.csv",
+        "file label\n" + _list(root / "a.csv", TRAIN, labels, "t{n}.jpg").read_text(),
+    )
+    expected = open_data(root).identity
+    assert "checked against a.csv" in log.text
+    write(
+        root / "a.csv",
+        "file label\n" + _list(root / "a.csv", moved, labels, "t{n}.jpg").read_text(),
+    )
+    with pytest.raises(UserError, match=r"(?s)differ on .*/t0\.jpg.*a\.csv.*data\.labels=folders"):
+        open_data(root)
+    assert open_data(root, labels="folders").identity == expected
+    assert open_data(root, labels="a.csv").identity != expected
+
+
+def test_two_tables_must_agree_unless_one_is_named(root, open_data):
+    _anonymous_val(root, WORDS)
+    _list(root / "old/val.txt", VAL, WORDS | {"n01751748": "fish"}, "v{n}.jpg")
+    with pytest.raises(UserError, match=r"(?s)differ on .*/v\d\.jpg.*data\.labels=FILE"):
+        open_data(root, whole=True)
+    data = open_data(root, whole=True, labels="val.txt")
+    assert labelled(data, data.val) == truth(VAL, WORDS)
+
+
+def test_one_of_several_columns_may_agree(folders, open_data):
+    """As in the table that comes with Imagenette."""
+    expected = open_data(folders).identity
+    rows = [
+        f"{split}/{p.class_id}/{p.name},{TRAIN[n % 5].class_id},{p.class_id},{split == 'val'}"
+        for split, photos in (("train", TRAIN), ("val", VAL))
+        for n, p in enumerate(photos)
+    ]
+    write(folders / "noisy.csv", "\n".join(["path,noisy_labels_50,noisy_labels_0,is_valid", *rows]))
+    assert open_data(folders).identity == expected
+
+
+def test_an_id_in_a_name_must_agree_with_a_folder_named_by_id(folders, root, open_data):
+    image = next((folders / "train/n01440764").iterdir())
+    image.rename(folders / "train/n01751748" / image.name)
+    with pytest.raises(UserError, match=f"differ on .*{image.name}"):
+        open_data(folders)
+    lay(root, TRAIN, "{word}/{name}")
+    shutil.move(root / "fish", root / "sea serpent")
+    assert open_data(root).classes == ["papier hygiénique", "sea serpent"]
+
+
+@pytest.mark.parametrize(
+    "labels", [LABELS, OWN, FROM_ONE, DEVKIT_IDS, {c: n - 1 for c, n in DEVKIT_IDS.items()}]
+)
+def test_the_known_answers_settle_any_numbering(labels, root, open_data):
+    forms.flat(root / "val", VAL)
+    _list(root / "val.txt", VAL, labels)
+    write(root / "synsets.txt", ALL)
+    data = open_data(root, whole=True)
+    assert labelled(data, data.val) == truth(VAL)
+
+
+@pytest.mark.parametrize(
+    ("labels", "legend", "trains"),
+    [
+        (OWN, None, True),
+        (OWN, ALL, True),
+        (LABELS, None, True),
+        (LABELS, ALL, False),
+        ({c: 2 - n for c, n in OWN.items()}, "\n".join(reversed(LABELS)), True),
+        (FROM_ONE, json.dumps({n: c for c, n in FROM_ONE.items()}), False),
+        (DEVKIT_IDS, "\n".join(f"{c} {n} name" for c, n in DEVKIT_IDS.items()), True),
+    ],
+    ids=range(7),
+)
+def test_lists_and_training_classes_settle_numbers(labels, legend, trains, root, open_data):
+    _anonymous_val(root, labels)
+    if trains:
+        forms.by_class(root / "train", TRAIN)
+    if legend:
+        write(root / "synsets.txt", legend)
+    data = open_data(root, whole=True)
+    assert labelled(data, data.val) == truth(VAL)
+
+
+@pytest.mark.parametrize("labels", [FROM_ONE, DEVKIT_IDS])
+def test_numbers_without_evidence_are_refused(labels, root, open_data):
+    _anonymous_val(root, labels)
+    forms.by_class(root / "train", TRAIN)
+    with pytest.raises(UserError, match=r"(?s)Nothing shows what the label.*data\.labels=FILE"):
+        open_data(root)
+    legend = write(root.parent / "mine", "\n".join(f"{labels[c]},{c}" for c in LABELS))
+    data = open_data(root, labels=str(legend))
+    assert labelled(data, data.val) == truth(VAL)
+
+
+def test_a_subset_s_numbers_are_not_read_by_the_list_of_all_classes(root, open_data):
+    _anonymous_val(root, OWN)
+    write(root / "synsets.txt", ALL)
+    data = open_data(root, whole=True)
+    assert (data.classes, data.aliases) == (["000", "001", "002"], {})
+
+
+def test_a_number_may_be_a_folder_s_name(root, open_data):
+    numbers = dict(zip(LABELS, ["1", "2", "10"], strict=True))
+    for photo in TRAIN:
+        write(root / "train" / numbers[photo.class_id] / photo.name, photo.content)
+    _anonymous_val(root, numbers)
+    data = open_data(root)
+    assert labelled(data, data.val) == truth(VAL, numbers)
+
+
+@pytest.mark.parametrize("source", ["folders", "ids", "numbers"])
+def test_labels_that_contradict_the_known_answers_are_refused(source, root, open_data):
+    wrong = [p._replace(class_id="n01440764") if "00000001" in p.name else p for p in VAL]
+    if source == "folders":
+        forms.by_class(root / "val", wrong)
+    else:
+        forms.flat(root / "val", VAL)
+        _list(root / "val.txt", wrong, LABELS if source == "numbers" else {c: c for c in LABELS})
+    with pytest.raises(UserError, match=r"00000001\.JPEG.*every copy.*sea snake"):
+        open_data(root, whole=True)
+
+
+def test_a_ground_truth_file_that_lost_a_line_is_refused(root, open_data):
+    forms.flat(root / "val", VAL)
+    lines = [str(DEVKIT_IDS[each]) for each in forms.ground_truth(VAL)]
+    write(root / "truth", "\n".join(lines))
+    data = open_data(root, whole=True)
+    assert labelled(data, data.val) == truth(VAL)
+    del lines[30_000]
+    write(root / "truth", "\n".join(lines))
+    with pytest.raises(UserError, match="49,999 lines"):
+        open_data(root, whole=True)
+    write(root / "truth", "\n".join([*lines, "1"]))
+    with pytest.raises(UserError, match="cannot be right"):
+        open_data(root, whole=True)
