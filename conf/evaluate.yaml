@@ -8,6 +8,7 @@ checkpoint: ???  # a file, or several whose predictions are averaged: [a.pt,b.pt
 device: auto
 precision: auto
 run_dir: null  # for metrics.json and classes.csv; null is a new folder under runs/
+only_data_classes: false  # true lets only the data's classes compete, as for ImageNet-A and -R
 
 eval:
   views: 1  # or 10

@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from alexnet.data._reading.answers import official_number
+from alexnet.data._scoring import have_the_same_images, naming_its_pack, open_scored
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.devices import DTYPES, Precision, device_type, open_device
 from alexnet.errors import require, require_choice
 from alexnet.inference.classifier import TrainedNet
-from alexnet.inference.matching import labels_for
+from alexnet.inference.matching import _outputs_for, labels_for
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
 from alexnet.memory import keep_freed_memory
@@ -37,6 +41,7 @@ class EvaluationConfig:
     device: str
     precision: str
     run_dir: str | None
+    only_data_classes: bool = False
 
     def __post_init__(self) -> None:
         require(self.checkpoint, "checkpoint is empty. Name a file, or several: [a.pt,b.pt].")
@@ -55,16 +60,19 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
             "so they cannot be averaged.",
         )
         size = config.parallel.count_ranks(each.model_config, None, device, seat)
-    dataset = open_dataset(config.data, first.model_config.image_size, training=False)
-    labels_for(first, dataset)
+    dataset = _open_scored(config, checkpoints)
+    labels = labels_for(first, dataset)
     logger.info(f"Data: {dataset.description}")
+    is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
+    config = replace(config, data=naming_its_pack(config.data, dataset))
     if seat or size == 1:
-        totals, confusion = _count(config, checkpoints, dataset, seat or Seat())
+        totals, predicted = _count(config, checkpoints, dataset, seat or Seat())
     else:
-        totals, confusion = launch(partial(_launched_count, config), size)
+        totals, predicted = launch(partial(_launched_count, config), size)
 
     result = score(torch.tensor(totals).sum(0, dtype=torch.float64), len(dataset.val))
     models = [each.model_config for each in checkpoints]
+    published = published_errors(models, config.eval.views, dataset.classes, result.images)
     return {
         "top1_error": result.top1_error,
         "top5_error": result.top5_error,
@@ -72,9 +80,31 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
         "val_images": result.images,
         "nets": len(checkpoints),
         "data": dataset.description,
-        "published": published_errors(models, config.eval.views, dataset.classes, result.images),
-        **scorecard(first.classes, totals, confusion),
+        "only_data_classes": config.only_data_classes,
+        "published": published if is_official else None,
+        **scorecard(first.classes, totals, _confusion(labels, predicted, len(first.classes))),
     }
+
+
+def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dataset:
+    runs = {each.data.get("identity"): each for each in checkpoints}.values()
+    first, *others = (
+        open_scored(config.data, each.model_config.image_size, each.config, each.data, each.classes)
+        for each in runs
+    )
+    require(
+        all(have_the_same_images(first, other) for other in others),
+        "These nets did not hold out the same images, so one would be scored on images that it "
+        "trained on.\nName images that none of them saw with data.root=... or data.val=....",
+    )
+    return first
+
+
+def _confusion(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> Any:
+    """Sparse, since 21,841 classes would take 3.8 GB otherwise."""
+    from scipy.sparse import coo_array
+
+    return coo_array((np.ones_like(labels), (labels, predicted)), shape=(classes, classes))
 
 
 def _launched_count(config: EvaluationConfig, seat: Seat) -> tuple[Any, Any]:
@@ -88,28 +118,30 @@ def _launched_count(config: EvaluationConfig, seat: Seat) -> tuple[Any, Any]:
 def _count(
     config: EvaluationConfig, checkpoints: list[Checkpoint], dataset: Dataset, seat: Seat
 ) -> tuple[Any, Any]:
-    """Per true class, the sums of `tally`; and how often it was taken for each class."""
+    """Per true class, the sums of `tally`; and for each image, the class predicted."""
     device = open_device(config.device, seat.local_rank)
     with config.parallel.join(seat, device) as strategy:
         precision = Precision.choose(config.precision, device)
         nets = [TrainedNet(each, strategy, precision, config.eval.views) for each in checkpoints]
         classes = len(checkpoints[0].classes)
         totals = torch.zeros(classes, 4, dtype=torch.float64, device=device)
-        confusion = torch.zeros(classes, classes, dtype=torch.int64, device=device)
+        predicted = torch.zeros(len(dataset.val), dtype=torch.int64, device=device)
+        truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
+        is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
+        barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
+        numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
         batches = validation_batches(
-            dataset.val,
-            labels_for(checkpoints[0], dataset),
-            config.eval.batch_size,
-            strategy,
-            config.data.workers,
+            dataset.val, numbers, config.eval.batch_size, strategy, config.data.workers
         )
         with progress("Evaluating", len(dataset.val)) as bar:
-            for pixels, labels in batches:
+            for pixels, images in batches:
                 found: Tensor = average([net.log_probabilities(pixels) for net in nets])
-                rows = labels.clamp(min=0)  # padding adds zeros
-                totals.index_add_(0, rows, tally(found, labels))
+                found = found.masked_fill(barred, -torch.inf)
+                is_image, images = images != PADDING, images.clamp(min=0)  # padding adds zeros
+                labels = truth[images].where(is_image, PADDING)
+                totals.index_add_(0, truth[images], tally(found, labels))
                 best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
-                confusion.index_put_((rows, best), (labels != PADDING).long(), accumulate=True)
+                predicted.index_add_(0, images, best * is_image)
                 bar.advance(config.eval.batch_size)
-        totals, confusion = strategy.over_batch(totals), strategy.over_batch(confusion)
-        return totals.cpu().numpy(), confusion.cpu().numpy()
+        totals, predicted = strategy.over_batch(totals), strategy.over_batch(predicted)
+        return totals.cpu().numpy(), predicted.cpu().numpy()

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.data._reading.names import is_number
+from alexnet.data._reading.vocabulary import Vocabulary
 from alexnet.data.classes import display_some
 from alexnet.data.dataset import Dataset
 from alexnet.errors import require
@@ -11,14 +13,26 @@ from alexnet.training.checkpoint import Checkpoint
 
 def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     """The net's output for each validation image's class."""
-    outputs = {class_id: label for label, class_id in enumerate(checkpoint.classes)}
-    shown = [dataset.classes[label] for label in np.unique(dataset.val.labels)]
-    unknown = [class_id for class_id in shown if class_id not in outputs]
+    return _outputs_for(checkpoint, dataset)[dataset.val.labels]
+
+
+def _outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
+    """For each of the data's classes. -1 for one that has neither an output nor an image."""
+    outputs = Vocabulary(list)
+    numbers = outputs.enter(checkpoint.classes, are_folders=True)
+    labels = {number: label for label, number in enumerate(numbers)}
+    found = [outputs.find(each, dataset.aliases.get(each)) for each in dataset.classes]
+    shown = np.unique(dataset.val.labels)
+    unknown = [dataset.classes[label] for label in shown if found[label] is None]
+    remedy = "Name matching data with data=... data.root=..., or its classes with data.classes=..."
+    if all(map(is_number, unknown)):
+        remedy = (
+            "Nothing shows what these numbers count: ImageNet's sorted ids, the devkit's, or a "
+            "subset's own. Name a file that lists the classes in their order with data.labels=FILE"
+        )
     require(
         not unknown,
         f"The net does not know these classes of the data: {display_some(unknown)}.\n"
-        f"It was trained on {checkpoint.data['description']}.\n"
-        "Name matching data with data=... data.root=..., and the subset keys if it had any.",
+        f"It was trained on {checkpoint.data['description']}.\n{remedy}.",
     )
-    table = np.array([outputs.get(class_id, -1) for class_id in dataset.classes], dtype=np.int64)
-    return table[dataset.val.labels]
+    return np.array([-1 if number is None else labels[number] for number in found], np.int64)

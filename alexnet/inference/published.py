@@ -10,10 +10,10 @@ from alexnet.model.config import ModelConfig
 
 FULL_WIDTHS = (96, 256, 384, 384, 256, 0, 4096, 4096)
 
-# (variants, nets, views): the paper's table 2, the notes in the authors' code, and cuda-convnet2's.
+# (variants, nets, views): the paper's table 2, and the notes in the authors' code.
 PUBLISHED = {
     (("plain",), 1, 10): ("AlexNet, 10 views", 40.66, 18.21),
-    (("plain",), 1, 1): ("cuda-convnet2's AlexNet, 1 view", 42.55, 19.81),
+    (("plain",), 1, 1): ("AlexNet, 1 view", 42.34, 19.58),
     (("no normalisation",), 1, 10): ("AlexNet without normalisation, 10 views", 42.03, 19.36),
     (("no overlap",), 1, 10): ("AlexNet with 2×2 pooling, 10 views", 41.06, 18.51),
     (("plain",), 5, 10): ("5 nets averaged, 10 views", 38.1, 16.4),

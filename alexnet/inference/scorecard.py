@@ -21,12 +21,19 @@ def interval(errors: int, images: int) -> list[float]:
 
 
 def scorecard(
-    classes: Sequence[str], totals: NDArray[np.float64], confusion: NDArray[np.int64]
+    classes: Sequence[str], totals: NDArray[np.float64], confusion: Any
 ) -> dict[str, Any]:
-    """`totals` has a row per class: images, top-1 errors, top-5 errors and summed loss."""
+    """`totals` has a row per class: images, top-1 errors, top-5 errors and summed loss.
+
+    `confusion` counts each true class's predictions, as a dense or a sparse array.
+    """
+    from scipy.sparse import coo_array
+
     images, top1, top5 = (int(column.sum()) for column in totals.T[:3])
-    mistakes = confusion - np.diag(confusion.diagonal())
-    worst = np.argsort(-mistakes, axis=None, kind="stable")[:SHOWN]
+    pairs = coo_array(confusion)
+    pairs.sum_duplicates()
+    mistakes = np.stack([pairs.row, pairs.col, pairs.data], 1)[pairs.row != pairs.col]
+    worst = mistakes[np.argsort(-mistakes[:, 2], kind="stable")[:SHOWN]]
     return {
         "top1_interval": interval(top1, images),
         "top5_interval": interval(top5, images),
@@ -42,13 +49,8 @@ def scorecard(
             if count
         ],
         "confused": [
-            {
-                "true": classes[true],
-                "predicted": classes[taken],
-                "images": int(mistakes[true, taken]),
-            }
-            for true, taken in zip(*np.unravel_index(worst, mistakes.shape), strict=True)
-            if mistakes[true, taken]
+            {"true": classes[true], "predicted": classes[taken], "images": count}
+            for true, taken, count in worst.astype(int).tolist()
         ],
     }
 
@@ -56,6 +58,8 @@ def scorecard(
 def describe_scorecard(metrics: dict[str, Any]) -> str:
     nets = "1 net" if metrics["nets"] == 1 else f"{metrics['nets']} nets averaged"
     lines = [f"{nets}, {describe_views(metrics['views'])}, on {metrics['data']}"]
+    if metrics.get("only_data_classes"):
+        lines.append("Only the data's classes compete.")
     published = metrics["published"]
     for key, title in (("top1", "Top-1"), ("top5", "Top-5")):
         low, high = metrics[f"{key}_interval"]

@@ -1,14 +1,27 @@
 import json
+import logging
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
+from hydra import compose, initialize_config_dir
 
 import alexnet
+from alexnet import cli
 from alexnet.data.classes import imagenet_classes
+from alexnet.data.dataset import open_dataset
+from alexnet.errors import UserError
+from alexnet.inference.evaluation import EvaluationConfig, _open_scored
+from alexnet.inference.evaluation import evaluate as evaluate_here
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import describe_scorecard, interval, scorecard
-from tests.support import configure
+from alexnet.training.checkpoint import Checkpoint
+from tests.data import forms
+from tests.data.forms import photographs
+from tests.support import configure, train_small
 
 DATA = ["data.train_per_class=32", "data.val_per_class=3", "device=cpu"]
 
@@ -87,6 +100,134 @@ def test_a_training_run_s_metrics_are_not_overwritten(trained, run_command):
     assert "holds a training run" in run_command("evaluate", *arguments, succeeds=False).stderr
 
 
+@pytest.fixture(scope="module")
+def own_run(tmp_path_factory, _environment):
+    """Trained on train/ with images held out by a seed of its own, beside a labelled test/."""
+    folder = tmp_path_factory.mktemp("own")
+    forms.lay(folder / "set", photographs("train"), "train/{id}/{n}.jpg")
+    forms.lay(folder / "set", photographs("val"), "test/{id}/{n}.jpg")
+    keys = [f"data.root={folder}/set", f"data.cache_dir={folder}/cache", "data.subset_seed=1"]
+    keys += ["data.holdout=0.25", "data.train_per_class=null", "data.val_per_class=null"]
+    train_small(folder / "run", "data=folder", *keys, "train.epochs=1")
+    return folder, open_dataset(configure("data=folder", *keys).data, 76)
+
+
+def evaluation(checkpoint, *overrides):
+    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
+        raw = compose("evaluate", [f"checkpoint=[{checkpoint}]", "device=cpu", *overrides])
+    return cli.structured(EvaluationConfig, raw)
+
+
+def scored(checkpoint, root, cache, *overrides):
+    """The checksums of the images that `evaluate` takes."""
+    keys = ["data=folder", f"data.root={root}", f"data.cache_dir={cache}", *overrides]
+    config = evaluation(checkpoint, *keys)
+    dataset = _open_scored(config, list(map(Checkpoint.load, config.checkpoint)))
+    return forms.labelled(dataset, dataset.val)
+
+
+def test_on_its_own_data_a_net_is_scored_on_what_its_run_held_out(own_run, tmp_path):
+    folder, data = own_run
+    net, held_out = folder / "run/last.pt", forms.labelled(data, data.val)
+    zipped = forms.write(tmp_path / "moved.zip", forms.zipped(forms.files_in(folder / "set")))
+    assert scored(net, folder / "set", folder / "cache") == held_out
+    for root in (folder / "set", folder / "set/train", zipped):
+        assert scored(net, root, tmp_path / "empty") == held_out
+    fewer = scored(net, folder / "set", folder / "cache", "data.val_per_class=1")
+    assert len(fewer) == 3 and set(fewer) < set(held_out)
+    test = scored(net, folder / "set", folder / "cache", "data.val=test")
+    assert test == forms.truth(photographs("val"))
+
+    keys = ["data=folder", f"data.root={folder}/set", f"data.cache_dir={folder}/cache"]
+    found, run = (
+        evaluate_here(evaluation(net, *keys)),
+        json.loads((folder / "run/metrics.json").read_text()),
+    )
+    assert (found["top1_error"], found["val_images"]) == (run["top1_error"], 6)
+
+
+def test_a_set_that_the_net_never_saw_is_scored_whole(own_run, tmp_path):
+    net = own_run[0] / "run/last.pt"
+    others = [p._replace(content=p.content + b"\0") for p in photographs("train")]
+    forms.lay(tmp_path / "set", others, "train/{id}/{n}.jpg")  # with the same names and counts
+    assert scored(net, tmp_path / "set/train", tmp_path / "cache") == forms.truth(others)
+    forms.lay(tmp_path / "set", others[:7], "test/{id}/{n}.jpg")
+    assert scored(net, tmp_path / "set", tmp_path / "cache") == forms.truth(others[:7])
+
+
+def test_training_images_are_never_scored_in_silence(own_run, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("alexnet"), "propagate", True)
+    folder = own_run[0]
+    changed = shutil.copytree(folder / "set/train", tmp_path / "changed")
+    forms.by_class(changed, photographs("val"))
+    scored(folder / "run/last.pt", changed, folder / "cache")
+    assert "trained on 18 of these 33 images" in caplog.text
+
+    saved = torch.load(folder / "run/last.pt")
+    saved["config"]["data"]["root"] = str(changed)
+    torch.save(saved, tmp_path / "net.pt")
+    with pytest.raises(UserError, match="has changed since the net trained on it"):
+        scored(tmp_path / "net.pt", changed, tmp_path / "empty")
+
+    saved["data"] |= {"identity": "another", "description": "another"}
+    torch.save(saved, tmp_path / "net.pt")
+    with pytest.raises(UserError, match="did not hold out the same images"):
+        scored(f"{folder}/run/last.pt,{tmp_path}/net.pt", folder / "set", folder / "cache")
+
+
+def _net_of(classes, run, path):
+    """It likes each class a little less than the one before, whatever the image."""
+    saved = torch.load(run / "last.pt")
+    saved["model"]["fc8.weight"] = torch.zeros(len(classes), 32)
+    saved["model"]["fc8.bias"] = -torch.arange(len(classes)) / 100
+    torch.save(saved | {"classes": classes}, path)
+    return path
+
+
+@pytest.mark.parametrize("where", ["{id}", "{label}", "{word}"])
+def test_only_the_data_s_classes_may_compete(where, small_run, tmp_path):
+    net = _net_of(list(imagenet_classes()), small_run, tmp_path / "net.pt")
+    forms.lay(tmp_path / "set", photographs("train"), where + "/{n}.jpg")
+    index = {forms.LABELS[each]: [each, word] for each, word in forms.WORDS.items()}
+    forms.write(tmp_path / "set/index.json", json.dumps(index) if where == "{word}" else "{}")
+    keys = ["data=folder", f"data.root={tmp_path}/set"]
+    for switch, expected in (("false", [0, 100, 100]), ("true", [0, 0, 0])):
+        found = evaluate_here(evaluation(net, *keys, f"only_data_classes={switch}"))
+        errors = {each["id"]: each["top5_error"] for each in found["per_class"]}
+        assert errors == dict(zip(forms.LABELS, expected, strict=True))
+
+
+def test_folders_that_count_a_subset_are_not_taken_for_imagenet_s(small_run, tmp_path):
+    net = _net_of(list(imagenet_classes()), small_run, tmp_path / "net.pt")
+    for number, photo in enumerate(photographs("train")):
+        forms.write(tmp_path / f"set/{number % 3}/{number}.jpg", photo.content)
+    keys = ["data=folder", f"data.root={tmp_path}/set"]
+    with pytest.raises(UserError, match=r"Nothing shows what these numbers count.*data\.labels"):
+        evaluate_here(evaluation(net, *keys))
+    listed = forms.write(tmp_path / "order", "\n".join(forms.LABELS))
+    found = evaluate_here(evaluation(net, *keys, f"data.labels={listed}"))
+    assert [each["id"] for each in found["per_class"]] == list(forms.LABELS)
+
+
+_PEAK_MEMORY = """
+import resource, runpy
+runpy.run_module("alexnet.evaluate", run_name="__main__")
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's unit")
+def test_21841_classes_need_no_square_of_them(small_run, tmp_path):
+    classes = [*forms.LABELS, *(f"n9{number:07}" for number in range(21_838))]
+    net = _net_of(classes, small_run, tmp_path / "net.pt")
+    forms.by_class(tmp_path / "set", photographs("train"))
+    keys = [f"checkpoint={net}", "data=folder", f"data.root={tmp_path}/set", f"run_dir={tmp_path}"]
+    printed = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *keys, "device=cpu"])
+    assert int(printed.split()[-1]) < 3e9
+    confused = json.loads((tmp_path / "metrics.json").read_text())["confused"]
+    assert confused == [{"true": c, "predicted": classes[0], "images": 8} for c in classes[1:3]]
+
+
 def test_wilson_interval():
     assert interval(40, 100) == pytest.approx([30.94, 49.80], abs=0.005)
 
@@ -97,7 +238,8 @@ def test_the_published_figure_stands_beside_the_same_protocol_only():
     def top1(models, views, images=50_000):
         return (published_errors(models, views, classes, images) or {}).get("top1_error")
 
-    assert [top1([plain], 10), top1([plain], 1), top1([plain] * 5, 10)] == [40.66, 42.55, 38.1]
+    assert [top1([plain], 10), top1([plain], 1), top1([plain] * 5, 10)] == [40.66, 42.34, 38.1]
+    assert published_errors([plain], 1, classes, 50_000)["top5_error"] == 19.58
     assert top1([plain] * 5 + [configure("model=conv6").model] * 2, 10) == 36.7
     assert top1([configure("ablation=no_normalisation").model], 10) == 42.03
     assert top1([plain], 10, images=49_999) is None
