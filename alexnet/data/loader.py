@@ -61,9 +61,12 @@ def load_ahead(
         if pin:  # a new thread is on GPU 0, where pinning would open a context on another's GPU
             torch.cuda.set_device(gpu)
 
-    if workers is None:
-        workers = min(cores_per_rank(), _MOST_THREADS[images.storage])
+    workers = default_workers(images) if workers is None else workers
     return map_ahead(load, requests, workers, start_thread)
+
+
+def default_workers(images: Images) -> int:
+    return min(cores_per_rank(), _MOST_THREADS[images.storage])
 
 
 def fill(batch: Pixels, images: Images, crops: Crops) -> None:

@@ -13,6 +13,7 @@ from alexnet.errors import UserError
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
 from alexnet.training._guards import error_at_chance, warn_if_still_at_chance
+from alexnet.training._loading_advice import advise_on_loading
 from alexnet.training._stepper import Stepper
 from alexnet.training.feed import Feed
 from alexnet.training.folder import RunFolder
@@ -193,9 +194,7 @@ class Loop:
             return ""
         text = f"; {meter.images_per_second:,.0f} images/s, {meter.data_share:.0%} waiting for data"
         if meter.data_share > DATA_WAIT_LIMIT:
-            text += (
-                " (raise data.workers, use data.storage=raw, or put data.cache_dir on a local SSD)"
-            )
+            text += f" ({advise_on_loading(self.state.dataset, self.config.data.workers)})"
         return text
 
     def diverged(self, what: str) -> UserError:

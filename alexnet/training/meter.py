@@ -9,7 +9,7 @@ from alexnet.memory import private_bytes, release_freed_memory
 from alexnet.parallel.ranks import Ranks
 from alexnet.training.records import Speed
 
-DATA_WAIT_LIMIT = 0.3  # the share of a step beyond which the loader is worth tuning
+DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
 
 
 class Meter:

@@ -1,5 +1,7 @@
+import io
 import itertools
 import json
+import re
 import threading
 import zlib
 
@@ -7,9 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
-from alexnet.data.loader import Crops, load_batches
+from alexnet.data.loader import Crops, default_workers, load_batches
 from alexnet.data.pack import ROW
+from alexnet.reporting import machine
+from alexnet.training import _loading_advice
 from tests.data.forms import SIZE
 
 
@@ -77,6 +82,44 @@ def test_a_raw_pack_of_imagenets_size_is_read_to_its_end(folders, open_data):
     batch = next(load_batches(images, [crops], 1, False))
     (folder / "images.bin").unlink()
     np.testing.assert_array_equal(batch[0], last[32:, :31:-1])
+
+
+@pytest.mark.parametrize(
+    ("storage", "memory", "advice"),
+    [
+        ("jpeg", 1.3, "the raw pack, of .* GB, would fit"),
+        ("jpeg", 1.1, "^give the run more cores"),
+        ("jpeg", 0.01, "local SSD$"),
+        ("raw", 1.3, "^give the run more cores"),
+        ("raw", 0.9, "data.storage=jpeg"),
+    ],
+)
+def test_a_starved_run_is_told_of_the_pack_that_fits(
+    storage, memory, advice, folders, open_data, tmp_path, monkeypatch
+):
+    """`memory` is a container's limit, in raw packs."""
+    dataset, limit = open_data(folders, size=128, storage=storage), tmp_path / "memory.max"
+    limit.write_text(f"{memory * (len(dataset.train) + len(dataset.val)) * 3 * 128**2:.0f}\n")
+    monkeypatch.setattr(_loading_advice, "CONTAINER_LIMIT", limit)
+    assert re.search(advice, _loading_advice.advise_on_loading(dataset, None))
+
+
+@pytest.mark.parametrize(
+    ("launcher", "workers"),
+    [({}, 32), ({"LOCAL_WORLD_SIZE": "4"}, 16), ({"SLURM_CPUS_PER_TASK": "6"}, 6)],
+)
+def test_workers_follow_the_cores_of_a_rank(launcher, workers, folders, open_data, monkeypatch):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 64)
+    for name, value in (launcher | {"OMP_NUM_THREADS": "1"}).items():
+        monkeypatch.setenv(name, value)
+    assert default_workers(open_data(folders, storage="jpeg").train) == workers
+
+
+def test_a_jpeg_pack_gives_pillow_s_pixels(folders, open_data):
+    images = open_data(folders, size=67, storage="jpeg").train
+    for index in range(len(images)):
+        expected = Image.open(io.BytesIO(images._record(index)))
+        np.testing.assert_array_equal(images.read(index), expected)
 
 
 @pytest.mark.gpu

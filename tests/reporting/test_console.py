@@ -50,5 +50,5 @@ def test_a_slow_loader_gets_a_hint(tmp_path, monkeypatch):
             yield batch
 
     monkeypatch.setattr(feed, "load_ahead", slowly)
-    train_small(tmp_path, "train.max_steps=2")
+    train_small(tmp_path, "train.max_steps=2", "data.workers=0")
     assert "% waiting for data (raise data.workers" in (tmp_path / "train.log").read_text()
