@@ -12,13 +12,14 @@ from typing import Any
 from torch import Tensor
 
 from alexnet.reporting.kernels import kernel_sheets
+from alexnet.reporting.tables import one_line
 
 HISTOGRAM_SAMPLE = 100_000
 
 
 class Board:
     def __init__(self, folder: Path, first_step: int) -> None:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         # TensorBoard reads the files in the order of their names.
         self._path = folder / f"events.out.tfevents.{time.time():.6f}.alexnet"
         self._append(0, file_version="brain.Event:2")
@@ -32,6 +33,18 @@ class Board:
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         entries = [{"tag": tag, "simple_value": value} for tag, value in values.items()]
         self._append(step, summary={"value": entries})
+
+    def settings(self, values: Mapping[str, object], trial: str) -> None:
+        """A row of the HParams page, which sets this folder's latest scalars beside them."""
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        plain = {k: v if isinstance(v, int | float) else one_line(v) for k, v in values.items()}
+        self._append(0, summary=hparams_pb(plain, one_line(trial)))
+
+    def text(self, tag: str, text: str) -> None:
+        from torch.utils.tensorboard import summary
+
+        self._append(0, summary=summary.text(tag, text))
 
     def weights(self, step: int, weights: Mapping[str, Tensor], columns: int) -> None:
         from torch.utils.tensorboard import summary  # slow to import, and only one rank needs it

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from alexnet.files import atomic_write
+from alexnet.reporting import _reference
 from alexnet.reporting.tables import one_line
 from alexnet.stopwatch import PHASES
 
@@ -29,38 +30,67 @@ def save_figure(figure: Figure, path: Path, caption: str) -> None:
 
 
 def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
-    """Each run needs its `losses` by step and its validation `history`."""
+    """Each run needs its `losses` by step and its validation `history`.
+
+    With its `batch_size`, a run on the whole of ImageNet gets the reference curve beside it.
+    """
     figure = new_figure(11, 3.8)
     loss, top1, top5 = figure.subplots(1, 3)
+    errors = {"top1_error": top1, "top5_error": top5}
+    # Only a validation tells how long an epoch is.
+    in_epochs = all(_steps_per_epoch(run) or not len(run["losses"]) for run in runs.values())
     for index, (name, run) in enumerate(runs.items()):
         style: dict[str, Any] = {
-            "label": textwrap.shorten(one_line(name), 60).replace("$", r"\$"),
+            "label": _shorten(one_line(name), 60).replace("$", r"\$"),
             "linestyle": LINE_STYLES[index % len(LINE_STYLES)],
         }
         history, losses = run["history"], np.array(run["losses"])
         window = max(1, len(losses) // 60)
         smoothed = losses[: len(losses) // window * window].reshape(-1, window).mean(1)
         steps = window * np.arange(len(smoothed)) + (window + 1) / 2
-        loss.plot(steps * history[-1]["epoch"] / max(history[-1]["step"], 1), smoothed, **style)
-        loss.set_title("Training loss" + (f", mean of {window} steps" if window > 1 else ""))
-        for axes, key in ((top1, "top1_error"), (top5, "top5_error")):
-            epochs, errors = zip(*((each["epoch"], each[key]) for each in history), strict=True)
-            (line,) = axes.plot(epochs, errors, marker=".", **style)
+        loss.plot(steps / (_steps_per_epoch(run) or 1) if in_epochs else steps, smoothed, **style)
+        epochs = [each["epoch"] for each in history]
+        for key, axes in errors.items():
+            (line,) = axes.plot(epochs, [each[key] for each in history], marker=".", **style)
             training = [each.get(f"train_{key}", np.nan) for each in history]
             axes.plot(epochs, training, marker="x", markersize=3, color=line.get_color(), alpha=0.3)
-    has_training = any("train_top1_error" in run["history"][-1] for run in runs.values())
+    handles = list(loss.lines)
+    if any(map(_is_on_whole_imagenet, runs.values())):
+        curve, caption = _reference.reference_curve(), f"{caption} {_reference.CREDIT}"
+        for key, axes in errors.items():
+            (line,) = axes.plot(curve["epoch"], curve[key], color="0.6", label=_reference.NAME)
+        handles.append(line)
+    is_smoothed = any(len(run["losses"]) >= 120 for run in runs.values())
+    loss.set_title("Training loss" + ", smoothed" * is_smoothed)
+    has_training = any(
+        "train_top1_error" in each for run in runs.values() for each in run["history"]
+    )
     for axes, top in ((top1, 1), (top5, 5)):
         title = f"Validation top-{top} error, % (1 view)"
         axes.set_title(title + "\nand, faintly, the training error" * has_training)
     for axes in (loss, top1, top5):
-        axes.set(xlabel="Epoch", xlim=(0, None), ylim=(0, 1.06 * axes.dataLim.y1 or 1))
+        unit = "Epoch" if in_epochs or axes is not loss else "Step"
+        axes.set(xlabel=unit, xlim=(0, None), ylim=(0, 1.06 * max(axes.dataLim.y1, 0) or 1))
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    if len(runs) > 1:
+    if len(handles) > 1:
         figure.legend(
-            handles=loss.lines, loc="outside upper center", ncols=4, frameon=False, fontsize=8
+            handles=handles, loc="outside upper center", ncols=4, frameon=False, fontsize=8
         )
     save_figure(figure, path, caption)
+
+
+def _shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
+
+
+def _steps_per_epoch(run: Run) -> float | None:
+    return next((each["step"] / each["epoch"] for each in run["history"] if each["step"]), None)
+
+
+def _is_on_whole_imagenet(run: Run) -> bool:
+    images = (_steps_per_epoch(run) or 0) * run.get("batch_size", 0)
+    return bool(images) and _reference.is_whole_imagenet(images, run["history"][-1]["images"])
 
 
 def plot_costs(runs: Sequence[Run], path: Path, caption: str) -> None:

@@ -3,14 +3,17 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 
 from torch import Tensor
 
 from alexnet.files import flush_to_disk
 from alexnet.reporting.board import Board
+from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.records import Validation
+from alexnet.training.resume import flatten
 
 
 class Journal:
@@ -23,6 +26,9 @@ class Journal:
             if path != folder.steps and not path.stat().st_size:
                 path.unlink()
         self._board = Board(folder.tensorboard, first_step=step + 1)
+
+    def log_settings(self, config: RunConfig) -> None:
+        self._board.settings(dict(flatten(asdict(config))), trial=str(self._folder.path))
 
     def log_step(self, step: int, loss: float, lr: float, images_per_second: float) -> None:
         with self._folder.steps.open("a") as file:

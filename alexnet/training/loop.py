@@ -12,6 +12,7 @@ from alexnet.data.augment import central_mean
 from alexnet.errors import UserError
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
+from alexnet.training._bulletin import Bulletin
 from alexnet.training._guards import error_at_chance, warn_if_still_at_chance
 from alexnet.training._loading_advice import advise_on_loading
 from alexnet.training._stepper import Stepper
@@ -21,7 +22,7 @@ from alexnet.training.journal import Journal
 from alexnet.training.meter import DATA_WAIT_LIMIT
 from alexnet.training.metrics import Score, log_probabilities, score, tally, validation_batches
 from alexnet.training.profiling import traced
-from alexnet.training.records import TrainingError, Validation
+from alexnet.training.records import Validation
 from alexnet.training.state import RunState
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,10 @@ class Loop:
             state.learner.precision,
         )
         self.stepper = Stepper(state.learner, self.feed)
+        self.bulletin = Bulletin(state)
+        if self.journal:
+            self.journal.log_settings(self.config)
+            self.bulletin.introduce_reference(folder.tensorboard)
         self.saved_at = time.monotonic()
         self._unwritten: list[tuple[int, float, float, float]] = []
 
@@ -161,12 +166,7 @@ class Loop:
                 state.schedule.end_epoch(state.step, result.top1_error)
             epochs = [each for each in state.history if each["epoch"].is_integer()]
             warn_if_still_at_chance([each["top1_error"] for each in epochs], chance)
-        logger.info(
-            f"Epoch {round(epoch, 2):g}/{self.config.train.epochs}: "
-            f"top-1 error {result.top1_error:.2f}%, top-5 {result.top5_error:.2f}%, "
-            f"validation loss {result.loss:.3f}{_describe_training_error(entry)}"
-            f"{self.describe_speed()}"
-        )
+        self.bulletin.announce(entry, self.describe_speed())
         self.save(validation=entry)
 
     def save(self, validation: Validation | None = None) -> None:
@@ -206,9 +206,3 @@ class Loop:
             "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "
             "in place of precision=fp16, use bf16 or fp32."
         )
-
-
-def _describe_training_error(error: TrainingError) -> str:
-    if "train_top1_error" not in error:
-        return ""
-    return f"; in training {error['train_top1_error']:.2f}%, top-5 {error['train_top5_error']:.2f}%"
