@@ -125,7 +125,7 @@ def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object
 
 
 _PATH_KEYS = (
-    *("run_dir", "checkpoint", "images", "output", "sweep", "source"),
+    *("run_dir", "checkpoint", "image", "images", "output", "sweep", "source"),
     *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
 )
 
@@ -137,13 +137,22 @@ def _quote_path(argument: str) -> str:
         return override(key, value)
     if key not in (*_PATH_KEYS, "train.init_from", "hydra.sweep.dir"):
         return argument
-    if listed := re.fullmatch(r"\[(.+)\]", value):
-        paths = re.split(r"(?<=\.pt), *", listed[1])  # a sweep's folders have commas in their names
-        if all(Path(each).expanduser().is_file() for each in paths):
-            return f"{key}=[{','.join(map(_quoted, paths))}]"
+    if (listed := re.fullmatch(r"\[(.+)\]", value)) and (paths := _existing_paths(listed[1])):
+        return f"{key}=[{','.join(map(_quoted, paths))}]"
     is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
     exists = value and Path(value).expanduser().exists()
     return override(key, value) if exists or not is_syntax else argument
+
+
+def _existing_paths(text: str) -> list[str] | None:
+    """Split at the commas between paths. A sweep's folders have others in their names."""
+    for end in reversed([comma.start() for comma in re.finditer(",|$", text)]):
+        first, rest = text[:end].strip(), text[end + 1 :]
+        if os.access(os.path.expanduser(first), os.F_OK):  # noqa: PTH111
+            others = _existing_paths(rest) if rest else []
+            if others is not None:
+                return [first, *others]
+    return None
 
 
 def _job_name(overrides: Any) -> str:

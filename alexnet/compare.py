@@ -1,32 +1,39 @@
-"""`python -m alexnet.compare`: the strategies from one seed, or the finished runs of a sweep."""
+"""`python -m alexnet.compare`: the strategies from one seed, a sweep, or any runs."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet._stored import take_model
+from alexnet.comparison._side_by_side import compare_runs
 from alexnet.comparison.report import write_report
 from alexnet.comparison.strategies import run_strategies
 from alexnet.comparison.sweep import tabulate_sweep
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import default_run_dir
+from alexnet.training.folder import RunFolder, default_run_dir
 
 
 @dataclass
 class CompareConfig:
     strategies: list[str]
-    sweep: str | None
+    sweep: Any  # a folder, a list of them, or None; OmegaConf has no such union
     output: str | None
 
 
 def main(raw: DictConfig) -> None:
     take_model(raw)
     options, config = cli.structured(CompareConfig, raw), cli.structured(RunConfig, raw)
-    folder = options.sweep or cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
+    sweep = None if isinstance(options.sweep, list) else options.sweep
+    folder = str(sweep or cli.sweep_job_folder() or config.run_dir or default_run_dir())
     output = cli.output_folder(options.output) if options.output else Path(folder).expanduser()
-    if options.sweep:
+    if isinstance(options.sweep, list):
+        print(compare_runs([Path(str(each)).expanduser() for each in options.sweep], output))
+    elif sweep and RunFolder(folder).config.exists() and not RunFolder(folder).metrics.exists():
+        print(compare_runs([Path(folder).expanduser()], output))
+    elif sweep:
         print(tabulate_sweep(Path(folder).expanduser(), output))
     else:
         with cli.resumable("compare", folder):

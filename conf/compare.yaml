@@ -2,5 +2,7 @@
 defaults: [train, _self_]
 
 strategies: [single, split, data]
-sweep: null  # a sweep's folder: tabulate its finished runs, and train nothing
+# These train nothing. A sweep's folder: its finished runs, averaged over their seeds.
+# [RUN,RUN,...]: any runs, finished or not, side by side.
+sweep: null
 output: null  # where the report goes; null is run_dir, or the sweep's folder

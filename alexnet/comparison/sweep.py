@@ -6,15 +6,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from alexnet.comparison._runs import MOST_CURVES, Run, describe_setting, find_runs, write_hparams
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
-from alexnet.reporting.machine import summarise_machine
 from alexnet.reporting.plots import plot_curves
 from alexnet.reporting.tables import csv_table, describe_views, markdown, markdown_table
-from alexnet.training.folder import RunFolder
-from alexnet.training.resume import flatten
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +19,6 @@ MEASURES = {
     "top5_error": "Top-5 error %",
     "images_per_second": "Images/s",
 }
-MOST_CURVES = 10  # beyond that, the colours repeat
 # Runs that differ only in these repeat one experiment.
 INCIDENTAL_KEYS = ("seed", "run_dir", "data.cache_dir")
 
@@ -32,8 +27,8 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
     """Write `sweep.md`, `sweep.csv`, `sweep.png` and each run in `sweep.json`. Return the table."""
     runs = _finished_runs(sweep)
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for label, (settings, metrics) in zip(_labels([each for each, _ in runs]), runs, strict=True):
-        groups[label].append({"seed": settings["seed"], **metrics})
+    for label, run in zip(_labels([each.settings for each in runs]), runs, strict=True):
+        groups[label].append({"seed": run.settings["seed"], **run.results})
 
     shown, numbers = [], []
     for label, group in sorted(groups.items()):
@@ -45,10 +40,8 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
             std = statistics.stdev(values) if len(values) > 1 else None
             shown[-1][title] = f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")
             numbers[-1] |= {f"{key}_mean": mean, f"{key}_std": std}
-    data = "; ".join(sorted({metrics["data"] for _, metrics in runs}))
-    views = " or ".join(sorted({describe_views(metrics["views"]) for _, metrics in runs}))
-    machines = {summarise_machine(metrics["machine"], metrics["device"]) for _, metrics in runs}
-    setting = f"Data: {data}. Hardware: {'; '.join(sorted(machines))}."
+    views = " or ".join(sorted({describe_views(run.results["views"]) for run in runs}))
+    setting = describe_setting(runs)
     method = f"Errors on {views}; mean ± standard deviation over seeds. {setting}"
     text = f"{markdown_table(shown)}\n\n{markdown(method)}"
     if len(groups) <= MOST_CURVES:
@@ -58,6 +51,7 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
     write_text(output / "sweep.md", text + "\n")
     write_text(output / "sweep.csv", csv_table(numbers))
     write_json(output / "sweep.json", groups)
+    write_hparams(runs, output)
     return text
 
 
@@ -66,6 +60,7 @@ def _mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
     steps = [entry["step"] for entry in group[0]["history"]]
     alike = [run for run in group if [entry["step"] for entry in run["history"]] == steps]
     return {
+        "batch_size": group[0]["batch_size"],
         "losses": list(map(statistics.fmean, zip(*(run["losses"] for run in alike), strict=False))),
         "history": [
             {
@@ -78,21 +73,16 @@ def _mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _finished_runs(sweep: Path) -> list[tuple[dict[str, str], dict[str, Any]]]:
-    runs = []
-    for folder in (RunFolder(path.parent) for path in sorted(sweep.rglob("config.yaml"))):
-        try:
-            metrics = folder.results()
-            settings = dict(flatten(yaml.safe_load(folder.config.read_text())))
-            is_run = "seed" in settings and {*MEASURES, "data"} <= set(metrics)
-        except (OSError, ValueError, TypeError, AttributeError, yaml.YAMLError):
-            is_run = False
-        if is_run:
-            runs.append((settings, dict(metrics)))
-        else:
-            logger.warning(f"{folder.path} is not a finished run, and is left out.")
-    require(runs, f"There is no finished run under {sweep}. Name a sweep's run_dir.")
-    return runs
+def _finished_runs(sweep: Path) -> list[Run]:
+    runs = find_runs(sweep)
+    for run in runs:
+        if not run.is_finished:
+            logger.warning(f"{run.path} is not a finished run, and is left out.")
+    finished = [run for run in runs if run.is_finished]
+    if len(finished) < len(runs):
+        logger.info(f"'sweep=[{sweep}]' compares every run there, finished or not.")
+    require(finished, f"There is no finished run under {sweep}. Name a sweep's run_dir.")
+    return finished
 
 
 def _labels(runs: list[dict[str, Any]]) -> list[str]:
