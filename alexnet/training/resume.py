@@ -1,7 +1,7 @@
 """A resumed run must be the same experiment."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields
 from typing import Any
 
 from alexnet.data.dataset import Dataset
@@ -27,7 +27,12 @@ def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset)
 
 def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...]) -> list[str]:
     now = dict(flatten(asdict(config)))
-    later_keys = {"recipe.lower_layers_rate": 1.0}  # as they were for runs that lack them
+    later_keys = {  # a run from before a key ran at its default
+        f"{group}.{key.name}": key.default
+        for group in ("model", "recipe", "data")
+        for key in fields(getattr(config, group))
+        if key.default is not MISSING
+    }
     return [
         f"  {key}: was {was}, now {now[key]}"
         for key, was in (later_keys | dict(flatten(checkpoint.config))).items()

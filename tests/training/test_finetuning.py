@@ -80,9 +80,10 @@ def test_the_layers_below_fc8_move_by_their_share(tmp_path, factor, strategy):
         torch.testing.assert_close(found - start[name], expected, rtol=1e-6, atol=1e-15)
 
 
-def test_a_released_run_is_not_resumed_at_other_rates(small_run, tmp_path):
-    saved = read_checkpoint(small_run)
-    del saved["config"]["recipe"]["lower_layers_rate"]
+@pytest.mark.parametrize(("key", "was"), [("recipe.lower_layers_rate", 1.0), ("model.lrn_k", 2.0)])
+def test_a_released_run_is_not_resumed_with_a_later_key_changed(small_run, tmp_path, key, was):
+    saved, (group, name) = read_checkpoint(small_run), key.split(".")
+    saved["config"][group].pop(name, None)
     torch.save(saved, tmp_path / "last.pt")
-    with pytest.raises(UserError, match=r"lower_layers_rate: was 1\.0, now 0\.5"):
-        train_small(tmp_path, "recipe.lower_layers_rate=0.5")
+    with pytest.raises(UserError, match=f"{key}: was {was}, now 0.5"):
+        train_small(tmp_path, f"{key}=0.5")
