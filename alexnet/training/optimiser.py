@@ -45,8 +45,10 @@ class Optimiser:
             if rate in (0, previous):
                 continue
             self.momentum_rates[group] = rate
-            if group in self._groups:
-                self._device_rates[group].fill_(rate)
+            if group not in self._groups:
+                continue
+            self._device_rates[group].fill_(rate)
+            if self._recipe.rate_in_velocity:
                 buffers = [self.momentum[name] for name in self._groups[group]]
                 torch._foreach_mul_(buffers, (previous or rate) / rate)
 

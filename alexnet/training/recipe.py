@@ -33,6 +33,7 @@ class RecipeConfig:
     conv1_frozen: float | None
     plateau: PlateauConfig
     lower_layers_rate: float = 1.0
+    rate_in_velocity: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(

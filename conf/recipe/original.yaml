@@ -4,6 +4,7 @@ lr: 0.01
 bias_lr: 0.02  # constant; null gives the biases the weights' rate
 lower_layers_rate: 1.0  # multiplies the rates of every layer below fc8; 0 freezes them
 momentum: 0.9
+rate_in_velocity: true  # false is torch.optim.SGD's rule, in which a new rate acts at once
 weight_decay: 0.0005
 decay_biases: false
 

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 
@@ -43,6 +45,21 @@ def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
         optimiser.step(schedule.rates(epoch))
         schedule.end_epoch(epoch + 1, top1_error=50.0)
     torch.testing.assert_close(dict(net.state_dict()), w, rtol=0, atol=1e-12)
+
+
+def test_with_the_rate_outside_the_velocity_it_is_torch_s_rule():
+    recipe = configure("recipe=paper", "recipe.rate_in_velocity=false").recipe
+    ours = torch.nn.ModuleDict({"fc8": torch.nn.Linear(3, 2).double()})
+    theirs = copy.deepcopy(ours)
+    optimiser = Optimiser(ours, recipe)
+    stock = torch.optim.SGD(theirs.parameters(), momentum=0.9, weight_decay=0.0005)
+    for rate in (0.01, 0.01, 0.001, 0.001):
+        for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            own.grad = other.grad = torch.randn_like(own)
+        optimiser.step({"weight": rate, "bias": rate})
+        stock.param_groups[0]["lr"] = rate
+        stock.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-12)
 
 
 def test_colour_noise_ends_at_epoch_67_of_the_original_recipe_only():
