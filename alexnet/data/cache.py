@@ -243,7 +243,8 @@ class _Cache:
         if self._downloads:
             settings["md5"] = config.md5
         # Only where they are set, so that packs from before these keys keep their names.
-        settings |= {key: getattr(config, key) for key in _PART_KEYS if getattr(config, key)}
+        later = (*_PART_KEYS, "blend")
+        settings |= {key: getattr(config, key) for key in later if getattr(config, key)}
         if purpose == "whole" and self.root:
             settings["whole"] = True
         return settings | {"size": self._size, "training": purpose == "training"}

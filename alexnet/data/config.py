@@ -28,6 +28,7 @@ class DataConfig:
     train: str | None = None
     val: str | None = None
     labels: str | None = None
+    blend: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder"))
@@ -52,6 +53,8 @@ class DataConfig:
             self.name != "synthetic" or not (self.root or self.train or self.val or self.labels),
             "data=synthetic reads no files. For data.root, add data=folder or data=imagenet.",
         )
+        require(0 <= self.blend <= 1, f"data.blend={self.blend} must be a share, from 0 to 1.")
+        require(self.name == "synthetic" or not self.blend, "data.blend is for data=synthetic.")
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")
 
     def _check_classes(self) -> None:

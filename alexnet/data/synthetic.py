@@ -3,6 +3,9 @@
 A class is a pattern in a pair of colours. Each pair serves several patterns, so colour alone does
 not tell the class. Position, scale, phase, background and noise are random, and a mirrored or
 cropped image stays in its class.
+
+With `data.blend`, a second class shows through. Where it has more than half of an image no net can
+be right, so the error settles at a floor, as it does on photographs.
 """
 
 import itertools
@@ -65,14 +68,24 @@ def synthetic_source(config: DataConfig) -> Source:
         count <= len(available),
         f"data.classes={count} is more than the {len(available):,} synthetic classes.",
     )
+    ending = f"-blend{config.blend}" if config.blend else ""  # an image is known by its name
 
     def entries(split: str, per_class: int) -> Iterator[Entry]:
         for class_id, number in itertools.product(available[:count], range(per_class)):
-            yield Entry(class_id, f"synthetic-{split}-{class_id}-{number:06}", "")
+            yield Entry(class_id, f"synthetic-{split}-{class_id}-{number:06}{ending}", "")
+
+    def draw(entry: Entry, size: int) -> Pixels:
+        own = _draw(entry, size)
+        if not config.blend:
+            return own
+        random = generator(0, "blend", *entry.name.encode())
+        other = Entry(random.choice(available[:count]), f"beside {entry.name}", "")
+        share = random.uniform(0, config.blend)
+        return ((1 - share) * own + share * _draw(other, size)).astype(np.uint8)
 
     train = entries("train", config.train_per_class or 128)
     val = entries("val", config.val_per_class or 32)
-    return Source("generated images", train, val, _name_as_content, _draw)
+    return Source("generated images", train, val, _name_as_content, draw)
 
 
 def _name_as_content(entries: Iterable[Entry]) -> Iterator[Entry]:

@@ -7,6 +7,7 @@ data:
   classes: 10
   train_per_class: 128
   val_per_class: 32
+  blend: 0.0  # mixes a second class into each image, at a random share up to this
 
 train:
   epochs: 5

@@ -28,3 +28,12 @@ def test_mean_colour_does_not_tell_the_class(open_data):
     )
     nearest = np.linalg.norm(val[:, None] - train, axis=2).argmin(1)
     assert (data.train.labels[nearest] == data.val.labels).mean() < 0.4
+
+
+def test_a_blend_has_other_images_in_another_pack_and_the_same_labels(open_data):
+    pure, blended = open_data(**FEW), open_data(**FEW, blend=0.65)
+    assert pure.folder != blended.folder
+    assert pure.identity != blended.identity
+    np.testing.assert_array_equal(pure.train.labels, blended.train.labels)
+    spread = [np.std([each.train.read(i) for i in range(20)]) for each in (pure, blended)]
+    assert spread[1] < 0.9 * spread[0]  # a mean of two images varies less than one

@@ -1,0 +1,8 @@
+# @package _global_
+# The synthetic patterns with a second class showing through, so that some error always remains.
+defaults: [synthetic, _self_]
+
+data:
+  train_per_class: 256
+  val_per_class: 100
+  blend: 0.65
