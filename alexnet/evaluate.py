@@ -7,7 +7,7 @@ from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.scorecard import describe_scorecard
-from alexnet.parallel.seat import assigned_seat
+from alexnet.parallel.environment import rank_from_environment
 from alexnet.reporting.tables import csv_table
 from alexnet.training.folder import RunFolder, default_run_dir
 
@@ -24,7 +24,7 @@ def main(raw: DictConfig) -> None:
     )
     cli.output_folder(folder.path)
     metrics = evaluate(config)
-    if (seat := assigned_seat()) is None or seat.rank == 0:
+    if (seat := rank_from_environment()) is None or seat.rank == 0:
         print(describe_scorecard(metrics))
         write_json(folder.metrics, metrics)
         write_text(folder.path / "classes.csv", csv_table(metrics["per_class"]))

@@ -17,8 +17,7 @@ from alexnet import cli
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import Precision, open_device
 from alexnet.model.initialisation import initial_weights
-from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.reporting.machine import describe_machine, summarise_machine
 from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
@@ -35,7 +34,7 @@ def main() -> None:
         config = cli.structured(RunConfig, compose("train", sys.argv[1:]))
     dataset = open_dataset(config.data, config.model.image_size)
     device = open_device(config.device)
-    strategy, precision = Single(Ranks(device)), Precision.choose(config.precision, device)
+    strategy, precision = Placement.alone(device), Precision.choose(config.precision, device)
     schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, config.train.batch_size)
     weights = initial_weights(config.model, CLASSES, config.seed)
     feed = Feed(config, dataset.train, dataset.statistics, schedule, strategy, precision)

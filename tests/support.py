@@ -58,17 +58,19 @@ def assert_same_run(found, expected, tolerance):
     assert [(s["step"], s["lr"]) for s in ours] == [(s["step"], s["lr"]) for s in theirs]
     assert max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True)) <= tolerance
     ours, theirs = read_checkpoint(found), read_checkpoint(expected)
-    for key in (
-        "step",
-        "top1_error",
-        "top5_error",
-        "images",
-        "train_top1_error",
-        "train_top5_error",
-    ):
-        assert ours["history"][-1][key] == theirs["history"][-1][key]
+    assert _at_epoch_ends(ours["history"]) == _at_epoch_ends(theirs["history"])
+    assert _counts(ours["history"][-1]) == _counts(theirs["history"][-1])
     for key in ("model", "momentum"):
         torch.testing.assert_close(ours[key], theirs[key], rtol=tolerance, atol=tolerance)
+
+
+def _at_epoch_ends(history):
+    return [_counts(entry) for entry in history if entry["epoch"].is_integer()]
+
+
+def _counts(entry):
+    keys = "step", "images", "top1_error", "top5_error", "train_top1_error", "train_top5_error"
+    return {key: entry[key] for key in keys}
 
 
 @contextmanager

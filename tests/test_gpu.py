@@ -21,7 +21,7 @@ def on_cpu(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("strategy", ["single", "split", "data", "hybrid"])
+@pytest.mark.parametrize("strategy", ["single", "split", "data", "hybrid", "pipeline"])
 def test_strategies_match_the_cpu_over_gloo(on_cpu, tmp_path, strategy):
     """The ranks may share a card, so one GPU is enough."""
     size = f"parallel.world_size={1 if strategy == 'single' else 2}"
@@ -30,9 +30,16 @@ def test_strategies_match_the_cpu_over_gloo(on_cpu, tmp_path, strategy):
 
 
 @pytest.mark.gpu(2)
-@pytest.mark.parametrize("strategy", ["split", "data", "hybrid"])
+@pytest.mark.parametrize("strategy", ["split", "data", "hybrid", "pipeline"])
 def test_strategies_match_the_cpu_over_nccl(on_cpu, tmp_path, strategy):
     train_small(tmp_path, *EXACT, f"parallel={strategy}", "parallel.world_size=2")
+    assert_same_run(tmp_path, on_cpu, tolerance=1e-9)
+
+
+@pytest.mark.gpu(4)
+@pytest.mark.parametrize("strategy", ["split", "pipeline"])
+def test_replicas_match_the_cpu_over_nccl(on_cpu, tmp_path, strategy):
+    train_small(tmp_path, *EXACT, f"parallel={strategy}", "parallel.world_size=4")
     assert_same_run(tmp_path, on_cpu, tolerance=1e-9)
 
 

@@ -13,8 +13,7 @@ from alexnet.data.classes import class_name
 from alexnet.data.decode import _central_square, _load_rgb, _read_whole
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.model.acceleration import accelerate
-from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import log_probabilities
 
@@ -32,7 +31,7 @@ class TrainedNet:
     """A rank's part of a checkpoint's net, together with its mean image."""
 
     def __init__(
-        self, saved: Checkpoint, strategy: Single, precision: Precision, views: int
+        self, saved: Checkpoint, strategy: Placement, precision: Precision, views: int
     ) -> None:
         self.config, self.classes, self.views = saved.model_config, saved.classes, views
         self.precision, self.description = precision, saved.describe()
@@ -50,7 +49,7 @@ class TrainedNet:
 class Classifier(TrainedNet):
     def __init__(self, checkpoint: str | Path, device: str = "cpu", views: int = 1) -> None:
         where = torch.device(device_type(device))
-        alone = Single(Ranks(where))
+        alone = Placement.alone(where)
         super().__init__(Checkpoint.load(checkpoint), alone, Precision("fp32", where), views)
 
     def predict(

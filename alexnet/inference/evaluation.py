@@ -1,6 +1,8 @@
 """Section 6: scoring one net, or the average of several, on one process or many."""
 
 import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,16 +16,21 @@ from alexnet.data._reading.answers import official_number
 from alexnet.data._scoring import have_the_same_images, naming_its_pack, open_scored
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
-from alexnet.devices import DTYPES, Precision, device_type, open_device
+from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.errors import require, require_choice
 from alexnet.inference.classifier import TrainedNet
 from alexnet.inference.matching import _outputs_for, labels_for
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
 from alexnet.memory import keep_freed_memory
+from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._grid import Grid
+from alexnet.parallel._placement import Placement
 from alexnet.parallel.config import ParallelConfig
+from alexnet.parallel.environment import RankInfo, rank_from_environment
+from alexnet.parallel.group import start_rank
 from alexnet.parallel.launch import launch
-from alexnet.parallel.seat import Seat, assigned_seat
+from alexnet.parallel.ranks import Ranks
 from alexnet.reporting.console import progress
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import EvalConfig
@@ -51,7 +58,7 @@ class EvaluationConfig:
 def evaluate(config: EvaluationConfig) -> dict[str, Any]:
     """The content of `metrics.json`."""
     checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
-    first, seat, device = checkpoints[0], assigned_seat(), device_type(config.device)
+    first, info = checkpoints[0], rank_from_environment()
     for path, each in zip(config.checkpoint, checkpoints, strict=True):
         require(
             (each.classes, each.model_config.image_size)
@@ -59,16 +66,19 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
             f"{path} and {config.checkpoint[0]} differ in their classes or their image size, "
             "so they cannot be averaged.",
         )
-        size = config.parallel.count_ranks(each.model_config, None, device, seat)
-    dataset = _open_scored(config, checkpoints)
-    labels = labels_for(first, dataset)
-    logger.info(f"Data: {dataset.description}")
-    is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
-    config = replace(config, data=naming_its_pack(config.data, dataset))
-    if seat or size == 1:
-        totals, predicted = _count(config, checkpoints, dataset, seat or Seat())
-    else:
-        totals, predicted = launch(partial(_launched_count, config), size)
+    with _start_rank(config, info or RankInfo()) as meet:
+        grid = _grid(config, checkpoints, info)
+        dataset = _open_scored(config, checkpoints)
+        labels = labels_for(first, dataset)
+        logger.info(f"Data: {dataset.description}")
+        if grid.reason:
+            logger.info(f"parallel=auto chose {grid}: {grid.reason}")
+        is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
+        config = replace(config, data=naming_its_pack(config.data, dataset))
+        if info or grid.size == 1:
+            totals, predicted = _count(config, checkpoints, dataset, Placement(grid, meet()))
+        else:
+            totals, predicted = launch(partial(_launched_count, config, grid), grid.size)
 
     result = score(torch.tensor(totals).sum(0, dtype=torch.float64), len(dataset.val))
     models = [each.model_config for each in checkpoints]
@@ -84,6 +94,24 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
         "published": published if is_official else None,
         **scorecard(first.classes, totals, _confusion(labels, predicted, len(first.classes))),
     }
+
+
+def _start_rank(
+    config: EvaluationConfig, info: RankInfo
+) -> AbstractContextManager[Callable[[], Ranks]]:
+    return start_rank(info, config.device, config.parallel.timeout, config.parallel.backend)
+
+
+def _grid(config: EvaluationConfig, checkpoints: list[Checkpoint], info: RankInfo | None) -> Grid:
+    device = device_type(config.device)
+    first, *others = (
+        choose_grid(config.parallel, each.model_config, None, device, info) for each in checkpoints
+    )
+    require(
+        all(other.mesh == first.mesh for other in others),
+        f"parallel={config.parallel.name} would divide these nets differently. Use parallel=data.",
+    )
+    return first
 
 
 def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dataset:
@@ -107,41 +135,41 @@ def _confusion(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes:
     return coo_array((np.ones_like(labels), (labels, predicted)), shape=(classes, classes))
 
 
-def _launched_count(config: EvaluationConfig, seat: Seat) -> tuple[Any, Any]:
+def _launched_count(config: EvaluationConfig, grid: Grid, info: RankInfo) -> tuple[Any, Any]:
     keep_freed_memory()
     checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
     verified = replace(config.data, verify=False)  # by the launcher
     dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
-    return _count(config, checkpoints, dataset, seat)
+    with _start_rank(config, info) as meet:
+        return _count(config, checkpoints, dataset, Placement(grid, meet()))
 
 
 def _count(
-    config: EvaluationConfig, checkpoints: list[Checkpoint], dataset: Dataset, seat: Seat
+    config: EvaluationConfig, checkpoints: list[Checkpoint], dataset: Dataset, strategy: Placement
 ) -> tuple[Any, Any]:
     """Per true class, the sums of `tally`; and for each image, the class predicted."""
-    device = open_device(config.device, seat.local_rank)
-    with config.parallel.join(seat, device) as strategy:
-        precision = Precision.choose(config.precision, device)
-        nets = [TrainedNet(each, strategy, precision, config.eval.views) for each in checkpoints]
-        classes = len(checkpoints[0].classes)
-        totals = torch.zeros(classes, 4, dtype=torch.float64, device=device)
-        predicted = torch.zeros(len(dataset.val), dtype=torch.int64, device=device)
-        truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
-        is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
-        barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
-        numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
-        batches = validation_batches(
-            dataset.val, numbers, config.eval.batch_size, strategy, config.data.workers
-        )
-        with progress("Evaluating", len(dataset.val)) as bar:
-            for pixels, images in batches:
-                found: Tensor = average([net.log_probabilities(pixels) for net in nets])
-                found = found.masked_fill(barred, -torch.inf)
-                is_image, images = images != PADDING, images.clamp(min=0)  # padding adds zeros
-                labels = truth[images].where(is_image, PADDING)
-                totals.index_add_(0, truth[images], tally(found, labels))
-                best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
-                predicted.index_add_(0, images, best * is_image)
-                bar.advance(config.eval.batch_size)
-        totals, predicted = strategy.over_batch(totals), strategy.over_batch(predicted)
-        return totals.cpu().numpy(), predicted.cpu().numpy()
+    device = strategy.ranks.device
+    precision = Precision.choose(config.precision, device)
+    nets = [TrainedNet(each, strategy, precision, config.eval.views) for each in checkpoints]
+    classes = len(checkpoints[0].classes)
+    totals = torch.zeros(classes, 4, dtype=torch.float64, device=device)
+    predicted = torch.zeros(len(dataset.val), dtype=torch.int64, device=device)
+    truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
+    is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
+    barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
+    numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
+    batches = validation_batches(
+        dataset.val, numbers, config.eval.batch_size, strategy, config.data.workers
+    )
+    with progress("Evaluating", len(dataset.val)) as bar:
+        for pixels, images in batches:
+            found: Tensor = average([net.log_probabilities(pixels) for net in nets])
+            found = found.masked_fill(barred, -torch.inf)
+            is_image, images = images != PADDING, images.clamp(min=0)  # padding adds zeros
+            labels = truth[images].where(is_image, PADDING)
+            totals.index_add_(0, truth[images], tally(found, labels))
+            best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
+            predicted.index_add_(0, images, best * is_image)
+            bar.advance(config.eval.batch_size)
+    totals, predicted = strategy.over_batch(totals), strategy.over_batch(predicted)
+    return totals.cpu().numpy(), predicted.cpu().numpy()

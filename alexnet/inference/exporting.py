@@ -22,8 +22,7 @@ from alexnet.inference.formats import (
     to_safetensors,
 )
 from alexnet.inference.matching import labels_for
-from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.reporting.console import progress
 from alexnet.seeds import generator
 from alexnet.training.checkpoint import Checkpoint
@@ -95,7 +94,7 @@ def _measure(
     runners = {name: onnx_runner(model) for name, model in models.items()}
     seconds = dict.fromkeys(models, 0.0)
     totals = {name: torch.zeros(4, dtype=torch.float64) for name in models}
-    images, alone = dataset.val, Single(Ranks(torch.device("cpu")))
+    images, alone = dataset.val, Placement.alone(torch.device("cpu"))
     batches = validation_batches(images, labels_for(checkpoint, dataset), TIMED_BATCH, alone, 0)
     with progress("Measuring", len(images)) as bar:
         for pixels, labels in batches:

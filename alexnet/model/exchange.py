@@ -12,7 +12,7 @@ from alexnet.model.normalisation import LocalResponseNorm
 class Exchange:
     """Fetches what a crossing layer needs from the parts of the net that are held elsewhere.
 
-    This one holds the whole net, so there is nothing to fetch. The strategies override it.
+    This one holds the whole net, so there is nothing to fetch. A rank's placement overrides it.
     """
 
     conv_parts = 1  # this process holds 1 / conv_parts of each convolution's kernels

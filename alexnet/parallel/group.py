@@ -88,7 +88,7 @@ class Rendezvous:
             timeout=self._timeout,
             device_id=device if nccl else None,
         )
-        ranks = Ranks(device, rank, size)
+        ranks = Ranks(device, rank, size, self._timeout)
         _check_exchange(ranks, self._timeout.total_seconds())
         yield ranks
         # Not after a failure: the peers would report a lost connection before the cause is known.

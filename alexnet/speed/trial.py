@@ -10,17 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import Precision, open_device
+from alexnet.devices import Precision
 from alexnet.memory import keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
+from alexnet.parallel._placement import Placement
+from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.seat import Seat
 from alexnet.speed.baselines import StockAlexNet, stock_step, torchvision_alexnet
 from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch, Feed
 from alexnet.training.learner import Learner
+from alexnet.training.run import _grid, _start_rank
 from alexnet.training.schedule import Schedule
 
 
@@ -44,14 +46,15 @@ class Contender:
         return AlexNet(self.config.model, self.class_ids)
 
 
-def run_trial(contender: Contender, warmup: int, steps: int, seat: Seat) -> dict[str, Any]:
+def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> dict[str, Any]:
     config, size = contender.config, contender.config.train.batch_size
     if contender.keeps_memory:
         keep_freed_memory()
     dataset = open_dataset(config.data, config.model.image_size)
-    device = open_device(config.device, seat.local_rank, config.deterministic)
-    with config.parallel.join(seat, device) as strategy:
-        ranks = strategy.ranks
+    grid = _grid(config, seat, classes=contender.classes)
+    with _start_rank(config, seat) as meet:
+        ranks = meet()
+        device, strategy = ranks.device, Placement(grid, ranks)
         precision = Precision.choose(config.precision, device)
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
         # Every contender is fed by this project's loader, so that only the nets differ.
@@ -100,10 +103,10 @@ def _seconds(step: Callable[[], object], warmup: int, steps: int, ranks: Ranks) 
     for _ in range(warmup):
         step()
     ranks.stopwatch.read()  # waits for the GPU
-    ranks.everyones(None)
+    ranks.barrier()
     ranks.bytes_sent = 0
     start = time.perf_counter()
     for _ in range(steps):
         step()
     ranks.stopwatch.read()
-    return max(ranks.everyones(time.perf_counter() - start)) / steps
+    return max(ranks.all_gather_object(time.perf_counter() - start)) / steps

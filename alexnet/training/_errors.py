@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.training.records import TrainingError
 
 
 class ErrorCounter:
-    def __init__(self, strategy: Single) -> None:
+    def __init__(self, strategy: Placement) -> None:
         self._strategy = strategy
         # Of this rank's rows. It changes only in place, so that a CUDA graph's replays add to it.
         self._own = torch.zeros(3, dtype=torch.int64, device=strategy.ranks.device)

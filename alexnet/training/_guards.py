@@ -52,7 +52,7 @@ def warn_of_an_unscaled_rate(config: RunConfig) -> None:
 def warn_of_idle_gpus(config: RunConfig, ranks: int) -> None:
     gpus = torch.cuda.device_count()
     if device_type(config.device) == "cuda":
-        if ranks < gpus:
+        if ranks < gpus and config.parallel.name != "auto":  # which gives its own reason
             logger.warning(
                 f"This run uses {ranks} of {gpus} GPUs. parallel=auto chooses a way to use more, "
                 "and CUDA_VISIBLE_DEVICES hides those that are meant to stay free."

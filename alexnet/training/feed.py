@@ -16,7 +16,7 @@ from alexnet.data.statistics import Statistics
 from alexnet.devices import DTYPES, Precision, to_device
 from alexnet.errors import fall_back
 from alexnet.model.acceleration import choose_kernels
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.seeds import generator
 from alexnet.training._parcel import Parcel
 from alexnet.training.config import RunConfig
@@ -39,7 +39,7 @@ class Feed:
         images: Images,
         statistics: Statistics,
         schedule: Schedule,
-        strategy: Single,
+        strategy: Placement,
         precision: Precision,
     ) -> None:
         self._config, self._images, self._statistics = config, images, statistics
@@ -137,7 +137,7 @@ def feed(
     images: Images,
     statistics: Statistics,
     schedule: Schedule,
-    strategy: Single,
+    strategy: Placement,
     precision: Precision,
     steps: range,
 ) -> Generator[Batch, None, None]:
@@ -146,7 +146,9 @@ def feed(
         yield from map(source.unpack, parcels)
 
 
-def dropout_mask(config: RunConfig, layer: str, step: int, rows: slice, strategy: Single) -> Tensor:
+def dropout_mask(
+    config: RunConfig, layer: str, step: int, rows: slice, strategy: Placement
+) -> Tensor:
     """Section 4.2: this rank's rows and units of one draw for the whole batch and layer."""
     width = getattr(config.model.widths, layer)
     draws = generator(config.seed, f"dropout in {layer}", step).bit_generator

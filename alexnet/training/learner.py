@@ -7,7 +7,7 @@ from torch import Tensor
 
 from alexnet.devices import DTYPES, Precision
 from alexnet.model.acceleration import accelerate
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 from alexnet.training._errors import ErrorCounter
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch
@@ -23,18 +23,19 @@ class Learner:
         config: RunConfig,
         classes: Sequence[str],
         weights: Mapping[str, Tensor],
-        strategy: Single,
+        strategy: Placement,
         precision: Precision,
     ) -> None:
         self.strategy, self.precision = strategy, precision
         self._batch_size = config.train.batch_size
         self.net = strategy.build(config.model, classes, weights, precision.dtype)
-        train, rows = config.train, strategy.image_rows(self._batch_size)
+        train = config.train
+        rows = strategy.grid.rows_at_once(strategy.ranks.rank, self._batch_size)
         accelerate(
             self.net,
             DTYPES[precision.name],
             kernels=train.kernels,
-            compile_for=rows.stop - rows.start if train.compile else None,
+            compile_for=rows if train.compile else None,
             unshuffle_conv1=train.unshuffle_conv1,
             dense_columns=train.dense_columns,
         )
@@ -45,23 +46,29 @@ class Learner:
         self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
         self.errors = ErrorCounter(strategy)
         self._module = strategy.wrap(self.net)
+        self._pipeline = None
+        if strategy.grid.cuts:
+            from alexnet.parallel._pipeline import Pipeline  # which takes seconds to import
+
+            sizes = config.model, len(classes), self._batch_size, DTYPES[precision.name]
+            self._pipeline = Pipeline(strategy, *sizes, self._forward, self._scaled_loss)
 
     def step(self, batch: Batch, rates: Mapping[str, float]) -> Tensor:
         """Return this rank's share of the batch's mean loss, without waiting for the device."""
         stopwatch = self.strategy.ranks.stopwatch
         stopwatch.switch("forward")
         self.net.train().zero_grad()
-        with self.precision.autocast():
-            logits = self._module(batch.images, batch.keep).to(self.precision.dtype)
-        loss = F.cross_entropy(logits, batch.labels, reduction="sum") / self._batch_size
-        self.errors.add(logits, batch.labels)
-
-        stopwatch.switch("backward")
-        (loss * self.scaler.scale if self.scaler else loss).backward()
+        if self._pipeline:
+            loss = self._pipeline.step(batch.images, batch.keep, batch.labels)
+        else:
+            loss = self._scaled_loss(self._forward(batch.images, batch.keep), batch.labels)
+            stopwatch.switch("backward")
+            loss.backward()
         self.strategy.finish_gradients()
 
         stopwatch.switch("update")
         if self.scaler:
+            loss = loss.detach() / self.scaler.scale  # a power of two, so this is exact
             gradients = (each.grad for each in self.net.parameters() if each.grad is not None)
             overflowed = self.scaler.overflowed(gradients)
             self.optimiser.step(rates, self.scaler.scale, overflowed)
@@ -69,3 +76,14 @@ class Learner:
         else:
             self.optimiser.step(rates)
         return loss.detach()
+
+    def _forward(self, images: Tensor, keep: Sequence[Tensor]) -> Tensor:
+        with self.precision.autocast():
+            outputs: Tensor = self._module(images, keep)
+        return outputs
+
+    def _scaled_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        logits = logits.to(self.precision.dtype)
+        self.errors.add(logits, labels)
+        loss = F.cross_entropy(logits, labels, reduction="sum") / self._batch_size
+        return loss * self.scaler.scale if self.scaler else loss

@@ -115,12 +115,13 @@ class Loop:
     def obey_signals_and_timer(self) -> None:
         """Ranks have their own clocks and get signals at different times, so they confer."""
         due = time.monotonic() - self.saved_at >= 60 * self.config.train.checkpoint_minutes
-        signals, timers = zip(*self.ranks.everyones((self.stop.signal_number, due)), strict=True)
+        votes = self.ranks.all_gather_object((self.stop.signal_number, due))
+        signals, timers = zip(*votes, strict=True)
         if any(signals) or any(timers):
             self.save()
         if any(signals):
             logger.info(f"Stopped after step {self.state.step}, and saved {self.folder.last}.")
-            self.ranks.everyones(None)  # a rank that left now could get the first one killed
+            self.ranks.barrier()  # a rank that left now could get the first one killed
             raise Stopped(max(signals))
 
     def validate(self, views: int) -> Score:
@@ -138,7 +139,7 @@ class Loop:
                 totals += tally(found, labels).sum(0)
                 bar.advance()
                 # Schedulers allow half a minute after a signal, and validation can take longer.
-                if any(self.ranks.everyones(self.stop.signal_number)):
+                if any(self.ranks.all_gather_object(self.stop.signal_number)):
                     self.obey_signals_and_timer()
         result = score(state.strategy.over_batch(totals), len(images))
         if not math.isfinite(result.loss):
@@ -173,7 +174,7 @@ class Loop:
         state = self.state
         self._write_steps()
         finite = all(each.isfinite().all() for each in state.learner.net.parameters())
-        if not all(self.ranks.everyones(finite)):
+        if not all(self.ranks.all_gather_object(finite)):
             raise self.diverged(f"The weights are no longer finite after step {state.step}")
         checkpoint = state.checkpoint()
         if self.journal:
@@ -195,6 +196,8 @@ class Loop:
         text = f"; {meter.images_per_second:,.0f} images/s, {meter.data_share:.0%} waiting for data"
         if meter.data_share > DATA_WAIT_LIMIT:
             text += f" ({advise_on_loading(self.state.dataset, self.config.data.workers)})"
+        if self.ranks.size > 1:
+            text += f", {meter.idle_share:.0%} for other ranks"
         return text
 
     def diverged(self, what: str) -> UserError:

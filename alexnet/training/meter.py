@@ -58,10 +58,14 @@ class Meter:
     def data_share(self) -> float:
         return self._seconds["data"] / sum(self._seconds.values())
 
+    @property
+    def idle_share(self) -> float:
+        return self._seconds["communication"] / sum(self._seconds.values())
+
     def summary(self) -> Speed:
         """All ranks must call this together."""
-        idle = self._seconds["communication"] / sum(self._seconds.values())
-        peaks, idle_shares = zip(*self._ranks.everyones((self._peak_bytes, idle)), strict=True)
+        each_rank = self._ranks.all_gather_object((self._peak_bytes, self.idle_share))
+        peaks, idle_shares = zip(*each_rank, strict=True)
         return {
             "images_per_second": self.images_per_second,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},

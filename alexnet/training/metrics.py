@@ -15,7 +15,7 @@ from alexnet.data.loader import load_batches
 from alexnet.data.sampling import uncropped
 from alexnet.devices import Precision, to_device
 from alexnet.model.network import AlexNet
-from alexnet.parallel.single import Single
+from alexnet.parallel._placement import Placement
 
 PADDING = -1  # the label of a row that only fills up a batch
 
@@ -50,7 +50,7 @@ def validation_batches(
     images: Images,
     labels: NDArray[np.int64],
     batch_size: int,
-    strategy: Single,
+    strategy: Placement,
     workers: int | None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""

@@ -50,6 +50,7 @@ class Metrics(Speed, Setting):
     views: int
     val_images: int
     steps: int
+    grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
     routes: NotRequired[dict[str, str]]
     batch_size: int
     data: str

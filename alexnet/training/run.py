@@ -11,10 +11,13 @@ from alexnet.devices import device_type
 from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
+from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._grid import Grid
 from alexnet.parallel.environment import RankInfo, rank_from_environment
 from alexnet.parallel.group import start_rank
 from alexnet.parallel.launch import launch
 from alexnet.parallel.ranks import Ranks
+from alexnet.parallel.strategy import Strategy
 from alexnet.reporting.console import log_to_file
 from alexnet.signals import stop_requests
 from alexnet.training._guards import warn_of_idle_gpus
@@ -29,17 +32,20 @@ from alexnet.training.state import RunState
 logger = logging.getLogger(__name__)
 
 
-def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
+def train(
+    config: RunConfig, *, isolated: bool = False, strategy: Strategy | None = None
+) -> Metrics:
     """Train, or resume, and return the content of `metrics.json`.
 
     `isolated` gives even a single rank a new process, so that its memory is measured alone.
+    `strategy` takes the place of the one that `config.parallel` names.
     """
     info = rank_from_environment()
     with _start_rank(config, info or RankInfo()) as meet, ExitStack() as stack:
-        size = count_ranks(config, info)
+        size = _grid(config, info, strategy).size  # a misfit shows before the data is prepared
         if info and info.rank > 0:
             dataset = open_dataset(config.data, config.model.image_size)
-            return _train_rank(config, None, dataset, meet())
+            return _train_rank(config, None, None, dataset, meet())
 
         folder = RunFolder(config.run_dir or default_run_dir())
         config = replace(config, run_dir=str(folder.path))
@@ -48,14 +54,35 @@ def train(config: RunConfig, *, isolated: bool = False) -> Metrics:
         logger.info(f"Run folder: {folder.path}")
         warn_of_idle_gpus(config, size)
         start, dataset = settle_start(config, folder)
-        if info or (size == 1 and not isolated):
-            return _train_rank(config, start, dataset, meet())
-        return start.final_metrics or launch(partial(_launched_rank, config, start), size)
+        grid = _grid(config, info, strategy, len(dataset.classes))
+        if grid.reason:
+            logger.info(f"parallel=auto chose {grid}: {grid.reason}")
+        if info or (grid.size == 1 and not isolated):
+            return _train_rank(config, start, grid, dataset, meet())
+        work = partial(_launched_rank, config, start, grid)
+        return start.final_metrics or launch(work, grid.size)
 
 
 def count_ranks(config: RunConfig, seat: RankInfo | None = None) -> int:
-    device = device_type(config.device)
-    return config.parallel.count_ranks(config.model, config.train.batch_size, device, seat)
+    return _grid(config, seat).size
+
+
+def _grid(
+    config: RunConfig,
+    info: RankInfo | None = None,
+    strategy: Strategy | None = None,
+    classes: int = 1000,
+) -> Grid:
+    return choose_grid(
+        config.parallel,
+        config.model,
+        config.train.batch_size,
+        device_type(config.device),
+        info,
+        strategy=strategy,
+        classes=classes,
+        precision=config.precision,
+    )
 
 
 def _start_rank(config: RunConfig, info: RankInfo) -> AbstractContextManager[Callable[[], Ranks]]:
@@ -63,17 +90,20 @@ def _start_rank(config: RunConfig, info: RankInfo) -> AbstractContextManager[Cal
     return start_rank(info, config.device, parallel.timeout, parallel.backend, config.deterministic)
 
 
-def _launched_rank(config: RunConfig, start: Start, info: RankInfo) -> Metrics:
+def _launched_rank(config: RunConfig, start: Start, grid: Grid, info: RankInfo) -> Metrics:
     keep_freed_memory()
     with _start_rank(config, info) as meet, log_to_file(start.folder.log):
         verified = replace(config.data, verify=False)  # by the launcher
         dataset = open_dataset(verified, config.model.image_size)
-        return _train_rank(config, start, dataset, meet())
+        return _train_rank(config, start, grid, dataset, meet())
 
 
-def _train_rank(config: RunConfig, start: Start | None, dataset: Dataset, ranks: Ranks) -> Metrics:
-    """The first rank brings `start`, and tells the others."""
-    starts, identities = zip(*ranks.everyones((start, dataset.identity)), strict=True)
+def _train_rank(
+    config: RunConfig, start: Start | None, grid: Grid | None, dataset: Dataset, ranks: Ranks
+) -> Metrics:
+    """The first rank brings `start` and `grid`, and tells the others."""
+    brought = ranks.all_gather_object((start, grid, dataset.identity))
+    starts, grids, identities = zip(*brought, strict=True)
     require(len(set(identities)) == 1, "The machines hold different images under data.root.")
     agreed: Start = starts[0]
     if agreed.final_metrics:
@@ -83,21 +113,24 @@ def _train_rank(config: RunConfig, start: Start | None, dataset: Dataset, ranks:
         f"Rank {ranks.rank} cannot see {agreed.checkpoint}. Put run_dir on a shared disk.",
     )
     saved = Checkpoint.load(agreed.checkpoint) if agreed.checkpoint else None
-    state = RunState(config, dataset, ranks, saved)
+    state = RunState(config, dataset, ranks, saved, grids[0])
     del saved
     setting = Setting(
         model=config.model.name,
-        parallel=config.parallel.name,
+        parallel=grids[0].strategy.name,
         world_size=ranks.size,
         device=ranks.device.type,
         precision=state.learner.precision.name,
     )
     logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in setting.items()))
+    if ranks.size > 1:
+        logger.info(f"Ranks: {grids[0]}.")
     if ranks.is_first:
         agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
     with stop_requests() as stop:
         loop = Loop(state, agreed.folder, stop)
         result = loop.run()
+        routes = ranks.all_gather_object(loop.stepper.routes())  # each stage knows its own
         metrics: Metrics = {
             "top1_error": result.top1_error,
             "top5_error": result.top5_error,
@@ -106,7 +139,8 @@ def _train_rank(config: RunConfig, start: Start | None, dataset: Dataset, ranks:
             "steps": state.step,
             **state.speed(),
             **setting,
-            "routes": loop.stepper.routes(),
+            "grid": str(grids[0]),
+            "routes": {layer: route for each in routes for layer, route in each.items()},
             "batch_size": config.train.batch_size,
             "data": dataset.description,
             "storage": dataset.storage,

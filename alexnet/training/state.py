@@ -1,13 +1,16 @@
 """All that a rank carries from step to step, and its way into and out of a checkpoint."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from torch import Tensor
 
 from alexnet.data.dataset import Dataset
 from alexnet.devices import Precision
 from alexnet.model.initialisation import initial_weights
-from alexnet.parallel.config import STRATEGIES
+from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._grid import Grid
+from alexnet.parallel._placement import Placement
+from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.ranks import Ranks
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
@@ -22,12 +25,20 @@ from alexnet.training.schedule import Schedule, ScheduleState
 
 class RunState:
     def __init__(
-        self, config: RunConfig, dataset: Dataset, ranks: Ranks, saved: Checkpoint | None = None
+        self,
+        config: RunConfig,
+        dataset: Dataset,
+        ranks: Ranks,
+        saved: Checkpoint | None = None,
+        grid: Grid | None = None,
     ) -> None:
         self.config, self.dataset = config, dataset
         batch_size = config.train.batch_size
         self.steps_per_epoch = len(dataset.train) // batch_size
-        self.strategy = STRATEGIES[config.parallel.name](ranks)
+        if not grid:
+            parallel, info = replace(config.parallel, world_size=None), RankInfo(size=ranks.size)
+            grid = choose_grid(parallel, config.model, batch_size, ranks.device.type, info)
+        self.strategy = Placement(grid, ranks)
         self.meter = Meter(ranks, batch_size)
         self.statistics = dataset.statistics
         weights = saved.model if saved else self._first_weights()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from alexnet.parallel.single import Single
 
 from alexnet.data.augment import colour_offsets
 from alexnet.data.dataset import open_dataset
@@ -8,7 +9,6 @@ from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
 from alexnet.devices import Precision
 from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.single import Single
 from alexnet.training.feed import feed
 from alexnet.training.schedule import Schedule
 from tests.support import SMALL, configure

@@ -182,7 +182,7 @@ def test_first_host(nodes, first):
 
 def fail_on_rank_1(seat):
     with Rendezvous(seat, 600).join(torch.device("cpu")) as ranks:
-        ranks.sum(torch.tensor([1 / (1 - seat.rank)]))
+        ranks.all_reduce(torch.tensor([1 / (1 - seat.rank)]))
 
 
 def test_a_rank_s_error_is_reported_and_no_process_is_left():
@@ -200,4 +200,4 @@ def test_a_time_limit_ends_the_ranks():
 @pytest.mark.parametrize("tensor", [torch.ones(2, 3).T, torch.ones(2, device="meta")])
 def test_nccl_s_rules_hold_on_the_cpu(tensor):
     with pytest.raises(ValueError, match="NCCL needs"):
-        Ranks(torch.device("cpu")).concatenate(tensor, 0)
+        Ranks(torch.device("cpu")).all_gather(tensor, 0)

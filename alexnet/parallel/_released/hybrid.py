@@ -1,0 +1,1 @@
+from alexnet.parallel._released.strategies import Hybrid as Hybrid

@@ -1,0 +1,83 @@
+"""A strategy is a description: a mesh of ranks, and what each of its axes divides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from alexnet.errors import require
+
+# An axis has this many ranks, one for each of the model's columns, or all that are left.
+AxisSize = int | Literal["columns", "rest"]
+
+
+@dataclass(frozen=True)
+class Division:
+    """The axes that divide the batch of some layers, and those that divide their weights."""
+
+    batch: Sequence[str] = ()
+    weights: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    mesh: Mapping[str, AxisSize]  # neighbouring ranks differ in the last axis
+    conv: Division = Division()
+    fc: Division = Division()
+    depth: Sequence[str] = ()  # the axes whose ranks are the stages of a pipeline
+
+    def __post_init__(self) -> None:
+        sizes = list(self.mesh.values())
+        require(
+            all(size in ("columns", "rest") or (type(size) is int and size > 0) for size in sizes)
+            and sizes.count("rest") <= 1,
+            f'In {self.name}, each axis needs a size: a count, "columns" or, only once, "rest".',
+        )
+        for part, division in (("conv", self.conv), ("fc", self.fc)):
+            require(
+                sorted([*division.batch, *division.weights, *self.depth]) == sorted(self.mesh),
+                f"In {self.name}, each of the axes {list(self.mesh)} must be listed once: in "
+                f"{part}.batch, {part}.weights or depth.",
+            )
+        require(
+            not self.depth or set(self.conv.batch) == set(self.fc.batch),
+            f"In {self.name}, micro-batches pass through the depth, so conv.batch and fc.batch "
+            "must be the same.",
+        )
+
+
+SINGLE = Strategy("single", mesh={})
+
+# Section 3.2: a rank per column. Further ranks are replicas of the pair.
+SPLIT = Strategy(
+    "split",
+    mesh={"replica": "rest", "column": "columns"},
+    conv=Division(batch=["replica"], weights=["column"]),
+    fc=Division(batch=["replica"], weights=["column"]),
+)
+
+DATA = Strategy(
+    "data",
+    mesh={"replica": "rest"},
+    conv=Division(batch=["replica"]),
+    fc=Division(batch=["replica"]),
+)
+
+# cuda-convnet2's scheme. The convolutions do most of the arithmetic and the other layers hold most
+# of the weights, so this sends the least.
+HYBRID = Strategy(
+    "hybrid",
+    mesh={"worker": "rest"},
+    conv=Division(batch=["worker"]),
+    fc=Division(weights=["worker"]),
+)
+
+PIPELINE = Strategy(
+    "pipeline",
+    mesh={"replica": "rest", "stage": 2},
+    conv=Division(batch=["replica"]),
+    fc=Division(batch=["replica"]),
+    depth=["stage"],
+)
+
+BUILT_IN = {each.name: each for each in (SINGLE, SPLIT, DATA, HYBRID, PIPELINE)}
