@@ -1,21 +1,30 @@
 """`python -m alexnet.evaluate`: top-1 and top-5 error of one checkpoint, or of several averaged."""
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet.errors import require
+from alexnet._stored import describe_no_data, with_its_data
+from alexnet.errors import UserError, require
 from alexnet.files import write_json, write_text
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.scorecard import describe_scorecard
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.reporting.tables import csv_table
+from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.folder import RunFolder, default_run_dir
 
 
 def main(raw: DictConfig) -> None:
     if isinstance(raw.checkpoint, str):
         raw.checkpoint = [raw.checkpoint]
-    config = cli.structured(EvaluationConfig, raw)
+    require(
+        isinstance(raw.checkpoint, ListConfig) and raw.checkpoint,
+        "checkpoint names no file. Name one, or several: [a.pt,b.pt].",
+    )
+    first = str(raw.checkpoint[0])
+    config = with_its_data(EvaluationConfig, raw, Checkpoint.load(first))
+    if config is None:
+        raise UserError(describe_no_data(first))
     folder = RunFolder(cli.sweep_job_folder() or config.run_dir or default_run_dir())
     require(
         not folder.steps.exists(),

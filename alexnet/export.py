@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
+from alexnet._stored import describe_no_data, with_its_data
+from alexnet.errors import UserError
 from alexnet.files import write_json
 from alexnet.inference.exporting import ExportConfig, export
 from alexnet.reporting.machine import describe_machine
-from alexnet.reporting.tables import plain_table
+from alexnet.reporting.tables import one_line, plain_table
 from alexnet.training.checkpoint import Checkpoint
 
 COLUMNS = {
@@ -20,11 +22,19 @@ COLUMNS = {
 
 
 def main(raw: DictConfig) -> None:
-    config = cli.structured(ExportConfig, raw)
-    checkpoint = Checkpoint.load(config.checkpoint)
+    checkpoint = Checkpoint.load(str(raw.checkpoint))
+    needs_images = isinstance(raw.formats, ListConfig) and "int8" in raw.formats
+    if not needs_images:
+        raw.data.name = "folder"  # so that data.root, though unused, is no mistake
+        config = cli.structured(ExportConfig, raw)
+    elif found := with_its_data(ExportConfig, raw, checkpoint):
+        config = found
+    else:
+        raise UserError(f"int8 is measured on images, and {describe_no_data(raw.checkpoint)}")
     output = cli.output_folder(config.output or f"{Path(config.checkpoint).with_suffix('')}-export")
     files = export(config, checkpoint, output)
-    write_json(output / "export.json", {"files": files, "machine": describe_machine()})
+    record = {"files": files, "machine": describe_machine(), "net": checkpoint.describe()}
+    write_json(output / "export.json", record)
     rows = [
         {"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"}
         | {
@@ -34,7 +44,7 @@ def main(raw: DictConfig) -> None:
         }
         for name, each in files.items()
     ]
-    print(plain_table(rows))
+    print(f"{one_line(checkpoint.describe())}\n\n{plain_table(rows)}")
     for data in {each["data"] for each in files.values() if "data" in each}:
         print(f"\nErrors on 1 view of {data}")
     print(f"\nSaved in {output}")

@@ -1,17 +1,23 @@
-"""`python -m alexnet.visualize`: the paper's figures, from any checkpoint."""
+"""`python -m alexnet.visualize`: the paper's figures and the feature maps, from any checkpoint."""
 
 import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from omegaconf import DictConfig
+from torch import Tensor
 
 from alexnet import cli
+from alexnet._stored import describe_no_data, names_data, with_its_data
+from alexnet.data._scoring import open_scored
 from alexnet.data.config import DataConfig
-from alexnet.data.dataset import open_dataset
+from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
-from alexnet.errors import UserError, require_at_least, require_choice
+from alexnet.errors import UserError, require, require_at_least, require_choice
 from alexnet.files import write_json
+from alexnet.inference._feature_maps import draw_feature_maps
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.figures import draw_kernels, draw_neighbours, draw_top5
 from alexnet.seeds import generator
@@ -20,6 +26,7 @@ from alexnet.training.checkpoint import Checkpoint
 logger = logging.getLogger("alexnet.visualize")
 
 WITH_IMAGES = {"top5": draw_top5, "neighbours": draw_neighbours}
+FIGURES = ["kernels", "features", *WITH_IMAGES]
 
 
 @dataclass
@@ -31,45 +38,79 @@ class VisualizeConfig:
     device: str
     output: str | None
     data: DataConfig
+    image: str | None = None
 
     def __post_init__(self) -> None:
         require_at_least(1, {"count": self.count})
         require_at_least(0, {"seed": self.seed})
         for each in self.figures or []:
-            require_choice("figures", each, ("kernels", *WITH_IMAGES))
+            require_choice("figures", each, FIGURES)
 
 
 def main(raw: DictConfig) -> None:
-    config = cli.structured(VisualizeConfig, raw)
-    saved = Checkpoint.load(config.checkpoint)
-    model, trained_on = saved.model_config, saved.data["description"]
+    saved = Checkpoint.load(str(raw.checkpoint))
+    with_data = with_its_data(VisualizeConfig, raw, saved)
+    config = with_data or cli.structured(VisualizeConfig, raw)
+    figures = config.figures or FIGURES
+    classifier = Classifier(config.checkpoint, open_device(config.device).type)
+    photograph = _read(classifier, config.image) if config.image else None
     output = cli.output_folder(
         config.output or f"{Path(config.checkpoint).with_suffix('')}-figures"
     )
-    caption = f"model={model.name} after {saved.step:,} steps on {trained_on}."
-    figures = config.figures or ["kernels", *WITH_IMAGES]
-    if not config.figures and config.data.name == "synthetic" != saved.config["data"]["name"]:
-        logger.info("Drawing only the kernels. For the other figures, add data=... data.root=...")
-        figures = ["kernels"]
+    caption = f"{saved.describe()}."
 
     if "kernels" in figures:
-        conv1 = saved.model["conv1.weight"]
-        shares = draw_kernels(conv1, model.columns, output / "kernels.png", caption)
+        conv1, columns = saved.model["conv1.weight"], saved.model_config.columns
+        shares = draw_kernels(conv1, columns, output / "kernels.png", caption)
         write_json(output / "kernels.json", {"colour_share": shares})
         print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
-    if wanted := [name for name in WITH_IMAGES if name in figures]:
-        classifier = Classifier(config.checkpoint, open_device(config.device).type)
+    wanted = [
+        name for name in figures if name in WITH_IMAGES or (name == "features" and not config.image)
+    ]
+    if wanted and (dataset := _open(config, saved, wanted, is_known=with_data is not None)):
+        chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
+        if photograph is None:
+            photograph = torch.tensor(dataset.val.read(int(chosen[0])))
+        for name, draw in WITH_IMAGES.items():
+            if name in wanted:
+                draw(classifier, dataset, chosen, output / f"{name}.png", caption)
+    if "features" in figures and photograph is not None:
+        draw_feature_maps(saved, photograph, output / "features", caption)
+    print(f"Saved in {output}")
+
+
+def _read(classifier: Classifier, image: str) -> Tensor:
+    try:
+        return classifier.read(image)
+    except UnreadableImageError as error:
+        raise UserError(f"Cannot read {error}") from error
+
+
+def _open(
+    config: VisualizeConfig, saved: Checkpoint, wanted: list[str], *, is_known: bool
+) -> Dataset | None:
+    """Unless they were asked for by name, figures whose images are lacking leave `wanted`."""
+    size, lack = saved.model_config.image_size, None
+    if is_known and "neighbours" in wanted:
         try:
-            dataset = open_dataset(config.data, model.image_size, training="neighbours" in wanted)
+            return open_dataset(config.data, size)
         except UserError as error:
             if config.figures:
                 raise
-            dataset, wanted = open_dataset(config.data, model.image_size, training=False), ["top5"]
-            logger.warning(f"Drawing no neighbours, which need the training images. {error}")
-        chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
-        for name in wanted:
-            WITH_IMAGES[name](classifier, dataset, chosen, output / f"{name}.png", caption)
-    print(f"Saved in {output}")
+            lack = error
+            wanted.remove("neighbours")
+    try:
+        hint = " For the feature maps alone, image=FILE serves." * ("features" in wanted)
+        require(is_known, describe_no_data(config.checkpoint) + hint)
+        dataset = open_scored(config.data, size, saved.config, saved.data, saved.classes)
+    except UserError as error:
+        if config.figures or names_data():
+            raise
+        logger.warning(f"Drawing none of the figures that need the data. {error}")
+        return None
+    if lack:
+        logger.warning(f"Drawing no neighbours, which need the training images. {lack}")
+    return dataset
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 defaults:
   - command
   - _self_
-  - data: synthetic
+  - data: synthetic  # unless data= is given, the checkpoint's own takes its place
   - parallel: single
 
 checkpoint: ???  # a file, or several whose predictions are averaged: [a.pt,b.pt]

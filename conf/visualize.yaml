@@ -1,10 +1,11 @@
 defaults:
   - command
   - _self_
-  - data: synthetic  # for top5 and neighbours
+  - data: synthetic  # unless data= is given, the checkpoint's own takes its place
 
 checkpoint: ???
-figures: null  # some of [kernels, top5, neighbours]; null is all that the data allows
+figures: null  # some of [kernels, features, top5, neighbours]; null is all that the data allows
+image: null  # a photograph for the feature maps; null is the first of the images shown
 count: 8  # validation images shown
 seed: 0  # chooses them
 device: auto

@@ -89,6 +89,7 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
         "views": config.eval.views,
         "val_images": result.images,
         "nets": len(checkpoints),
+        "net": "; ".join(dict.fromkeys(each.describe() for each in checkpoints)),
         "data": dataset.description,
         "only_data_classes": config.only_data_classes,
         "published": published if is_official else None,

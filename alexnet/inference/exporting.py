@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from alexnet.data._scoring import open_scored
 from alexnet.data.augment import cut_views
 from alexnet.data.config import DataConfig
-from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.dataset import Dataset
 from alexnet.errors import import_extra, require, require_choice
 from alexnet.files import atomic_write
 from alexnet.inference.formats import (
@@ -52,7 +53,8 @@ def export(config: ExportConfig, checkpoint: Checkpoint, output: Path) -> dict[s
         import_extra("onnxruntime", "onnx")
     dataset = None
     if "int8" in formats:
-        dataset = open_dataset(config.data, checkpoint.model_config.image_size, training=False)
+        run = checkpoint.config, checkpoint.data, checkpoint.classes
+        dataset = open_scored(config.data, checkpoint.model_config.image_size, *run)
         labels_for(checkpoint, dataset)
 
     contents: dict[str, bytes] = {}

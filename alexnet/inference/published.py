@@ -38,6 +38,7 @@ def _variant(model: ModelConfig) -> str:
     frame = (*widths[:5], 0, *widths[6:]), model.columns, model.crop_size, model.activation
     changes = {
         "unpublished": frame != (FULL_WIDTHS, 2, 224, "relu") or model.dropout != 0.5,
+        "a relative": bool(model.departures),
         "conv6": model.widths.conv6 > 0,
         "no normalisation": not model.normalisation,
         "no overlap": not model.overlapping_pooling,

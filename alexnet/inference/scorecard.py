@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alexnet.data.classes import class_name, display_name
-from alexnet.reporting.tables import describe_views, plain_table
+from alexnet.reporting.tables import describe_views, one_line, plain_table
 
 SHOWN = 10
 
@@ -58,6 +58,8 @@ def scorecard(
 def describe_scorecard(metrics: dict[str, Any]) -> str:
     nets = "1 net" if metrics["nets"] == 1 else f"{metrics['nets']} nets averaged"
     lines = [f"{nets}, {describe_views(metrics['views'])}, on {metrics['data']}"]
+    if "net" in metrics:
+        lines.append(f"Net: {one_line(metrics['net'])}")
     if metrics.get("only_data_classes"):
         lines.append("Only the data's classes compete.")
     published = metrics["published"]

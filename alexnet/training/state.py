@@ -1,6 +1,7 @@
 """All that a rank carries from step to step, and its way into and out of a checkpoint."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from torch import Tensor
 
@@ -81,6 +82,7 @@ class RunState:
                 "identity": dataset.identity,
                 "storage": dataset.storage,
                 "description": dataset.description,
+                "working_dir": str(Path.cwd()),  # where the relative paths of `data` start
             },
             mean=self.statistics.mean,
             pca_components=self.statistics.components,

@@ -65,12 +65,10 @@ def test_exported_files_stand_alone(trained, dataset, tmp_path, run_command):
     assert measured["top1_error"] == saved["history"][-1]["top1_error"]
 
 
-def test_visualize_draws_the_three_figures(trained, tmp_path, run_command):
-    result = run_command(
-        "visualize", f"checkpoint={trained}/last.pt", *DATA, "count=5", "output=out"
-    )
+def test_visualize_draws_every_figure(trained, tmp_path, run_command):
+    result = run_command("visualize", f"checkpoint={trained}/last.pt", "count=5", "output=out")
     assert "Colour share by column" in result.stdout
-    for name in ("kernels", "top5", "neighbours"):
+    for name in ("kernels", "top5", "neighbours", "features/conv3"):
         assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10
 
 

@@ -1,0 +1,97 @@
+"""evaluate, visualize and export find the data that a net was trained on."""
+
+import json
+import shutil
+
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from alexnet.data.classes import imagenet_classes
+from alexnet.inference._feature_maps import feature_maps
+from alexnet.inference.published import published_errors
+from alexnet.training.checkpoint import Checkpoint
+from tests.support import configure, train_small
+
+
+@pytest.fixture
+def home(tmp_path, dataset, monkeypatch):
+    """A folder with `photos`, a `cache`, and a `run` that named both by relative paths."""
+    home = tmp_path / "home"
+    for index in range(0, len(dataset.train), 4):
+        path = home / "photos" / f"kind-{dataset.train.labels[index]}" / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(dataset.train.read(index)).save(path)
+    monkeypatch.chdir(home)
+    data = ["data=folder", "data.root=photos", "data.cache_dir=cache", "data.holdout=0.3"]
+    train_small("run", *data, "data.classes=4", "data.subset_seed=5", "train.epochs=1")
+    return home
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_from_another_folder_and_from_an_exported_file(home, tmp_path, run_command):
+    pytest.importorskip("onnxruntime"), pytest.importorskip("safetensors")
+    run_command("export", "checkpoint=home/run/last.pt", "formats=[safetensors,int8]", "output=out")
+    run_command("evaluate", "checkpoint=out/alexnet.safetensors", "run_dir=out")
+    expected, found = read(home / "run/metrics.json"), read(tmp_path / "out/metrics.json")
+    measured = read(tmp_path / "out/export.json")["files"]["alexnet.onnx"]
+    assert found["top1_error"] == measured["top1_error"] == expected["top1_error"]
+    assert (found["val_images"], len(found["per_class"])) == (expected["val_images"], 4)
+    assert not (tmp_path / "cache").exists()
+
+
+def test_data_that_has_moved_is_named_and_single_keys_find_it(home, tmp_path, run_command):
+    (home / "photos").rename(tmp_path / "moved")
+    shutil.rmtree(home / "cache")
+    net = "checkpoint=home/run/last.pt"
+    refusal = run_command("evaluate", net, succeeds=False).stderr
+    assert f"no longer at {home / 'photos'}" in refusal and "data.root=" in refusal
+    assert "no longer at" in run_command("visualize", net, "output=out").stderr
+    assert [path.name for path in tmp_path.glob("out/**/*.png")] == ["kernels.png"]
+    run_command("evaluate", net, "data.root=moved", "data.cache_dir=other", "run_dir=out")
+    expected, found = read(home / "run/metrics.json"), read(tmp_path / "out/metrics.json")
+    assert [found[key] == expected[key] for key in ("top1_error", "val_images")] == [True, True]
+    assert list(tmp_path.glob("other/folder-*"))
+
+
+def test_a_net_without_data_takes_a_root_or_a_photograph(trained, photos, tmp_path, run_command):
+    saved = Checkpoint.load(trained / "last.pt")
+    saved.config = {"model": saved.config["model"] | {"name": "caffe"}, "converted_from": "a.onnx"}
+    saved.data = {"description": "ImageNet"}
+    saved.save(tmp_path / "net.pt")
+    assert "data.root=" in run_command("evaluate", "checkpoint=net.pt", succeeds=False).stderr
+    report = run_command("evaluate", "checkpoint=net.pt", f"data.root={photos}").stdout
+    assert "Caffe's bvlc_alexnet, converted from a.onnx" in report and "9 validation" in report
+    run_command("visualize", "checkpoint=net.pt", f"image={next(photos.rglob('*.png'))}")
+    drawn = {path.stem for path in tmp_path.glob("net-figures/**/*.png")}
+    assert drawn == {"kernels", "conv1", "conv2", "conv3", "conv4", "conv5"}
+
+
+def test_a_checkpoint_starts_no_download_of_its_own_choosing(trained, tmp_path, run_command):
+    saved = Checkpoint.load(trained / "last.pt")
+    saved.config["data"] |= {"name": "folder", "url": (tmp_path / "a.tgz").as_uri(), "md5": "0"}
+    saved.save(tmp_path / "net.pt")
+    refusal = run_command("evaluate", "checkpoint=net.pt", succeeds=False).stderr
+    assert "data.url" in refusal and "Downloading" not in refusal
+
+
+@pytest.mark.parametrize("model", ["caffe", "caffe model.crop_size=224", "torchvision"])
+def test_a_relative_is_never_set_beside_the_2012_errors(model):
+    config = configure(*f"model={model}".split()).model
+    assert published_errors([config], 1, list(imagenet_classes()), 50_000) is None
+
+
+def test_feature_maps_are_the_convolutions_outputs(trained, dataset):
+    saved, crop = (
+        Checkpoint.load(trained / "last.pt"),
+        torch.tensor(dataset.val.read(0)[4:72, 4:72]),
+    )
+    maps, weights = feature_maps(saved, crop), saved.model
+    image = F.pad(crop.permute(2, 0, 1) - saved.mean[:, 4:72, 4:72], (0, 3, 0, 3))
+    first = F.conv2d(image, weights["conv1.weight"], weights["conv1.bias"], stride=4)
+    last = F.conv2d(maps["conv4"], weights["conv5.weight"], weights["conv5.bias"], 1, 1, groups=2)
+    torch.testing.assert_close([maps["conv1"], maps["conv5"]], [first.relu(), last.relu()])
