@@ -14,6 +14,7 @@ from alexnet.reporting.tables import Row, csv_table, markdown, markdown_table
 
 logger = logging.getLogger(__name__)
 
+LONGEST_HEADING = 30
 COLUMNS = {
     "run": ("Run", ""),
     "state": ("State", ""),
@@ -55,7 +56,7 @@ def compare_runs(folders: Sequence[Path], output: Path) -> str:
 
 
 def _named_runs(folders: Sequence[Path]) -> dict[str, Run]:
-    """By their paths from the folder that holds them all."""
+    """By their paths from the folder that holds them all. Long names, as a sweep's, get numbers."""
     require(folders, "sweep=[] is empty. Name the folders of runs: sweep=[RUN,RUN].")
     runs: list[Run] = []
     for folder in folders:
@@ -63,7 +64,10 @@ def _named_runs(folders: Sequence[Path]) -> dict[str, Run]:
         require(found, f"There is no run in {folder}. Name a run_dir, or a sweep's folder.")
         runs += found
     common = os.path.commonpath([run.path.parent for run in runs])
-    return {str(run.path.relative_to(common)): run for run in runs}
+    named = {str(run.path.relative_to(common)): run for run in runs}
+    if max(map(len, named)) <= LONGEST_HEADING:
+        return named
+    return {f"{n}: {name}": run for n, (name, run) in enumerate(named.items(), start=1)}
 
 
 def _numbers(name: str, run: Run) -> dict[str, Any]:
@@ -90,6 +94,8 @@ def _settings_table(differing: Mapping[str, Mapping[str, Any]]) -> str:
     keys = list(next(iter(differing.values())))
     if not keys:
         return "Their settings are the same." if len(differing) > 1 else ""
+    if max(map(len, differing)) > LONGEST_HEADING:
+        differing = {name.partition(":")[0]: each for name, each in differing.items()}
     rows: list[Row] = [{"Run": name, **each} for name, each in differing.items()]
     if len(keys) > len(differing):
         rows = [{"Setting": k} | {name: each[k] for name, each in differing.items()} for k in keys]

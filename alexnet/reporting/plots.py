@@ -1,5 +1,6 @@
 """Learning curves, and what each strategy costs."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -74,9 +75,11 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     if len(handles) > 1:
+        per_row = min(4, 165 // max(len(str(each.get_label())) + 10 for each in handles)) or 1
         figure.legend(
-            handles=handles, loc="outside upper center", ncols=4, frameon=False, fontsize=8
+            handles=handles, loc="outside upper center", ncols=per_row, frameon=False, fontsize=8
         )
+        figure.set_figheight(3.6 + 0.18 * math.ceil(len(handles) / per_row))
     save_figure(figure, path, caption)
 
 
