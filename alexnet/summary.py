@@ -7,8 +7,13 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet._stored import take_model
+from alexnet.devices import DTYPES, device_type
 from alexnet.errors import require_at_least, require_choice
+from alexnet.model.config import ModelConfig
+from alexnet.parallel._choice import choose_grid
+from alexnet.parallel.costs import Costs, _costs
 from alexnet.reporting._layers import describe_layers, summarise_layers
+from alexnet.reporting._ranks import describe_ranks
 from alexnet.reporting.tables import one_line
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
@@ -33,10 +38,25 @@ def main(raw: DictConfig) -> None:
         saved = Checkpoint.load(options.checkpoint)
         model, classes, title = saved.model_config, len(saved.classes), saved.describe()
     layers = summarise_layers(model, classes)
+    precision = "fp32" if config.precision == "auto" else config.precision
+    costs = _rank_costs(config, model, classes, precision)
     if options.format == "json":
-        print(json.dumps({"net": title, "layers": list(map(asdict, layers))}, indent=2))
-    else:
-        print(f"{one_line(title)}; {classes:,} classes\n\n{describe_layers(layers, model)}")
+        content = {"net": title, "layers": list(map(asdict, layers)), "parallel": asdict(costs)}
+        print(json.dumps(content, indent=2))
+        return
+    print(f"{one_line(title)}; {classes:,} classes\n\n{describe_layers(layers, model)}")
+    if config.parallel.name != "single":
+        print(f"\n{describe_ranks(costs, config.train.batch_size, precision)}")
+
+
+def _rank_costs(config: RunConfig, model: ModelConfig, classes: int, precision: str) -> Costs:
+    """Only `auto` looks at this machine's devices."""
+    device = device_type(config.device) if config.parallel.name == "auto" else "cpu"
+    size = config.train.batch_size
+    grid = choose_grid(
+        config.parallel, model, size, device, classes=classes, precision=config.precision
+    )
+    return _costs(grid, model, size, classes, DTYPES[precision])
 
 
 if __name__ == "__main__":

@@ -4,14 +4,26 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import alexnet
+from alexnet.parallel.costs import step_costs
+from alexnet.parallel.strategy import PIPELINE
 from alexnet.reporting._layers import _in_order, summarise_layers
+from alexnet.reporting._ranks import describe_ranks
 from tests.support import configure
 
 
 def test_the_command_prints_the_paper_s_net(run_command):
-    rows = [line.split() for line in run_command("summary", "model=original").stdout.splitlines()]
+    shown = run_command("summary", "model=original", "parallel=data", "device=cuda").stdout
+    rows = [line.split() for line in shown.splitlines()]
     assert ["conv3", "384×13×13", "885,120", "149,520,384", "131", "yes"] in rows
     assert ["Total", "60,965,224", "724,406,816"] in rows
+    assert ["MB", "sent", "in", "all", f"{4 * 60.965224:.2f}"] in rows
+
+
+def test_ranks_that_differ_get_a_column_each():
+    costs = step_costs(PIPELINE, 2, configure().model, cut="conv2")
+    rows = [line.split()[-2:] for line in describe_ranks(costs, 128, "fp32").splitlines()]
+    assert ["342,400", "60,622,824"] in rows  # conv1 and conv2, and the rest
+    assert [f"{128 * 256 * 13 * 13 * 4 / 1e6:.2f}"] * 2 in rows
 
 
 @pytest.mark.parametrize(
