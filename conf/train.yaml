@@ -25,7 +25,7 @@ train:
 
   # Routes to the same values: see docs/performance.md.
   kernels: auto  # triton or plain; auto is triton on a GPU from Ampere on
-  cuda_graph: true  # replay the whole step as one graph, on a single GPU
+  cuda_graph: true  # replay the whole step as one graph; not under pipeline or over gloo
   unshuffle_conv1: null  # conv1 over 48 channels; null is true on a GPU in bf16 and fp16
   dense_columns: false  # true runs a dense convolution per column in place of a grouped one
   compile: null  # true gives the norms to torch.compile, where Triton's kernels are not used

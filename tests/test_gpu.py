@@ -56,10 +56,18 @@ def test_the_deterministic_mode_repeats_bit_for_bit_across_a_resume(tmp_path):
     assert_same_run(tmp_path / "a", tmp_path / "b", tolerance=0)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_the_graph_follows_the_whole_schedule(tmp_path, precision):
+@pytest.mark.parametrize(
+    ("precision", "strategy"),
+    [
+        *((each, "single") for each in ("fp32", "bf16", "fp16")),
+        *(pytest.param("fp16", each, marks=pytest.mark.gpu(2)) for each in ("split", "data")),
+        pytest.param("bf16", "hybrid", marks=pytest.mark.gpu(2)),
+    ],
+)
+def test_the_graph_follows_the_whole_schedule(tmp_path, precision, strategy):
     """Through the drops of the rate, the end of the colour noise and the freezing of conv1."""
-    run = [*REPEATABLE, "recipe=original", f"precision={precision}"]
+    run = [*REPEATABLE, "recipe=original", f"precision={precision}", f"parallel={strategy}"]
+    run.append(f"parallel.world_size={1 if strategy == 'single' else 2}")
     graph = train_small(tmp_path / "graph", *run, "train.epochs=12")
     eager = train_small(tmp_path / "eager", *run, "train.epochs=12", *EAGER)
     assert (graph["routes"]["step"], eager["routes"]["step"]) == ("CUDA graph", "eager")

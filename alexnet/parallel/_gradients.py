@@ -28,7 +28,7 @@ class GradientSums:
                 self._small.setdefault(ranks, []).append(parameter)
             elif passes and parameter.requires_grad:
                 parameter.register_post_accumulate_grad_hook(self._arrived)
-        self._reset()
+        self.reset()
 
     def finish(self) -> None:
         """Send what is left, and wait. On a GPU it is the stream that waits, and not the host."""
@@ -44,9 +44,9 @@ class GradientSums:
                 work.wait()
         for gradients, bundle in bundles:
             torch._foreach_copy_(gradients, bundle.split([len(each) for each in gradients]))
-        self._reset()
+        self.reset()
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._queue = deque(self._large)
         self._arrivals: Counter[Tensor] = Counter()
         self._under_way: list[tuple[Ranks, dist.Work]] = []

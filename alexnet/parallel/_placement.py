@@ -86,6 +86,11 @@ class Placement(Exchange):
         if self._sums:
             self._sums.finish()
 
+    def abandon_gradients(self) -> None:
+        """Called after a step that broke off, whose sums the next one would take for its own."""
+        if self._sums:
+            self._sums.reset()
+
     def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of this rank's parts of the whole net's weights or momentum."""
         grid, rank, own = self.grid, self.ranks.rank, {}

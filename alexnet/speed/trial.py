@@ -87,6 +87,8 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
         with closing(feed.parcels(range(10**9))) as parcels:
             training = _seconds(lambda: train(next(parcels)), warmup, steps, ranks)
             sent = ranks.bytes_sent / steps
+            if stepper:
+                stepper.close()
             net.eval()
             inference = _seconds(lambda: infer(feed.unpack(next(parcels))), 1, steps, ranks)
     return {

@@ -44,6 +44,17 @@ class Stepper:
         self._graph.replay()
         return self._loss.clone()
 
+    def wait_for_peers(self) -> None:
+        """Call this before waiting for the device: NCCL's timeout covers no graph's collectives."""
+        if self._graph:
+            self._learner.strategy.ranks.barrier()
+
+    def close(self) -> None:
+        """A process group cannot end while a graph holds its collectives."""
+        if self._graph:
+            self._graph.reset()
+        self._frozen = None
+
     def routes(self) -> dict[str, Any]:
         """What has run, for the run's record. Whatever it does not name took the plain route."""
         return {
@@ -57,6 +68,7 @@ class Stepper:
 
     def _start_over(self, parcel: Tensor, frozen: set[str]) -> None:
         """A frozen layer changes the work itself: it needs neither gradients nor an update."""
+        self.wait_for_peers()  # and with that, for the old graph's last replay
         self._frozen, self._graph, self._warm_up_steps = frozen, None, WARM_UP_STEPS
         self._input, self._stream = torch.empty_like(parcel), torch.cuda.Stream()
         for name, parameter in self._learner.net.named_parameters():
@@ -83,4 +95,7 @@ class Stepper:
                 self._loss = self._step(self._input, rates)
             self._graph = graph
         self._bytes_sent, ranks.bytes_sent = ranks.bytes_sent - sent, sent
+        if not all(ranks.all_gather_object(self._graph is not None)):  # NCCL wants all or none
+            self._graph = None
+            self._learner.strategy.abandon_gradients()
         return self._graph is not None

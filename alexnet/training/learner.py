@@ -40,8 +40,9 @@ class Learner:
             dense_columns=train.dense_columns,
         )
         # A graph's rates are in fp32, which would spoil fp64's proofs.
-        suits_graph = precision.device.type == "cuda" and precision.name != "fp64"
-        self.is_capturable = train.cuda_graph and suits_graph and strategy.ranks.size == 1
+        suits_graph = strategy.ranks.wire.type == "cuda" and precision.name != "fp64"
+        # gloo sends through the host, and a pipeline's schedule runs there.
+        self.is_capturable = train.cuda_graph and suits_graph and not strategy.grid.cuts
         self.optimiser = Optimiser(self.net, config.recipe, self.is_capturable)
         self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
         self.errors = ErrorCounter(strategy)

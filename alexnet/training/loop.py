@@ -61,6 +61,7 @@ class Loop:
             self.validate_and_save()
 
         with (
+            closing(self.stepper),
             closing(self.feed.parcels(steps)) as parcels,
             progress("Training", last_step, "steps", done=state.step) as bar,
             traced(trace if config.train.profile else None, len(steps)) as end_traced_step,
@@ -93,6 +94,7 @@ class Loop:
         """Log the latest steps, and return a line for the progress bar."""
         state = self.state
         self._write_steps()  # those of the last reading, while a GPU is still busy with these
+        self.stepper.wait_for_peers()
         state.meter.read(len(partial_losses))
         speed = state.meter.images_per_second
         losses = state.strategy.over_batch(torch.stack(partial_losses)).tolist()
