@@ -14,7 +14,16 @@ Stamps = dict[str, str]
 _LITTER = {
     *("__macosx", "network trash folder", "temporary items", "lost+found"),
     *("thumbs.db", "desktop.ini", "$recycle.bin", "recycler", "system volume information"),
-    *("found.000", "@eadir", "@recycle", "@__thumb", "@recently-snapshot", "#recycle", "#snapshot"),
+    *(
+        "found.000",
+        "@eadir",
+        "@recycle",
+        "@__thumb",
+        "@tmp",
+        "@recently-snapshot",
+        "#recycle",
+        "#snapshot",
+    ),
     *("__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs"),
 }
 # Pillow knows these too, but they hold no photograph, or it would hand them to another program.

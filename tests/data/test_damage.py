@@ -64,6 +64,19 @@ def test_a_cut_archive_is_refused(length, root, open_data):
         open_data(root)
 
 
+def test_an_arrow_stream_that_ends_in_zeros_is_refused(root, open_data):
+    """Its format takes zeros for the end, and has no checksum."""
+    pa = pytest.importorskip("pyarrow")
+    rows = [{"image": p.content, "label": p.class_id} for p in photographs("train")]
+    table, sink = pa.Table.from_pylist(rows), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table, max_chunksize=6)
+    content = sink.getvalue().to_pybytes()
+    assert len(open_data(write(root / "train.arrow", content)).classes) == 3
+    half = content[: len(content) // 2]
+    _refuses(open_data, write(root / "train.arrow", half.ljust(len(content), b"\0")))
+
+
 def test_a_damaged_archive_that_is_not_needed_stops_nothing(folders, open_data):
     for name in ("test.tar", "download.zip"):
         write(folders / name, "<html>Please log in</html>")

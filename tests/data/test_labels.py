@@ -75,7 +75,7 @@ def test_a_bad_line_is_named(name, tmp_path, open_data):
     with pytest.raises(UserError, match=f"{name}, line 4: .*'what is this'"):
         open_data(root)
     write(root / name, "\n".join(lines).encode("utf-16"))
-    with pytest.raises(UserError, match=r"line 1: .*UTF-8"):
+    with pytest.raises(UserError, match=f"{name} is not UTF-8"):
         open_data(root)
 
 

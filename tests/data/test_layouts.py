@@ -115,7 +115,7 @@ def test_parquet_names_its_extra_and_its_faults(root, open_data, monkeypatch):
     with pytest.raises(UserError, match=r"parquet/a\.jpg: the label is -1"):
         open_data(root, training=False)
     write(root / "validation-0.parquet", "version https://git-lfs")
-    with pytest.raises(UserError, match=r"Cannot read .*validation-0"):
+    with pytest.raises(UserError, match=r"validation-0.parquet is cut short"):
         open_data(root, training=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(UserError, match=r'pip install "\.\[parquet\]"'):
@@ -303,7 +303,7 @@ def test_the_plan_is_printed_before_the_work(folders, open_data, log):
     open_data(folders)
     assert "train_t3.tar is not taken for the train split" in log.messages[0]
     assert log.messages[1].splitlines()[1:] == [
-        "  Classes: 3",
+        "  Classes: 3, such as tench (n01440764), sea snake (n01751748), toilet tissue (n15075141)",
         "  Training: 24 images in train, labelled by class folders",
         "  Validation: 9 images in val, labelled by class folders",
         "  Not used: test/, train_t3.tar, README.md",

@@ -10,12 +10,15 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from alexnet.data._reading.streams import CHUNK, Container, Span, Unpacking
 
 ARCHIVE_ENDING = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.I)
+# Other methods, the volumes of one archive, and downloads that have not finished.
+CLOSED_ENDING = re.compile(
+    r"\.(7z|rar|(zip|tar|tgz|7z|tar\.gz)[._-](zst|lz4|\d+|a[a-z]|part\w*|(cr)?download))$", re.I
+)
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -65,9 +68,8 @@ def members(span: Span, title: str) -> Iterator[Member]:
 def _zip_members(archive: Zip) -> Iterator[Member]:
     for number, member in enumerate(archive.file.infolist()):
         name, span = member.filename, Span(archive, number, member.file_size)
-        if not member.flag_bits & 0x800:  # macOS writes UTF-8 without saying so
-            with suppress(UnicodeError):
-                name = name.encode("cp437").decode()
+        if not member.flag_bits & 0x800:  # its bytes, as in a tar: macOS does not flag its UTF-8
+            name = name.encode("cp437").decode(errors="surrogateescape")
         name = name.replace("\\", "/")
         is_link = stat.S_ISLNK(member.external_attr >> 16)
         target = _beside(name, span.read().decode(errors="replace")) if is_link else None

@@ -1,6 +1,7 @@
 """Parquet and Arrow files, whose own metadata says which columns hold images and labels."""
 
 import bisect
+import io
 import itertools
 import json
 import re
@@ -16,6 +17,7 @@ from alexnet.errors import import_extra, require
 COLUMNAR_ENDING = re.compile(r"\.(parquet|arrow|feather)$", re.I)
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "cls", "target")
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 class Columnar(Container):
@@ -82,13 +84,22 @@ class Columnar(Container):
         source = arrow.memory_map(self.path) if is_whole_file and length else self._span.open()
         start = self._span.open().read(6)
         if self.title.lower().endswith(".parquet"):
-            self._file = import_extra("pyarrow.parquet", "parquet").ParquetFile(source)
+            self._file = import_extra("pyarrow.parquet", "parquet").ParquetFile(
+                source, page_checksum_verification=True
+            )
             self._groups = self._file.num_row_groups
             return self._file.schema_arrow
+        if start != b"ARROW1" and self._ending() != _END_OF_STREAM:  # zeros would read as its end
+            raise OSError("it lacks its end mark")
         reader = (arrow.ipc.open_file if start == b"ARROW1" else arrow.ipc.open_stream)(source)
         self._file = reader.read_all().to_batches()
         self._groups = len(self._file)
         return reader.schema
+
+    def _ending(self) -> bytes:
+        file = self._span.open()
+        file.seek(-len(_END_OF_STREAM), io.SEEK_END)
+        return file.read()
 
     def _group(self, number: int, columns: list[Any]) -> Any:
         if self._file is None:
@@ -118,7 +129,7 @@ class Columnar(Container):
             yield
         except (self._arrow.ArrowException, OSError) as error:
             raise DamagedArchiveError(
-                f"Cannot read {self.title}: {error}\nDownload or copy it again."
+                f"{self.title} is cut short or damaged ({error}).\nDownload or copy it again."
             ) from error
 
 

@@ -1,20 +1,24 @@
 """Which folders inside a split are its classes."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Collection
 
 from alexnet.data._reading.names import (
     composed,
     is_part_name,
+    is_working_name,
     other_words,
     shape,
     split_in,
     wordnet_id_in,
 )
-from alexnet.data._reading.splits import holders, lie_in_classes
+from alexnet.data._reading.splits import explain_closed, holders, lie_in_classes
 from alexnet.data._reading.tree import Folder
 from alexnet.data.classes import display_name
 from alexnet.errors import UserError, require
+
+logger = logging.getLogger(__name__)
 
 
 class ClassFolders:
@@ -37,7 +41,8 @@ class ClassFolders:
         found = self._below(tops)
         while self._is_wrapper(found) and not is_class(found[0].name):
             found = self._below(found)
-        self.classes = {folder: folder.name for folder in found}
+        classes = [each for each in found if any_name or is_class(each.name) or _may_be_class(each)]
+        self.classes = {folder: folder.name for folder in classes or found}
 
     @property
     def names(self) -> set[str]:
@@ -54,34 +59,48 @@ class ClassFolders:
         for parent in {folder.parent for folder in self.classes if folder.parent}:
             for link in parent.contents.broken_links:
                 raise UserError(f"The link {link} leads nowhere. Mend it or remove it.")
+            for name, path in parent.closed_archives().items():
+                require(not wordnet_id_in(name), explain_closed(path))
+            with_images = set(holders(parent))
             for each in parent.children:
-                if each.kind == "folder" and composed(each.name) not in names:
-                    is_bare = not any(inner.contents.others for inner in each.walk())
-                    is_lost = wordnet_id_in(each.name) or (is_bare and not split_in(each.name))
-                    require(
-                        each.has_images or not is_lost,
+                if composed(each.name) in names or each in self._skipped or each in self.above:
+                    continue
+                if each in with_images:
+                    remedy = "unpack it" if each.kind == "archive" else "use data.labels=folders"
+                    logger.warning(f"{each.path} is not taken for a class. If it is one, {remedy}.")
+                elif wordnet_id_in(each.name) or _is_an_empty_class(each):
+                    raise UserError(
                         f"The class {display_name(each.name)} is empty: {each.path} holds no "
-                        "images.\nAdd some or remove the folder.",
+                        "images.\nAdd some or remove it."
                     )
 
     def check_they_are_classes(self) -> None:
-        """Splits under unknown names, and copies of one set, hold the classes and are none."""
+        """Splits under unknown names, copies of one set, and groups hold classes and are none."""
         if self._any_name or len(self.names) < 2 or any(map(wordnet_id_in, self.names)):
             return
         inside = {top: {each.name for each in holders(_unwrapped(top))} for top in self.classes}
+        inside = {top: {e for e in names if not is_part_name(e)} for top, names in inside.items()}
+        sizes = {top: sum(each.contents.images for each in top.walk()) for top in inside}
+        largest = max(sizes, key=lambda top: (bool(inside[top]), sizes[top]))
         counts = Counter(name for names in inside.values() for name in names)
         shared = [name for name in counts if counts[name] > 1]
         are_copies = len(shared) > 1 and len(inside) <= max(3, len(shared))
-        sizes = {top: sum(each.contents.images for each in top.walk()) for top in inside}
-        largest = max(sizes, key=sizes.__getitem__)
         is_the_set = len(inside[largest]) == counts.total() > 1
         is_the_set &= sizes[largest] >= 0.8 * sum(sizes.values())
         is_in_a_split = self.above and split_in(self.above[0].name) and self.above[0].parent
-        if any(map(wordnet_id_in, shared)) or ((are_copies or is_the_set) and not is_in_a_split):
+        # Such as a/abbey and b/bakery: only the inner names say something.
+        are_groups = all(inside.values()) and _say_nothing(self.names) and not _say_nothing(counts)
+        if (
+            any(map(wordnet_id_in, counts))
+            or are_groups
+            or any(len(self.names.intersection(names)) > 1 for names in inside.values())
+            or ((are_copies or is_the_set) and not is_in_a_split)
+        ):
             raise UserError(
                 f"The classes could be {_some(self.names)}, or else the folders in {largest.path}: "
                 f"{_some(inside[largest])}.\nName the folders that hold the classes with "
-                "data.train=PATH and data.val=PATH, or take the former with data.labels=folders."
+                "data.train=PATH and data.val=PATH, where * stands for several, or take the former "
+                "with data.labels=folders."
             )
 
     def _is_wrapper(self, found: list[Folder]) -> bool:
@@ -119,6 +138,20 @@ class ClassFolders:
             return is_alone or shapes[shape(name)] > 1
         is_one_of_few = plain == 0 or (plain == 1 and not holders(folder))
         return is_part_name(name) and is_one_of_few and not self._any_name
+
+
+def _may_be_class(folder: Folder) -> bool:
+    return not is_working_name(folder.name)
+
+
+def _is_an_empty_class(folder: Folder) -> bool:
+    is_likely = folder.kind == "folder" and _may_be_class(folder) and not split_in(folder.name)
+    return is_likely and not any(each.contents.others for each in folder.walk())
+
+
+def _say_nothing(names: Collection[str]) -> bool:
+    """They only count, by numbers or by single letters."""
+    return len({shape(f"_{name}") for name in names}) == 1
 
 
 def _unwrapped(folder: Folder) -> Folder:

@@ -6,19 +6,21 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
 from alexnet.data._reading.names import class_key, is_number, wordnet_id_in
-from alexnet.data._reading.rows import parsed_json
-from alexnet.data._reading.tables import MOST_CLASSES, require_utf8
+from alexnet.data._reading.rows import parsed_json, values_of
+from alexnet.data._reading.tables import MOST_CLASSES
 from alexnet.data._reading.tree import Document, Folder
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.survey import has_image_ending
 from alexnet.errors import UserError, require
 
-# A list without WordNet ids looks like any text, so only its name can tell.
 _LIKELY_NAME = re.compile(r"class|label|categor|synset|names|words|legend", re.I)
 _SEPARATORS = " \t\n,;:|\"'{}[]\ufeff"
 _NUMBER = re.compile(r"^(\d{1,9})(?:[\s,;:|\"']+|$)|[\t,;:|][\s\"']*(\d{1,9})$")
@@ -39,6 +41,7 @@ class Line(NamedTuple):
 class Legend:
     title: str
     lines: list[Line]
+    is_declared: bool = True  # as a list of classes, by its ids or its name; else it is any text
 
     @property
     def classes(self) -> list[str]:
@@ -86,20 +89,24 @@ def read_legend(document: Document, *, is_named: bool = False) -> Legend | None:
     if document.name.lower().endswith(".mat"):
         lines = _devkit_lines(document)
     elif (content := parsed_json(document)) is not None:
-        lines = _json_lines(content)
+        lines = _json_lines(_innermost_list(content))
+    elif document.name.lower().endswith((".yaml", ".yml")):
+        lines = _json_lines(_innermost_list(_parsed_yaml(document)))
     else:
         texts = (line.strip(_SEPARATORS) for line in document.lines() if not line.startswith("#"))
-        lines = list(map(_line, itertools.islice(filter(None, texts), MOST_CLASSES)))
+        rows = list(itertools.islice(filter(None, texts), MOST_CLASSES))
+        if len(rows) == 1:
+            rows = [each.strip(_SEPARATORS) for each in re.split(r"[,;\t]", rows[0])]
+        lines = list(map(_line, rows))
     with_ids = [line for line in lines if line.wordnet_id]
-    if 2 * len(with_ids) > len(lines):
+    if has_ids := 2 * len(with_ids) > len(lines):
         lines = list(itertools.dropwhile(lambda line: not line.wordnet_id, lines))  # a title
         if len(lines) > len(with_ids):
             return None
-    elif not (is_named or _LIKELY_NAME.search(document.name)):
-        return None
     elif lines and _HEADER.fullmatch(lines[0].name) and lines[0].number is None:
         lines = lines[1:]
-    legend = Legend(document.path, lines)
+    is_declared = has_ids or is_named or bool(_LIKELY_NAME.search(document.name))
+    legend = Legend(document.path, lines, is_declared)
     if any(
         has_image_ending(word) for line in lines[:20] for word in re.split(r"[\s,;]", line.name)
     ):
@@ -117,13 +124,12 @@ def read_class_list(path: str, root: str | None) -> list[str]:
         )
     folder = Folder(0, file.parent.name, str(file.parent), None)
     document = Document(file.name, folder, file.stat().st_size, lambda: file.open("rb"))
-    require_utf8(document)
     ids = [found.lower() for line in document.lines() for found in _ID_IN_LIST.findall(line)]
     legend = None if ids else read_legend(document, is_named=True)
     classes = legend.classes if legend else ids
     require(
         len(set(classes)) > 1,
-        f"data.classes={path} must list at least two classes, each on a line of its own.",
+        f"data.classes={path} must be UTF-8 text with two classes or more, each on its own line.",
     )
     return classes
 
@@ -140,10 +146,23 @@ def _line(text: str) -> Line:
     )
 
 
+def _parsed_yaml(document: Document) -> Any:
+    with suppress(yaml.YAMLError, ValueError, RecursionError):
+        return yaml.load("".join(document.lines()), yaml.BaseLoader)  # a class `no` stays a word
+    return []
+
+
+def _innermost_list(content: Any) -> Any:
+    """A file of settings holds its classes under a key such as `names` or `id2label`."""
+    for key, value in content.items() if isinstance(content, dict) else ():
+        if _LIKELY_NAME.search(key) and not re.search(r"\d$", key) and len(values_of(value)) > 1:
+            return _innermost_list(value)
+    return content
+
+
 def _json_lines(content: Any) -> list[Line]:
     def scalars(value: Any) -> list[str]:
-        inside = value.values() if isinstance(value, dict) else value
-        return [str(each) for each in inside] if isinstance(value, list | dict) else [str(value)]
+        return [str(each) for each in values_of(value)]
 
     def line(cells: list[str]) -> Line:
         ids = [cell.lower() for cell in cells if wordnet_id_in(cell) == cell.lower()]
@@ -153,7 +172,7 @@ def _json_lines(content: Any) -> list[Line]:
 
     if isinstance(content, dict):
         return [line([key, *scalars(value)]) for key, value in content.items()]
-    return [line(scalars(each)) for each in content]
+    return [line(scalars(each)) for each in values_of(content)]
 
 
 def _devkit_lines(document: Document) -> list[Line]:

@@ -23,11 +23,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from alexnet.data._reading.archives import ARCHIVE_ENDING, Member, as_stream, members
+from alexnet.data._reading.archives import ARCHIVE_ENDING, CLOSED_ENDING, Member, as_stream, members
 from alexnet.data._reading.columnar import COLUMNAR_ENDING, Columnar
 from alexnet.data._reading.names import composed, image_key
 from alexnet.data._reading.streams import Container, Span, noticing_damage
-from alexnet.data._reading.tree import Document, Folder, is_text
+from alexnet.data._reading.tree import Document, Folder
 from alexnet.data.source import WHOLE_FILE, Entry
 from alexnet.data.survey import (
     _IMAGE_START,
@@ -52,6 +52,7 @@ _LARGEST_NOTE = 1 << 16
 # A folder with one of these is a tool's: a pack, a run, an environment or a cache.
 _TOOL_FILES = {"images.bin", "steps.jsonl", "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}
 _NO_DOCUMENT = re.compile(r"\.(xml|html?|md|py|ipynb|sh|m|lock|log|pt|pth|np[yz]|bin|pdf)$", re.I)
+_TABLE_ENDING = re.compile(r"\.(txt|[ct]sv|mat)$", re.I)
 # Hugging Face's ImageNet appends the class to each file's name.
 _APPENDED_CLASS = re.compile(r"(?<=\d)_n\d{8}(?=\.\w+$)")
 
@@ -334,6 +335,8 @@ class Listing:
             content = Path(place).read_bytes() if isinstance(place, str) else place.read()
             if self._add_note(folder, name, content):
                 return
+        if CLOSED_ENDING.search(name):
+            contents.closed.append(name)
         if len(contents.other_names) < MOST_NAMES:
             contents.other_names.append(name)
         ending = name.rpartition(".")[2]
@@ -344,7 +347,7 @@ class Listing:
             return
         if isinstance(place, str):
             contents.documents.append(Document(name, folder, size, partial(_open_binary, place)))
-        elif ending.lower() == "mat" or is_text(as_stream(place, name).open().read(512)):
+        elif _TABLE_ENDING.search(name) or b"\0" not in as_stream(place, name).open().read(512):
             kept = self._keep(content or place.read())  # now, while a compressed archive passes by
             contents.documents.append(Document(name, folder, size, kept))
 
@@ -367,8 +370,8 @@ class Listing:
             if "filename" in notes:
                 own_name = os.fsencode(str(notes["filename"]).rpartition("/")[2])
         self._db.execute(
-            "INSERT INTO notes VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET"
-            " name = coalesce(?4, name), label = iif(?5 OR label IS NULL, ?3, label)",
+            "INSERT INTO notes VALUES (?1, ?2, ?3, ?4) ON CONFLICT (folder, key) DO UPDATE SET"
+            " name = coalesce(?4, name), label = CASE WHEN ?5 THEN ?3 ELSE coalesce(label, ?3) END",
             (
                 folder.number,
                 _stored_key(os.fsencode(f"{stem}.jpg")),
@@ -390,8 +393,8 @@ class Listing:
                 # Only a shard's members go by other names than their files did.
                 in_shard = any(each.kind == "archive" for each in self.folders[number].lineage())
                 self._db.execute(
-                    "UPDATE images SET (label, name) = (SELECT label, iif(?2, coalesce(name,"
-                    " images.name), images.name) FROM notes WHERE folder = ?1"
+                    "UPDATE images SET (label, name) = (SELECT label, coalesce(CASE WHEN ?2 THEN"
+                    " name END, images.name) FROM notes WHERE folder = ?1"
                     " AND key = key(images.name)) WHERE folder = ?1"
                     " AND key(name) IN (SELECT key FROM notes WHERE folder = ?1)",
                     (number, in_shard),

@@ -10,7 +10,9 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _FILLER = "set|data|dataset|images?|imgs?|pics|pictures|photos|files|split|part|jpe?gs?|png"
 _SPLITS = {
     "train": re.compile(f"(train|training|trn|trainval)({_FILLER})?"),
-    "val": re.compile(f"(val|valid|validation|validate|dev|eval|evaluation|holdout)({_FILLER})?"),
+    "val": re.compile(
+        f"(val|vali|valid|validation|validate|dev|eval|evaluation|h[eo]ldout)({_FILLER})?"
+    ),
     "test": re.compile(f"(test|testing)({_FILLER})?"),
 }
 _FILLER_WORD = re.compile(f"{_FILLER}|ilsvrc|imagenet|of|[a-z]")
@@ -19,6 +21,19 @@ _PART = re.compile(
     r"(images?|imgs?|jpegimages|data)([-_. ]?\d+)?"
     r"|(.*[-_. ])?(part|shard|chunk|batch)[-_. ]?\d+([-_ ]of[-_ ]\d+)?",
     re.I,
+)
+_CLASS_WORDS = re.compile(
+    r"label|class|categor|target|breed|species|kind|synset|wnid|wordnet|truth|gt$|y$|cls"
+)
+_NO_CLASS_WORDS = {
+    *("width", "height", "w", "h", "x", "size", "bytes", "date", "time", "md", "sha", "hash"),
+    *("fold", "kfold", "score", "confidence", "weight", "caption", "unnamed"),
+    *("url", "license", "copyright", "author", "photographer", "owner"),
+}
+# What people and their programs keep beside their classes.
+_WORKING_WORDS = re.compile(
+    r"thumb(nail)?s|outputs?|results|runs|checkpoints|te?mp|cache|backup|venv"
+    r"|un(labell?ed|sorted)|val|validation|test|testing"
 )
 
 
@@ -85,3 +100,18 @@ def is_usual_split_name(name: str) -> bool:
 def is_part_name(name: str) -> bool:
     """Such a folder only holds images together, and says nothing about their class."""
     return bool(_PART.fullmatch(name))
+
+
+def is_working_name(name: str) -> bool:
+    """Such as `outputs` or `val_old`. `test tube` says more, and `valid` may face `invalid`."""
+    said = [word for word in words(name) if not _FILLER_WORD.fullmatch(word)]
+    said = [word for word in said if word not in ("old", "new", "copy")]
+    return name.isascii() and bool(said) and all(map(_WORKING_WORDS.fullmatch, said))
+
+
+def names_a_class(header: str) -> bool:
+    return any(map(_CLASS_WORDS.match, words(header))) and not names_no_class(header)
+
+
+def names_no_class(header: str) -> bool:
+    return not _NO_CLASS_WORDS.isdisjoint(words(header))

@@ -1,10 +1,11 @@
 """What a label that is a number means. That is settled from evidence, and never assumed."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from alexnet.data._reading.legends import Legend, imagenet_legend
-from alexnet.data._reading.names import is_number
+from alexnet.data._reading.names import class_key, is_number
 from alexnet.data.classes import display_name
 from alexnet.errors import UserError
 
@@ -46,6 +47,11 @@ def likely_readings(
     if training and len(names) == len(training):
         by_value = dict(enumerate(sorted(training, key=int)))
         orders.append(Reading("the training classes in numeric order", by_value, 0))
+    digits = {int(found[0]): name for name in training if (found := re.findall(r"\d+", name))}
+    if training and len(digits) == len(training):  # as in class_10, or 001.albatross
+        orders.append(Reading("the numbers in the training classes' names", digits, max(digits)))
+    keys = set(map(class_key, training))
+    legends = [e for e in legends if e.is_declared or set(map(class_key, e.classes)) == keys]
     return [
         [Reading("the training classes' names", names, None)],
         [reading for legend in legends for reading in readings_of(legend)],

@@ -24,7 +24,14 @@ from alexnet.data._reading.split import (
     is_caffe_list,
     splits_of,
 )
-from alexnet.data._reading.splits import SETTLED_BY, Candidates, choose, find_splits, holders
+from alexnet.data._reading.splits import (
+    SETTLED_BY,
+    Candidates,
+    check_none_is_lost,
+    choose,
+    find_splits,
+    holders,
+)
 from alexnet.data._reading.tables import ABSENT
 from alexnet.data._reading.tree import Document, Folder
 from alexnet.data._reading.vocabulary import Vocabulary
@@ -134,10 +141,8 @@ class _Planner:
         root = self._root
         is_settled = len(self._named) == 2 or isinstance(self._request.train, list)
         found = {} if is_settled else dict(find_splits(root))
-        for parent in {each.parent for group in found.values() for each in group} or {root}:
-            for link in parent.contents.broken_links if parent else ():
-                if split_in(Path(link).name):
-                    raise UserError(f"The link {link} leads nowhere. Mend it or remove it.")
+        if not is_settled:
+            check_none_is_lost(root, found | self._named)
         if not found and is_usual_split_name(root.name) and not self._named:
             found = {split_in(root.name) or "": [root]}
         parent = found["test"][0].parent if found.keys() == {"test"} else None
@@ -397,7 +402,7 @@ class _Planner:
             )
         raise UserError(
             f"{self._titles(split.tops)} holds images that are in no class folder, such as "
-            f"{image}, and there are no labels.\nPut a table of their names and classes in the "
+            f"{image}, and there are no labels.\nPut a text table of their names and classes in the "
             "root (for ImageNet: the devkit, LOC_val_solution.csv or val.txt), or name it with "
             f"data.labels=FILE. If these are the wrong images, name others with {key}=PATH."
         )

@@ -2,12 +2,17 @@
 
 from alexnet.data._reading.plan import Plan
 from alexnet.data.catalogue import Catalogue
+from alexnet.data.classes import display_name
 
 MOST_UNUSED = 12
 
 
 def describe_plan(plan: Plan, catalogue: Catalogue, holdout: float) -> list[str]:
-    counts, lines = catalogue.counts, [f"Classes: {len(catalogue.classes):,}"]
+    classes = catalogue.classes
+    counts, lines = (
+        catalogue.counts,
+        [f"Classes: {len(classes):,}, such as {', '.join(map(display_name, classes[:3]))}"],
+    )
     if counts["train"]:
         lines.append(f"Training: {counts['train']:,} images {plan.lines.get('train', '')}")
     where = plan.lines.get("val", "")

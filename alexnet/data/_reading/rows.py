@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from alexnet.data._reading.names import split_in
+from alexnet.data._reading.names import names_a_class, split_in
 from alexnet.data._reading.tree import Document
 from alexnet.data.survey import has_image_ending
 
@@ -29,7 +29,8 @@ def readings(document: Document) -> list[Callable[[], Rows]]:
     shares = {each: sum(each in line for line in head) / max(len(head), 1) for each in "\t;,|"}
     separators = sorted((each for each in shares if shares[each] >= 0.3), key=lambda s: -shares[s])
     by_blanks = partial(_separated_by_blanks, document, _has_more_columns(head))
-    return [*(partial(_separated, document, each) for each in separators), by_blanks]
+    by_colons = partial(_separated, document, ":")  # last, since paths and addresses hold them too
+    return [*(partial(_separated, document, each) for each in separators), by_blanks, by_colons]
 
 
 def parsed_json(document: Document) -> Any:
@@ -43,20 +44,23 @@ def parsed_json(document: Document) -> Any:
     return None
 
 
-def _lines(document: Document) -> Iterator[str]:
-    """With the zero bytes dropped, UTF-16 is still recognised as a table, and can be refused."""
-    return (line.replace("\0", "") for line in document.lines())
+def lacking_form(document: Document) -> str | None:
+    """What its ending promises, if it is not that."""
+    ending = document.name.lower().rpartition(".")[2]
+    if ending == "json":
+        return "valid JSON" if parsed_json(document) is None else None
+    return "UTF-8 text" if ending in ("txt", "csv", "tsv") and not document.is_text else None
 
 
 def _separated(document: Document, separator: str) -> Rows:
     # A line at a time, so that a stray quote cannot swallow the rows after it.
     read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    rows = (next(read([line[: csv.field_size_limit()]]), []) for line in _lines(document))
+    rows = (next(read([line[: csv.field_size_limit()]]), []) for line in document.lines())
     return _cleaned(enumerate(rows, 1))
 
 
 def _separated_by_blanks(document: Document, has_more_columns: bool) -> Rows:
-    rows: Iterator[list[str]] = map(_two_cells, _lines(document))
+    rows: Iterator[list[str]] = map(_two_cells, document.lines())
     if has_more_columns:
         rows = (row[:1] + " ".join(row[1:]).split() for row in rows)
     return _cleaned(enumerate(rows, 1))
@@ -99,11 +103,40 @@ def _json_rows(content: Any) -> Iterator[list[Any]]:
             row = [each.get(key) for key in header] if isinstance(each, dict) else each
             yield row if isinstance(row, list) else [row]
     elif isinstance(content, dict):
-        lists = [each for each in content.values() if isinstance(each, list) and each]
-        if tables := [each for each in lists if isinstance(each[0], list | dict)]:
-            yield from _json_rows(max(tables, key=len))
+        lists = {key: each for key, each in content.items() if isinstance(each, list) and each}
+        tables = {key: each for key, each in lists.items() if isinstance(each[0], list | dict)}
+        if tables and all(map(split_in, tables)):
+            yield from _json_rows([_with_split(row, key) for key in tables for row in tables[key]])
+        elif tables:
+            yield from _json_rows(max(tables.values(), key=len))
+        elif _holds_columns(content):
+            yield list(content)
+            yield from map(list, zip(*map(values_of, content.values()), strict=True))
         elif all(isinstance(each, dict) for each in content.values()):
             yield from _json_rows([{"name": key, **each} for key, each in content.items()])
         else:
             for key, value in content.items():  # an image's class, or a class's images
-                yield from ([key, each] for each in (value if isinstance(value, list) else [value]))
+                yield from ([key, each] for each in values_of(value))
+
+
+def _with_split(row: Any, split: str) -> Any:
+    return {**row, "split": split} if isinstance(row, dict) else [*values_of(row), split]
+
+
+def _holds_columns(content: dict[str, Any]) -> bool:
+    """As pandas saves a table. With a class's name for each key, it would list their images."""
+    sizes = {len(values_of(each)) for each in content.values()}
+    headers = [names_a_class(key) for key in content]
+    return (
+        len(sizes) == 1
+        and sizes != {1}
+        and any(headers)
+        and not all(headers)
+        and not any(map(has_image_ending, content))
+    )
+
+
+def values_of(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return value if isinstance(value, list) else [value]

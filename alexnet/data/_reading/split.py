@@ -24,7 +24,7 @@ from alexnet.data._reading.folders import ClassFolders
 from alexnet.data._reading.labelling import Context, DisagreementError, Labels
 from alexnet.data._reading.listing import LARGEST_DOCUMENT, Indices, Listing
 from alexnet.data._reading.names import shape, splits_in, wordnet_id_in
-from alexnet.data._reading.rows import parsed_json
+from alexnet.data._reading.rows import lacking_form
 from alexnet.data._reading.tables import (
     ABSENT,
     Table,
@@ -34,7 +34,7 @@ from alexnet.data._reading.tables import (
     read_table,
 )
 from alexnet.data._reading.tree import Document, Folder
-from alexnet.errors import UserError
+from alexnet.errors import UserError, require
 
 logger = logging.getLogger(__name__)
 
@@ -243,11 +243,13 @@ class Split:
         elif not table and is_named and not self.structure.names:
             in_order = self._in_order_of_names()
             table = read_in_order(document, in_order, finder) if in_order else None
-        if not table and document.name.lower().endswith(".json") and parsed_json(document) is None:
-            self.doubts.append(
-                f"Some images have no label, and {document.path} is not valid JSON.\n"
-                "Mend it, or name another table with data.labels=FILE."
+        if not table and (form := lacking_form(document)):
+            doubt = (
+                f"{document.path} is not {form}, so no labels are read from it.\n"
+                "Save it as that, or name other labels with data.labels=FILE."
             )
+            require(document.is_text or not (splits or is_named), doubt)  # it may define the split
+            self.doubts.append(doubt)
         return table
 
     def _new_finder(self, home: Folder | None, has_rivals: bool) -> Finder:
@@ -273,12 +275,16 @@ class Split:
     def _class_column(self, table: Table, labels: Labels) -> list[Claim]:
         """The claim of the column that names the classes, if there is one."""
         title = self._around.title_of(table.document.path)
+        is_named = table.document in self._around.named
         claims = [
             (claim_of(table, each, self.images, title), each) for each in class_columns(table)
         ]
         known = [pair for pair in claims if self._names_classes(pair[0])]
         headed = [pair for pair in claims if pair[1].is_headed_as_class]
         varied = [pair for pair in claims if len(pair[0].values) > 1]
+        if table.has_header or len(varied) > 1:  # without the rows' own numbers
+            repeating = [pair for pair in varied if len(pair[0].values) < len(pair[1].codes)]
+            varied = repeating or (varied if is_named or table.known else [])
         if not (found := known or headed or varied):
             return []
         if len(found) > 1 and labels.overlaps(found[0][0]):
@@ -294,12 +300,13 @@ class Split:
             )
             return []
         claim, column = min(found, key=lambda pair: pair[0].is_numbered)
-        is_named = table.document in self._around.named
         repeats = 2 * len(claim.values) <= len(column.codes)
         is_bare = not table.has_header and len(table.columns) == 1
         claim.is_sure = bool(known or headed or is_named) or (is_bare and repeats)
         if not claim.is_sure and not claim.is_numbered and len(claim.values) == len(column.codes):
             return []  # captions, or checksums
+        if column.header and not (known or headed):
+            claim.title += f", column {column.header!r}"
         if claim.is_sure or not labels.overlaps(claim):
             if fault := table.fault or odd_value(table, column):
                 raise UserError(fault)

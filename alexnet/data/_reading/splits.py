@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from alexnet.data._reading.listing import LARGEST_DOCUMENT
 from alexnet.data._reading.names import (
@@ -114,6 +115,28 @@ def _joined(found: dict[Folder, Candidates], level: list[Folder]) -> Candidates:
     if joined.keys() == {"test"} and len(found) < len(level):
         return {}  # a folder inside one of several classes
     return joined
+
+
+def check_none_is_lost(root: Folder, found: Candidates) -> None:
+    """Without a split, or a part of one, that cannot be read, the run would still start."""
+    for parent in {each.parent or root for group in found.values() for each in group} or {root}:
+        for link in parent.contents.broken_links:
+            require(
+                not split_in(Path(link).name),
+                f"The link {link} leads nowhere. Mend it or remove it.",
+            )
+        for name, path in parent.closed_archives().items():
+            if (split := split_in(name)) in ("train", "val"):
+                names = [each.name for each in found.get(split, [])]
+                is_part = name != shape(name) and shape(name) in map(shape, names)
+                require(names and not is_part, explain_closed(path))
+
+
+def explain_closed(path: str) -> str:
+    return (
+        f"{path} is no whole tar or zip, so its images cannot be read.\n"
+        "Join, finish or unpack it, or name the splits outright with data.train and data.val."
+    )
 
 
 def choose(split: str, candidates: list[Folder]) -> list[Folder]:

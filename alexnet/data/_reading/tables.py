@@ -14,6 +14,8 @@ from alexnet.data._reading.finding import Finder
 from alexnet.data._reading.names import (
     composed,
     is_number,
+    names_a_class,
+    names_no_class,
     other_words,
     split_in,
     wordnet_id_in,
@@ -29,13 +31,6 @@ MOST_CLASSES = 100_000
 _ROWS_SEARCHED = 60_000  # for a first image, in a file that shows no image's ending at its start
 _SAMPLE = 50
 
-_CLASS_WORDS = re.compile(
-    r"(label|class|categor|target|breed|species|kind|synset|wnid|wordnet|truth|gt$|y$|cls)"
-)
-_OTHER_WORDS = {
-    *("width", "height", "size", "bytes", "fold", "kfold", "score", "confidence", "weight"),
-    *("date", "time", "url", "caption", "license", "md", "sha", "hash", "author", "x", "unnamed"),
-}
 _GUESS = re.compile(r"pred(?!iction.?string)", re.I)  # Kaggle's truth is a PredictionString
 _NAME_WORDS = {"id", "image", "img", "file", "filename", "name", "path", "imageid", "fname"}
 _NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")
@@ -62,7 +57,7 @@ class Column:
 
     @property
     def is_headed_as_class(self) -> bool:
-        return _names_a_class(self.header)
+        return names_a_class(self.header)
 
     @property
     def splits(self) -> list[str] | None:
@@ -82,7 +77,7 @@ class Column:
             return False
         if any(map(_MEASURE.fullmatch, self.values)):
             return False
-        return self.is_headed_as_class or not _OTHER_WORDS.intersection(words(self.header))
+        return self.is_headed_as_class or not names_no_class(self.header)
 
 
 @dataclass
@@ -119,7 +114,6 @@ def read_table(document: Document, finder: Finder) -> Table | None:
     """None if it names none of the finder's images."""
     for rows in readings(document):
         if found := _name_column(rows(), finder):
-            require_utf8(document)
             return _read(document, rows, *found, finder)
     return None
 
@@ -150,7 +144,7 @@ def _name_column(rows: Rows, finder: Finder) -> tuple[int, int, list[str]] | Non
             for line, cells in head
             if line < first[column] and column < len(cells) and not _is_like_a_name(cells[column])
         ]
-        headers = [row for row in above if any(map(_names_a_class, row[1]))]
+        headers = [row for row in above if any(map(names_a_class, row[1]))]
         full = [row for row in above if sum(map(bool, row[1])) > 1]
         return (
             max(headers, key=lambda row: (len(row[1]), row[0]))
@@ -165,7 +159,7 @@ def _name_column(rows: Rows, finder: Finder) -> tuple[int, int, list[str]] | Non
             2 * len(named[column]) > max(map(len, named.values())) or has_endings(column),
             has_endings(column),
             not all(map(is_number, named[column])),
-            not _names_a_class(header),
+            not names_a_class(header),
             bool(_NAME_WORDS.intersection(words(header))),
         )
 
@@ -178,10 +172,6 @@ def _name_column(rows: Rows, finder: Finder) -> tuple[int, int, list[str]] | Non
 
 def _is_like_a_name(cell: str) -> bool:
     return has_image_ending(cell) or bool(re.search(r"\d", cell))
-
-
-def _names_a_class(header: str) -> bool:
-    return any(map(_CLASS_WORDS.match, words(header))) and not _OTHER_WORDS & set(words(header))
 
 
 def _read(
@@ -228,7 +218,7 @@ def _read(
             column.add(cells[number] if number < len(cells) else "")
             if len(column.values) > MOST_CLASSES:
                 del columns[number]
-    table.columns = [each for each in (columns or {}).values() if each.values]
+    table.columns = _without_one_hot([each for each in (columns or {}).values() if each.values])
     if sharing.is_anothers or (bare_numbers and _is_no_table(table, finder)):
         return None
     if sharing.is_unclear and not table.fault:
@@ -239,6 +229,20 @@ def _read(
         )
     table.fault = table.fault or _stray_line(table, strays)
     return table
+
+
+def _without_one_hot(columns: list[Column]) -> list[Column]:
+    """A column per class, with a single 1 in each row, becomes one column of their headers."""
+    flags = [e for e in columns if e.header and e.values.keys() <= {"0", "1"} and not e.splits]
+    ones = np.array([np.frombuffer(e.codes, np.int32) == e.values.get("1", -2) for e in flags])
+    if len(flags) < 2 or (ones.sum(0) != 1).any():
+        return columns
+    merged = Column("class")
+    for number in ones.argmax(0):
+        merged.add(flags[number].header)
+    others = [each for each in columns if not any(each is flag for flag in flags)]
+    is_chance = len(flags) == 2 and any(each.is_headed_as_class for each in columns)
+    return columns if is_chance else [*others, merged]
 
 
 class _Sharing:
@@ -295,7 +299,7 @@ def odd_value(table: Table, column: Column) -> str | None:
 def read_in_order(document: Document, images: list[int] | None, finder: Finder) -> Table | None:
     """A label per line and no names, as in the devkit: for `images`, or else the official ones."""
     numbered = enumerate(document.lines(), 1)
-    lines = ((n, line.replace("\0", "").strip(" \t\n,;\"'")) for n, line in numbered)
+    lines = ((n, line.strip(" \t\n,;\"'")) for n, line in numbered)
     rows = ((number, class_word(line)) for number, line in lines if line)
     is_label: Callable[[str], object] = bool if images else _is_number_or_id
     head = list(itertools.islice(rows, 10))
@@ -307,7 +311,6 @@ def read_in_order(document: Document, images: list[int] | None, finder: Finder) 
     if len(counts) == len(found):  # a list of classes, or of images
         return None
     wanted = len(images) if images else OFFICIAL_IMAGES
-    require_utf8(document)
     for number, value in found:
         if not is_label(value):
             raise UserError(
@@ -335,10 +338,3 @@ def read_in_order(document: Document, images: list[int] | None, finder: Finder) 
 
 def _is_number_or_id(value: str) -> bool:
     return is_number(value) or wordnet_id_in(value) == value
-
-
-def require_utf8(document: Document) -> None:
-    require(
-        b"\0" not in document.start(),
-        f"{document.path}, line 1: this is not UTF-8 text. Save the file as UTF-8.",
-    )

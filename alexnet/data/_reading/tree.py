@@ -1,6 +1,5 @@
 """The shape of a listing, in which an archive or a Parquet file is a folder like any other."""
 
-import codecs
 import functools
 import io
 from collections import Counter
@@ -8,12 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import IO, Literal
 
-from alexnet.data._reading.archives import ARCHIVE_ENDING
+from alexnet.data._reading.archives import ARCHIVE_ENDING, CLOSED_ENDING
 from alexnet.data._reading.columnar import COLUMNAR_ENDING
-
-
-def is_text(start: bytes) -> bool:
-    return b"\0" not in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 @dataclass(eq=False)
@@ -33,9 +28,13 @@ class Document:
         with self.open() as file:
             return file.read(512)
 
+    @property
+    def is_text(self) -> bool:
+        return b"\0" not in self.start()
+
     def lines(self) -> Iterator[str]:
-        """Nothing, if it is not text."""
-        if is_text(self.start()):
+        """Nothing, if it is not text. File names in it need not be valid Unicode."""
+        if self.is_text:
             with io.TextIOWrapper(self.open(), "utf-8-sig", "surrogateescape") as text:
                 yield from text
 
@@ -50,6 +49,7 @@ class Contents:
     endings: Counter[str] = field(default_factory=Counter)  # of those
     labelled: bool = False  # its images bring labels, in a column or in a file each
     broken_links: list[str] = field(default_factory=list)
+    closed: list[str] = field(default_factory=list)  # archives of kinds that cannot be listed
 
 
 @dataclass(eq=False)
@@ -90,6 +90,12 @@ class Folder:
     @functools.cached_property
     def has_images(self) -> bool:
         return bool(self.contents.images) or any(child.has_images for child in self.children)
+
+    def closed_archives(self) -> dict[str, str]:
+        """From name to path, for those that do not also lie here in a form that can be read."""
+        names = {each.name for each in self.children}
+        stems = {CLOSED_ENDING.sub("", each): each for each in self.contents.closed}
+        return {stem: f"{self.path}/{stems[stem]}" for stem in stems if stem not in names}
 
     def walk(self) -> Iterator["Folder"]:
         yield self
