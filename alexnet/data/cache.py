@@ -17,8 +17,8 @@ from alexnet.data._earlier_packs import check_without_source, has_the_labels_of
 from alexnet.data._notes import Notes
 from alexnet.data._reading.legends import read_class_list
 from alexnet.data._reading.listing import Listing
-from alexnet.data._reading.plan import Plan, Purpose, Request, make_plan
-from alexnet.data._reading.report import describe_plan
+from alexnet.data._reading.places import Purpose, Request
+from alexnet.data._reading.plan import Plan, describe_plan, make_plan
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.config import DataConfig
 from alexnet.data.download import download, download_path
@@ -84,7 +84,14 @@ class _Cache:
                 found = self.ready(other)
                 if found and (purpose != "whole" or _validates_on_all(found)):
                     return found
-        return self.ready(purpose) or self.prepare(purpose)
+        if not (found := self.ready(purpose)):
+            return self.prepare(purpose)
+        self._show((Notes.read(found.folder) or Notes()).plan)
+        return found
+
+    def _show(self, plan: list[str]) -> None:
+        if self.root and plan:
+            logger.info("\n  ".join([f"The plan for {self.root}:", *plan]))
 
     def open_named(self, folder: Path, training: bool) -> Pack:
         """A pack that `data.root` points at."""
@@ -174,8 +181,7 @@ class _Cache:
     def _bring_up_to_date(self, target: Path, purpose: Purpose) -> Pack:
         with self.planned(purpose) as (plan, catalogue, survey):
             lines = describe_plan(plan, catalogue, self._config.holdout)
-            if self.root:
-                logger.info("\n  ".join([f"The plan for {self.root}:", *lines]))
+            self._show(lines)
             listing, stamps = catalogue.fingerprint()
             notes = Notes(lines, plan.aliases, bool(catalogue.untrained), listing)
             if not self._still_holds(target, listing, plan, catalogue):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from alexnet.data._reading.listing import Indices
+from alexnet.data._reading.columns import ABSENT, Column
 from alexnet.data._reading.names import is_number
-from alexnet.data._reading.tables import ABSENT, Column, Table
+from alexnet.data._reading.store import Indices
+from alexnet.data._reading.tables import Table
 from alexnet.errors import UserError
 
 FOLDERS = "class folders"

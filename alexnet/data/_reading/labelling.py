@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from alexnet.data._reading.claims import FOLDERS, Claim
-from alexnet.data._reading.listing import Indices
+from alexnet.data._reading.columns import ABSENT
 from alexnet.data._reading.names import class_key, is_number
 from alexnet.data._reading.numbers import likely_readings, settle
-from alexnet.data._reading.tables import ABSENT
+from alexnet.data._reading.store import Indices
 from alexnet.data._reading.vocabulary import Vocabulary
 from alexnet.data.classes import display_name, imagenet_classes
 from alexnet.errors import UserError

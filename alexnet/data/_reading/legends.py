@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from alexnet.data._reading.columns import MOST_CLASSES
 from alexnet.data._reading.names import class_key, is_number, wordnet_id_in
 from alexnet.data._reading.rows import parsed_json, values_of
-from alexnet.data._reading.tables import MOST_CLASSES
 from alexnet.data._reading.tree import Document, Folder
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.survey import has_image_ending

@@ -1,6 +1,7 @@
 """Bytes inside files inside files. Nothing is extracted, and no member's name becomes a path."""
 
 import io
+import itertools
 import lzma
 import shutil
 import tarfile
@@ -47,6 +48,11 @@ class Container:
 
     def close(self) -> None:
         pass
+
+    def close_up(self, to: "Container | None" = None) -> None:
+        """Close it and those that it lies in, but not `to` or those around that."""
+        for each in itertools.takewhile(lambda each: each is not to, self.lineage()):
+            each.close()
 
     def lineage(self) -> list["Container"]:
         return [self, *(self.parent.lineage() if self.parent else [])]

@@ -3,81 +3,34 @@
 import itertools
 import re
 from array import array
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from alexnet.data._reading.answers import OFFICIAL_IMAGES, known_class, official_name
+from alexnet.data._reading.answers import known_class
+from alexnet.data._reading.columns import (
+    ABSENT,
+    MOST_CLASSES,
+    Column,
+    class_word,
+    is_number_or_id,
+    without_one_hot,
+)
 from alexnet.data._reading.finding import Finder
 from alexnet.data._reading.names import (
-    composed,
     is_number,
     names_a_class,
-    names_no_class,
-    other_words,
-    split_in,
-    wordnet_id_in,
     words,
 )
 from alexnet.data._reading.rows import Rows, readings
 from alexnet.data._reading.tree import Document
 from alexnet.data.survey import has_image_ending
-from alexnet.errors import UserError, require
 
-ABSENT = -1
-MOST_CLASSES = 100_000
 _ROWS_SEARCHED = 60_000  # for a first image, in a file that shows no image's ending at its start
 _SAMPLE = 50
 
-_GUESS = re.compile(r"pred(?!iction.?string)", re.I)  # Kaggle's truth is a PredictionString
 _NAME_WORDS = {"id", "image", "img", "file", "filename", "name", "path", "imageid", "fname"}
-_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")
-_NO_VALUE = re.compile(
-    r"nan|n/a|null|#[A-Z/0]+[!?]|#n/a", re.I
-)  # as spreadsheets and pandas write it
-_MEASURE = re.compile(r"[-+\d.,e\s]*\d[.,\s][-+\d.,e\s]*\d|[\[{].*")  # a fraction, or a box
-
-
-@dataclass
-class Column:
-    header: str
-    codes: "array[int]" = field(default_factory=lambda: array("i"))  # a place in `values` per row
-    values: dict[str, int] = field(default_factory=dict)
-    _seen: dict[str, int] = field(default_factory=dict)
-
-    def add(self, cell: str) -> None:
-        if (code := self._seen.get(cell)) is None:
-            value = class_word(cell)
-            code = self.values.setdefault(value, len(self.values)) if value else ABSENT
-            if len(self._seen) < MOST_CLASSES:
-                self._seen[cell] = code
-        self.codes.append(code)
-
-    @property
-    def is_headed_as_class(self) -> bool:
-        return names_a_class(self.header)
-
-    @property
-    def splits(self) -> list[str] | None:
-        """The split that each value stands for, if that is what the column holds."""
-        found = [None if other_words(value) else split_in(value) for value in self.values]
-        if all(found) and not self.is_headed_as_class:
-            return list(filter(None, found))
-        truths = [value.lower() in ("1", "true", "yes") for value in self.values]
-        if (split := split_in(self.header)) and words(self.header)[0] == "is" and len(truths) <= 2:
-            other = "test" if split == "train" else "train"
-            return [split if truth else other for truth in truths]
-        return None
-
-    @property
-    def may_hold_classes(self) -> bool:
-        if self.splits is not None or _GUESS.search(self.header):
-            return False
-        if any(map(_MEASURE.fullmatch, self.values)):
-            return False
-        return self.is_headed_as_class or not names_no_class(self.header)
 
 
 @dataclass
@@ -97,17 +50,6 @@ class Table:
 
     def where(self, row: int) -> str:
         return f"{self.document.path}, line {self.lines[row]}"
-
-
-def class_word(cell: str) -> str:
-    cell = " ".join(composed(cell).split())
-    if _NO_VALUE.fullmatch(cell):
-        return ""
-    if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
-        return str(int(number))
-    # Kaggle's labels go on with boxes, and other lists with the class's names.
-    first = re.split(r"[\s,;]", cell, maxsplit=1)[0]
-    return first.lower() if wordnet_id_in(first) == first.lower() else cell
 
 
 def read_table(document: Document, finder: Finder) -> Table | None:
@@ -218,7 +160,7 @@ def _read(
             column.add(cells[number] if number < len(cells) else "")
             if len(column.values) > MOST_CLASSES:
                 del columns[number]
-    table.columns = _without_one_hot([each for each in (columns or {}).values() if each.values])
+    table.columns = without_one_hot([each for each in (columns or {}).values() if each.values])
     if sharing.is_anothers or (bare_numbers and _is_no_table(table, finder)):
         return None
     if sharing.is_unclear and not table.fault:
@@ -229,20 +171,6 @@ def _read(
         )
     table.fault = table.fault or _stray_line(table, strays)
     return table
-
-
-def _without_one_hot(columns: list[Column]) -> list[Column]:
-    """A column per class, with a single 1 in each row, becomes one column of their headers."""
-    flags = [e for e in columns if e.header and e.values.keys() <= {"0", "1"} and not e.splits]
-    ones = np.array([np.frombuffer(e.codes, np.int32) == e.values.get("1", -2) for e in flags])
-    if len(flags) < 2 or (ones.sum(0) != 1).any():
-        return columns
-    merged = Column("class")
-    for number in ones.argmax(0):
-        merged.add(flags[number].header)
-    others = [each for each in columns if not any(each is flag for flag in flags)]
-    is_chance = len(flags) == 2 and any(each.is_headed_as_class for each in columns)
-    return columns if is_chance else [*others, merged]
 
 
 class _Sharing:
@@ -275,9 +203,9 @@ def _is_no_table(table: Table, finder: Finder) -> bool:
 
 def _stray_line(table: Table, strays: list[tuple[int, list[str]]]) -> str | None:
     """Among labels that are numbers or ids, a line with neither was meant to be something."""
-    if any(all(map(_is_number_or_id, column.values)) for column in table.columns):
+    if any(all(map(is_number_or_id, column.values)) for column in table.columns):
         for line, cells in strays:
-            if not any(_is_number_or_id(class_word(cell)) for cell in cells):
+            if not any(is_number_or_id(class_word(cell)) for cell in cells):
                 return (
                     f"{table.document.path}, line {line}: expected an image's name and its label, "
                     f"but found {' '.join(cells)[:80]!r}.\nMend that line."
@@ -294,47 +222,3 @@ def odd_value(table: Table, column: Column) -> str | None:
         return None
     value = values[column.codes[rows[0]]]
     return f"{table.where(rows[0])}: expected a number, but found {value[:80]!r}.\nMend that line."
-
-
-def read_in_order(document: Document, images: list[int] | None, finder: Finder) -> Table | None:
-    """A label per line and no names, as in the devkit: for `images`, or else the official ones."""
-    numbered = enumerate(document.lines(), 1)
-    lines = ((n, line.strip(" \t\n,;\"'")) for n, line in numbered)
-    rows = ((number, class_word(line)) for number, line in lines if line)
-    is_label: Callable[[str], object] = bool if images else _is_number_or_id
-    head = list(itertools.islice(rows, 10))
-    head = list(itertools.dropwhile(lambda row: not is_label(row[1]), head))  # a title
-    if not head or not all(is_label(value) for _, value in head[:2]):
-        return None
-    found = head + list(rows)
-    counts = Counter(value for _, value in found)
-    if len(counts) == len(found):  # a list of classes, or of images
-        return None
-    wanted = len(images) if images else OFFICIAL_IMAGES
-    for number, value in found:
-        if not is_label(value):
-            raise UserError(
-                f"{document.path}, line {number}: expected a label, but found {value[:80]!r}.\n"
-                "Mend that line."
-            )
-    require(
-        len(found) == wanted,
-        f"{document.path} has a label on each of {len(found):,} lines, but the images that it "
-        f"counts are {wanted:,}. One line too few or too many shifts every label after it.\n"
-        "Fetch the file again, remove it, or name the right one with data.labels=FILE.",
-    )
-    table = Table(document, columns=[Column("label")], is_upper_case=False)
-    for row, (line, value) in enumerate(found):
-        name = "" if images else official_name(row + 1)
-        image = images[row] if images else finder.official().get(row + 1, ABSENT)
-        if known := known_class(name):
-            table.known.append((len(table.images), known, name))
-        if known or image != ABSENT:
-            table.images.append(image)
-            table.lines.append(line)
-            table.columns[0].add(value)
-    return table
-
-
-def _is_number_or_id(value: str) -> bool:
-    return is_number(value) or wordnet_id_in(value) == value

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from alexnet.data._reading.listing import Listing
-from alexnet.data._reading.plan import Request, make_plan
+from alexnet.data._reading.places import Request
+from alexnet.data._reading.plan import make_plan
 from alexnet.data.source import Source
 from alexnet.data.survey import Survey
 

@@ -19,20 +19,16 @@ from alexnet.data._reading.claims import (
     class_columns,
     require_one_label_each,
 )
+from alexnet.data._reading.columns import ABSENT, class_word
 from alexnet.data._reading.finding import Finder
 from alexnet.data._reading.folders import ClassFolders
+from alexnet.data._reading.in_order import read_in_order
 from alexnet.data._reading.labelling import Context, DisagreementError, Labels
-from alexnet.data._reading.listing import LARGEST_DOCUMENT, Indices, Listing
+from alexnet.data._reading.listing import LARGEST_DOCUMENT, Listing
 from alexnet.data._reading.names import shape, splits_in, wordnet_id_in
 from alexnet.data._reading.rows import lacking_form
-from alexnet.data._reading.tables import (
-    ABSENT,
-    Table,
-    class_word,
-    odd_value,
-    read_in_order,
-    read_table,
-)
+from alexnet.data._reading.store import Indices
+from alexnet.data._reading.tables import Table, odd_value, read_table
 from alexnet.data._reading.tree import Document, Folder
 from alexnet.errors import UserError, require
 
