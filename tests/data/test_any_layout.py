@@ -46,6 +46,7 @@ CLUTTER = [
     "__MACOSX/train/._0.jpg",
     ".ipynb_checkpoints/0.jpg",
     "annotations/train/0.xml",
+    "outputs/plot.png",
 ]
 
 
@@ -64,9 +65,13 @@ def _numbering(draw, names, files):
         return names
     ordered = sorted(names, key=names.get)
     numberings = [{c: ordered.index(c) + start for c in names} for start in (0, 1)]
-    numbers = draw.choice(numberings + [LABELS, DEVKIT_IDS] * (names is VOCABULARIES[0]))
-    if draw.random() < 0.5:
-        files["classes.txt"] = "".join(f"{numbers[c]} {names[c]}\n" for c in names).encode()
+    numberings += [LABELS, DEVKIT_IDS] * (names is VOCABULARIES[0])
+    shuffled = dict(zip(draw.sample(ordered, len(names)), range(len(names)), strict=True))
+    is_listed = draw.random() < 0.5
+    numbers = draw.choice(numberings + [shuffled] * 2 * is_listed)
+    if is_listed:
+        lines = "".join(f"{numbers[c]} {names[c]}\n" for c in names)
+        files[draw.choice(["classes.txt", "info/key"])] = lines.encode()
     return {class_id: str(numbers[class_id]) for class_id in names}
 
 

@@ -148,6 +148,8 @@ CLASS_LISTS = {
 COLUMNS = {"file": column("val", "val{n}.jpg"), "label": column("val", "{pet}")}
 TABLES = {
     "one-hot.csv": rows("val", "val{n}.jpg,{hot}", "filename, cat, dog, fox"),
+    "captions.csv": rows("val", 'val{n}.jpg,"a 5"" one,\n\nor two",{pet}', "file,caption,label"),
+    "inches.csv": rows("val", 'val{n}.jpg,5" wide,{pet}', "file,caption,label"),
     "colons.dat": rows("val", "val{n}.jpg: {pet}"),
     "addresses.csv": rows("val", "gs://bucket/x/val{n}.jpg,{pet}"),
     "mxnet.lst": rows("val", "{n}7\t{own}.000000\tval{n}.jpg"),
@@ -236,6 +238,14 @@ def test_a_table_about_other_things_gives_no_labels(header, root, open_data):
 def test_images_in_an_archive_that_cannot_be_opened_are_missed(lost, root, open_data):
     by_id("train_{part}/{id}/{name}", None, {lost: b"\0"}).write(root)
     with pytest.raises(UserError, match=f"{lost} is no whole tar or zip"):
+        open_data(root)
+
+
+@pytest.mark.parametrize("header", ["file,label,split", "file,label,use"])
+def test_a_word_that_is_no_split_is_named(header, root, open_data):
+    table = rows("train val", "{split}{n}.jpg,{pet},{split}", header)
+    one_folder({"all.csv": table.replace(",train\n", ",query\n", 1)}).write(root)
+    with pytest.raises(UserError, match=r"all\.csv, line 2: 'query' is no split"):
         open_data(root)
 
 

@@ -309,6 +309,8 @@ def test_the_plan_is_printed_before_the_work(folders, open_data, log):
         "  Not used: test/, train_t3.tar, README.md",
     ]
     assert log.messages[2].startswith("Preparing 33 images")
+    open_data(folders)
+    assert log.messages[-1] == log.messages[1]
 
 
 def test_a_missing_shard_is_pointed_out(root, open_data, log):

@@ -60,6 +60,14 @@ class Column:
         return None
 
     @property
+    def unknown_split(self) -> str | None:
+        """A value that is no split, in a column that is meant to hold them."""
+        found = {value: None if other_words(value) else split_in(value) for value in self.values}
+        is_meant = words(self.header) in (["split"], ["partition"]) or len({*found.values()}) > 2
+        unknown = (value for value in found if not found[value])
+        return next(unknown, None) if is_meant and not self.is_headed_as_class else None
+
+    @property
     def may_hold_classes(self) -> bool:
         if self.splits is not None or _GUESS.search(self.header):
             return False

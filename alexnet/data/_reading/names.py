@@ -27,7 +27,7 @@ _CLASS_WORDS = re.compile(
 )
 _NO_CLASS_WORDS = {
     *("width", "height", "w", "h", "x", "size", "bytes", "date", "time", "md", "sha", "hash"),
-    *("fold", "kfold", "score", "confidence", "weight", "caption", "unnamed"),
+    *("fold", "kfold", "score", "confidence", "weight", "caption", "unnamed", "split", "partition"),
     *("url", "license", "copyright", "author", "photographer", "owner"),
 }
 # What people and their programs keep beside their classes.

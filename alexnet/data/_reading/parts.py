@@ -154,6 +154,12 @@ class Parts:
                 + f" in {' or '.join(labels.sources)}: it is in no class folder, and in no table.\n"
                 "Use the whole table, name it with data.labels=FILE, or remove the image."
             )
+        for table in split.tables:
+            raise UserError(
+                f"{table.document.path} names images such as {image}, but there are no labels: "
+                "none of its columns seems to hold classes.\nHead that column `label`, or name "
+                "another table with data.labels=FILE."
+            )
         raise UserError(
             f"{self._places.titles(split.tops)} holds images that are in no class folder, "
             f"such as {image}, and there are no labels.\nPut a text table of their names and "
@@ -178,6 +184,13 @@ def _listed(split: Split, role: str, only: str | None = None) -> tuple[Indices, 
     for table in split.tables:
         if only not in (None, table.document.name.lower()):
             continue
+        for each in table.columns if role == "val" else ():
+            if value := each.unknown_split:  # its images would train
+                raise UserError(
+                    f"{table.where(each.codes.index(each.values[value]))}: {value!r} is no split.\n"
+                    "Write train, val or test, or name other labels with data.labels=FILE or "
+                    "data.labels=folders."
+                )
         rows, positions = positions_of(table, split.images)
         column = next((each for each in table.columns if each.splits), None)
         if column and column.splits:

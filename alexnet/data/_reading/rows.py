@@ -18,6 +18,8 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line's number; none is e
 
 LARGEST_JSON = 1 << 27
 _PADDING = " \t\n\xa0\"'\ufeff"
+_LINES_IN_A_CELL = 20
+_OPEN = re.compile(r'(^|[\t;,|]) *"([^"]|"")*$')
 _ENDING = re.compile(r"\.\w+[\"']?(?=\s)")
 
 
@@ -53,10 +55,23 @@ def lacking_form(document: Document) -> str | None:
 
 
 def _separated(document: Document, separator: str) -> Rows:
-    # A line at a time, so that a stray quote cannot swallow the rows after it.
     read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    rows = (next(read([line[: csv.field_size_limit()]]), []) for line in document.lines())
-    return _cleaned(enumerate(rows, 1))
+    return _cleaned((line, next(read(texts), [])) for line, texts in _records(document))
+
+
+def _records(document: Document) -> Iterator[tuple[int, list[str]]]:
+    """A quoted cell may go on for some lines, but a stray quote must not swallow the rest."""
+    longest = csv.field_size_limit() // (_LINES_IN_A_CELL + 1)
+    lines: Iterator[tuple[int, str]] = enumerate((e[:longest] for e in document.lines()), 1)
+    while found := next(lines, None):
+        number, line = found
+        more = 0
+        if line.count('"') % 2 and _OPEN.search(line):
+            lines, ahead = itertools.tee(lines)
+            quotes = (text.count('"') % 2 for _, text in itertools.islice(ahead, _LINES_IN_A_CELL))
+            more = next(itertools.compress(itertools.count(1), quotes), 0)
+            del ahead, quotes  # or every line from here on is kept for them
+        yield number, [line, *(text for _, text in itertools.islice(lines, more))]
 
 
 def _separated_by_blanks(document: Document, has_more_columns: bool) -> Rows:
