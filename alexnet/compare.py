@@ -21,6 +21,7 @@ class CompareConfig:
     strategies: list[str]
     sweep: Any  # a folder, a list of them, or None; OmegaConf has no such union
     output: str | None
+    ranks: list[int] | None = None
 
 
 def main(raw: DictConfig) -> None:
@@ -37,7 +38,9 @@ def main(raw: DictConfig) -> None:
         print(tabulate_sweep(Path(folder).expanduser(), output))
     else:
         with cli.resumable("compare", folder):
-            runs = run_strategies(config, options.strategies, Path(folder).expanduser())
+            runs = run_strategies(
+                config, options.strategies, Path(folder).expanduser(), options.ranks
+            )
         print(write_report(runs, output))
     print(f"\nSaved in {output}")
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.forks import launch_forks
 from tests.support import train_small
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,6 +65,14 @@ def run_command(tmp_path):
         return result
 
     return run
+
+
+@pytest.fixture
+def forked_ranks(monkeypatch):
+    """A quicker `launch`, for the tests in which it is not the point."""
+    for module in ("training.run", "inference.evaluation", "speed.contest"):
+        monkeypatch.setattr(f"alexnet.{module}.launch", launch_forks)
+    return launch_forks
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from alexnet.comparison._scaling import plot_scaling
 from alexnet.comparison.strategies import COMPARED_STEPS, Compared
 from alexnet.files import write_json, write_text
 from alexnet.reporting.machine import summarise_machine
@@ -35,21 +36,27 @@ def write_report(runs: list[Compared], folder: Path) -> str:
             _explain_differences(runs),
             "## Where a step's time goes",
             "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
-            "what DDP overlaps with the backward pass counts as backward.",
+            "sums that overlap the backward pass count as backward. Idle is the share of a step "
+            "that goes to communication, as a mean over the ranks.",
             markdown_table([_breakdown(run) for run in runs]),
+            *(f"Ranks: {run['grid']}." for run in runs if run["parallel"] == "pipeline"),
             *([CPU_MEMORY_CAVEAT] if first["device"] == "cpu" else []),
             "## Projected step time",
             "A projection, not a measurement: the step above without its communication, plus the "
             "bytes sent over the link's nominal rate, with no overlap and no latency. In ms, with "
-            "the link's part in brackets.",
+            "the link's part in brackets. A pipeline keeps its waiting, which no link would end.",
             markdown_table([_projection(run) for run in runs]),
         ]
     )
     write_json(folder / "comparison.json", runs)
     write_text(folder / "comparison.csv", csv_table(results))
-    plot_curves({run["parallel"]: run for run in runs}, folder / "curves.png", setting)
+    curves = {f"{run['parallel']} ×{run['world_size']}": run for run in runs}
+    plot_curves(curves, folder / "curves.png", setting)
     plot_costs(runs, folder / "costs.png", setting)
     pictures = "![Learning curves](curves.png)\n\n![Speed, time, memory and traffic](costs.png)"
+    if len({run["world_size"] for run in runs}) > 1:
+        plot_scaling(runs, folder / "scaling.png", setting)
+        pictures += "\n\n![Scaling with the number of ranks](scaling.png)"
     write_text(folder / "comparison.md", f"{tables}\n\n## Plots\n\n{pictures}\n")
     return tables
 
@@ -81,14 +88,18 @@ def _breakdown(run: Compared) -> Row:
     efficiency = run.get("scaling_efficiency")
     return {
         "Strategy": run["parallel"],
+        "Ranks": run["world_size"],
         **{title.capitalize(): f"{run['step_ms'][phase]:.1f}" for phase, title in PHASES.items()},
+        "Idle": f"{run['idle_share']:.0%}" if "idle_share" in run else "not recorded",
         "Scaling efficiency": f"{efficiency:.0%}" if efficiency else "no single run",
         "Fits a GTX 580 (3 GB)": "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no",
     }
 
 
 def _projection(run: Compared) -> Row:
-    compute = sum(run["step_ms"].values()) - run["step_ms"]["communication"]
+    compute = sum(run["step_ms"].values())
+    if run["parallel"] != "pipeline":
+        compute -= run["step_ms"]["communication"]
     transfers = {link: 1000 * run["bytes_sent_per_step"] / rate for link, rate in LINKS.items()}
     cells = {link: f"{compute + ms:.1f} ({ms:.2f})" for link, ms in transfers.items()}
-    return {"Strategy": run["parallel"], **cells}
+    return {"Strategy": run["parallel"], "Ranks": run["world_size"], **cells}

@@ -1,17 +1,18 @@
 """The same run under several strategies."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from alexnet.errors import require
+from alexnet.errors import UserError, require, require_at_least
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.reporting.machine import count_devices
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.records import Results
-from alexnet.training.run import count_ranks, train
+from alexnet.training.run import _grid, train
 
 logger = logging.getLogger(__name__)
 
@@ -25,21 +26,32 @@ class Compared(Results, total=False):
     scaling_efficiency: float
 
 
-def run_strategies(config: RunConfig, strategies: list[str], folder: Path) -> list[Compared]:
-    """Each strategy's metrics, with its losses and their largest difference from `single`'s."""
+def run_strategies(
+    config: RunConfig, strategies: list[str], folder: Path, ranks: Sequence[int] | None = None
+) -> list[Compared]:
+    """Each strategy's metrics, with its losses and their largest difference from `single`'s.
+
+    With `ranks`, each strategy runs on each of these numbers of ranks that suits it.
+    """
     require(
         rank_from_environment() is None, "compare starts its own ranks. Run it without a launcher."
     )
     require(strategies, "strategies is empty. Try strategies=[single,split,data].")
     require(config.train.max_steps != 0, "train.max_steps=0 leaves nothing to compare.")
-    configs = [_under(config, name, folder) for name in dict.fromkeys(strategies)]
-    for each in configs:  # a layout that cannot run is refused before the others have trained
-        count_ranks(each)
+    require(ranks is None or ranks, "ranks is empty. Try ranks=[1,2,4,8].")
+    if ranks:
+        configs = _over_ranks(config, strategies, ranks)
+    else:
+        configs = {name: _under(config, name) for name in strategies}
+    # What cannot run is refused before the others have trained. `auto` may repeat one of them.
+    folders: dict[str, str] = {}
+    for name, each in configs.items():
+        folders.setdefault(str(_grid(each)), name)
     runs: list[Results] = []
-    for each in configs:
-        logger.info(f"\n=== parallel={each.parallel.name} ===")
-        train(each, isolated=True)
-        runs.append(RunFolder(folder / each.parallel.name).results())
+    for name in folders.values():
+        logger.info(f"\n=== parallel={name} ===")
+        train(replace(configs[name], run_dir=str(folder / name)), isolated=True)
+        runs.append(RunFolder(folder / name).results())
     single = next((run for run in runs if run["parallel"] == "single"), None)
     return [_beside(single, run) for run in runs]
 
@@ -57,5 +69,31 @@ def _beside(single: Results | None, run: Results) -> Compared:
     }
 
 
-def _under(config: RunConfig, strategy: str, folder: Path) -> RunConfig:
-    return replace(config, parallel=config.parallel.under(strategy), run_dir=str(folder / strategy))
+def _over_ranks(
+    config: RunConfig, strategies: list[str], ranks: Sequence[int]
+) -> dict[str, RunConfig]:
+    """By their folders' names. On one rank, every strategy is `single`."""
+    require_at_least(1, {"ranks": min(ranks)})
+    names, sizes = [name for name in strategies if name != "single"], sorted(set(ranks) - {1})
+    require(names or not sizes, "single runs on one rank. Add strategies: [single,split,data].")
+    wanted = {(name, size): _under(config, name, size) for name in names for size in sizes}
+    possible, obstacles = {}, {}
+    for pair, each in wanted.items():
+        try:
+            _grid(each)
+            possible[pair] = each
+        except UserError as error:
+            obstacles[pair] = error
+    for (name, size), obstacle in obstacles.items():
+        if name not in (each for each, _ in possible) or size not in (n for _, n in possible):
+            raise obstacle
+        logger.warning(f"Leaving out {name} on {size} ranks. {obstacle}")
+    has_single = 1 in ranks or "single" in strategies
+    return {
+        **({"single": _under(config, "single")} if has_single else {}),
+        **{f"{name}-{size}": each for (name, size), each in possible.items()},
+    }
+
+
+def _under(config: RunConfig, strategy: str, world_size: int | None = None) -> RunConfig:
+    return replace(config, parallel=config.parallel.under(strategy, world_size))

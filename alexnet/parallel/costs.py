@@ -35,6 +35,7 @@ class Costs:
     description: str
     ranks: list[RankCosts]
     idle_share: float  # of a pipeline's step, if time went by arithmetic alone
+    reason: str = ""  # why `parallel=auto` chose it
 
 
 def step_costs(
@@ -103,4 +104,5 @@ def _costs(
     # The first micro-batch passes through every stage, and the others follow at the slowest's pace.
     stages = list({grid.stage(each.rank): each.flops for each in ranks}.values())
     step = (sum(stages) + (grid.micro_batches - 1) * max(stages)) / grid.micro_batches
-    return Costs(str(grid), ranks, idle_share=1 - fmean(stages) / step)
+    idle_share = 1 - fmean(stages) / step if grid.cuts else 0.0
+    return Costs(str(grid), ranks, idle_share, grid.reason)

@@ -25,11 +25,14 @@ def describe_ranks(costs: Costs, batch_size: int, precision: str) -> str:
         {"": name} | {_heading(ranks): cells[name] for ranks, cells in columns}
         for name in columns[0][1]
     ]
+    idle = f"\nBy arithmetic alone, a stage is idle for {costs.idle_share:.0%} of the step."
+    reason = f"\nChosen because {costs.reason}" if costs.reason else ""
     return (
-        f"parallel={costs.description}\n\n"
+        f"parallel={costs.description}{reason}\n\n"
         f"{plain_table(rows, numbers=range(1, 1 + len(columns)))}\n\n"
         f"Counted for one training step of {batch_size:,} images in {precision}. Activations go "
         "forward and their\ngradients come back; the weights' gradients are summed in a ring."
+        f"{idle if costs.idle_share else ''}"
     )
 
 

@@ -40,9 +40,11 @@ class BenchmarkConfig:
     steps: int | None
     output: str | None
     routes: list[str] = field(default_factory=list)
+    ranks: list[int] | None = None
 
     def __post_init__(self) -> None:
         require_at_least(1, {"rounds": self.rounds, "steps": self.steps, "warmup": self.warmup})
+        require_at_least(1, {"ranks": min(self.ranks or [1])})
         for baseline in self.baselines:
             require_choice("baselines", baseline, BASELINES)
         for route in self.routes:
@@ -85,13 +87,16 @@ def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
     single = replace(config, parallel=config.parallel.under("single"))
     contenders = []
     for strategy in dict.fromkeys(options.strategies):
-        under = replace(config, parallel=config.parallel.under(strategy))
-        try:
-            count_ranks(under)
-        except UserError as error:
-            logger.warning(f"Leaving out {strategy}. {error}")
-            continue
-        contenders.append(Contender(f"{config.model.name}, {strategy}", under, options.classes))
+        sizes = [] if strategy == "single" else sorted(set(options.ranks or ()))
+        for size in sizes or [0]:  # which stands for the strategy's usual number
+            name = f"{strategy} ×{size}" if size else strategy
+            under = replace(config, parallel=config.parallel.under(strategy, size))
+            try:
+                count_ranks(under)
+            except UserError as error:
+                logger.warning(f"Leaving out {name}. {error}")
+                continue
+            contenders.append(Contender(f"{config.model.name}, {name}", under, options.classes))
     for route in (ROUTES[name] for name in dict.fromkeys(options.routes)):
         name = f"{config.model.name}, {route.title}"
         contenders.append(Contender(name, route.apply(single), options.classes))

@@ -8,6 +8,8 @@ import torch
 from alexnet.model.network import AlexNet
 from alexnet.speed.arithmetic import training_flops
 from alexnet.speed.baselines import StockAlexNet
+from alexnet.speed.contest import BenchmarkConfig, run_contest
+from alexnet.speed.table import describe_contest
 from tests.support import SMALL, configure
 
 
@@ -37,6 +39,14 @@ def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
     assert ours["flops_per_image"] == stock["flops_per_image"]
     assert f" {ours['training']['median'] / stock['training']['median']:.2f} " in table
     assert contest["machine"]["versions"]["torch"] in table
+
+
+def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks):
+    options = BenchmarkConfig(["single", "pipeline"], [], None, 10, 1, 1, 1, None, ranks=[3, 4])
+    contest = run_contest(configure(*SMALL), options)
+    assert [each["world_size"] for each in contest["contenders"]] == [1, 4]
+    assert contest["contenders"][1]["bytes_sent_per_step"] > 0
+    assert "tiny, pipeline ×4" in describe_contest(contest)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU tests run the doctor there")

@@ -4,8 +4,11 @@ import json
 import pytest
 from PIL import Image
 
+from alexnet.comparison.report import write_report
+from alexnet.comparison.strategies import run_strategies
+from alexnet.errors import UserError
 from alexnet.reporting.tables import csv_table, markdown_table
-from tests.support import SMALL, read_checkpoint
+from tests.support import SMALL, configure, read_checkpoint
 
 
 def test_compare_reports_what_the_runs_did(tmp_path, run_command):
@@ -40,6 +43,41 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
 def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path, run_command):
     result = run_command("compare", *SMALL, "model.columns=1", "run_dir=out", succeeds=False)
     assert "has one column" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
+    config = configure(*SMALL, "precision=fp64", "train.max_steps=3")
+    runs = run_strategies(config, ["data", "pipeline", "auto"], tmp_path, [4, 1, 3, 2])
+    found = [(run["parallel"], run["world_size"]) for run in runs]
+    assert found[:6] == [
+        ("single", 1),
+        *(("data", n) for n in (2, 3, 4)),
+        ("pipeline", 2),
+        ("pipeline", 4),
+    ]
+    assert len(set(found)) == len(found)  # on 3 ranks, auto can only repeat data
+    assert "Leaving out pipeline on 3 ranks" in caplog.text
+    assert all(run["loss_difference"] < 1e-9 for run in runs)
+    assert all(0 < run["idle_share"] < 1 for run in runs[1:])
+    assert "pipeline on 2 replicas × 2 stages, cut after conv1" in write_report(runs, tmp_path)
+    assert "scaling.png" in (tmp_path / "comparison.md").read_text()
+    Image.open(tmp_path / "scaling.png").verify()
+
+
+@pytest.mark.parametrize(
+    ("strategies", "ranks", "message"),
+    [
+        (["split"], [2, 3], "not 3"),
+        (["data", "split"], [3], "not 3"),
+        (["single"], [1, 2], "Add strategies"),
+        (["data"], [0, 2], "at least 1"),
+        (["data"], [], "ranks is empty"),
+    ],
+)
+def test_a_strategy_or_number_left_without_a_run_is_refused(tmp_path, strategies, ranks, message):
+    with pytest.raises(UserError, match=message):
+        run_strategies(configure(*SMALL), strategies, tmp_path / "out", ranks)
     assert not (tmp_path / "out").exists()
 
 

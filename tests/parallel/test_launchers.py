@@ -3,12 +3,14 @@
 import os
 import socket
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import psutil
 import pytest
 import torch
 
 from alexnet.errors import UserError
+from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.parallel.environment import first_host
 from alexnet.parallel.group import Rendezvous
 from alexnet.parallel.launch import launch
@@ -16,6 +18,7 @@ from alexnet.parallel.ranks import Ranks
 from tests.support import (
     SMALL,
     assert_same_run,
+    configure,
     count_steps,
     descendants,
     running,
@@ -52,7 +55,7 @@ def test_two_torchrun_nodes_share_one_folder_and_match_single(single, tmp_path, 
     nodes = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     with ExitStack() as stack:
         commands = [
-            [*TORCHRUN, *nodes, f"--node-rank={n}", *TRAIN, "parallel=split"] for n in (0, 1)
+            [*TORCHRUN, *nodes, f"--node-rank={n}", *TRAIN, "parallel=pipeline"] for n in (0, 1)
         ]
         assert_all_succeed([stack.enter_context(running(*each, cwd=tmp_path)) for each in commands])
     (run,) = (tmp_path / "runs").iterdir()
@@ -95,6 +98,48 @@ def test_the_variables_that_srun_sets_make_one_run(single, tmp_path, port):
     with srun(port, tmp_path, *[[*TRAIN, "parallel=hybrid"]] * 2) as tasks:
         assert_all_succeed(tasks)
     assert_same_run(tmp_path / "runs" / "slurm-4711.0", single, tolerance=1e-9)
+
+
+def evaluate_run(folder, *overrides):
+    run = configure(*RUN, *overrides)
+    keys = run.data, run.parallel, run.eval, run.device, run.precision
+    return evaluate(EvaluationConfig([str(folder / "last.pt")], *keys, None))
+
+
+def as_a_task(launcher, port, work, info):
+    torchrun = {"RANK": info.rank, "WORLD_SIZE": info.size, "MASTER_ADDR": "127.0.0.1"}
+    srun = {
+        "SLURM_JOB_ID": 4711,
+        "SLURM_STEP_NUM_TASKS": info.size,
+        "SLURM_STEP_NODELIST": "127.0.0.1",
+        "SLURM_PROCID": info.rank,
+        "SLURM_LOCALID": info.rank,
+    }
+    variables = {"torchrun": torchrun, "srun": srun}[launcher]
+    variables |= {"MASTER_PORT": port, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    return work()
+
+
+@pytest.mark.parametrize("launcher", ["ours", "torchrun", "srun"])
+@pytest.mark.parametrize(("strategy", "ranks"), [("split", 4), ("pipeline", 4), ("auto", 2)])
+def test_a_run_stops_resumes_and_is_evaluated_under_each_launcher(
+    small_run, tmp_path, port, forked_ranks, launcher, strategy, ranks
+):
+    keys = f"parallel={strategy}", f"parallel.world_size={ranks}"
+
+    def run(*call):
+        work = partial(*call, *keys)
+        if launcher == "ours":
+            return work()
+        return forked_ranks(partial(as_a_task, launcher, port, work), ranks)
+
+    for last_step in (2, 4):
+        metrics = run(train_small, tmp_path / "run", *RUN, f"train.max_steps={last_step}")
+    assert metrics["world_size"] == ranks
+    train_small(tmp_path / "single", *RUN, "train.max_steps=4")
+    assert_same_run(tmp_path / "run", tmp_path / "single", tolerance=1e-9)
+    assert run(evaluate_run, small_run) == evaluate_run(small_run)
 
 
 @pytest.mark.parametrize("failing", [0, 1])

@@ -1,8 +1,8 @@
+"""Ranks that fork from a process which has made their imports: those take longer than a run."""
+
 import multiprocessing
 import tempfile
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
-
-import pytest
 
 from alexnet.parallel.environment import RankInfo
 
@@ -21,11 +21,3 @@ def launch_forks(work, size):
     for future in done:
         future.result()
     return futures[0].result()
-
-
-@pytest.fixture
-def forked_ranks(monkeypatch):
-    """Ranks fork from one process that has made their imports, which take longer than their run."""
-    for module in ("training.run", "inference.evaluation", "speed.contest"):
-        monkeypatch.setattr(f"alexnet.{module}.launch", launch_forks)
-    return launch_forks
