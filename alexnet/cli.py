@@ -49,7 +49,8 @@ def structured(schema: type[T], config: DictConfig) -> T:
     """Check the keys of `config` that a dataclass has fields for, and build it."""
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
-    values = {field.name: values[field.name] for field in fields(cast(Any, schema))}
+    names = [field.name for field in fields(cast(Any, schema))]
+    values = {name: values[name] for name in names if name in values}  # the rest have defaults
     return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
 
 

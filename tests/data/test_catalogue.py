@@ -3,8 +3,11 @@ import shutil
 import zlib
 
 import pytest
+from omegaconf import OmegaConf
 
+from alexnet import cli
 from alexnet.data import catalogue, packing
+from alexnet.data.config import DataConfig
 from alexnet.errors import UserError
 from tests.data.forms import LABELS, labelled, photographs, truth, write
 
@@ -138,3 +141,11 @@ def test_a_whole_imagenet_passes_and_is_stored_as_jpeg(folders, open_data, monke
 def test_a_bad_key_is_named(keys, folders, open_data):
     with pytest.raises(UserError, match=f"data.{next(iter(keys))}="):
         open_data(folders, **keys)
+
+
+def test_a_config_from_before_a_key_was_added_still_serves(configure_data):
+    config = configure_data("images")
+    earlier = {
+        k: v for k, v in vars(config).items() if k not in ("train", "val", "labels", "blend")
+    }
+    assert cli.structured(DataConfig, OmegaConf.create(earlier)) == config
