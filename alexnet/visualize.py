@@ -106,7 +106,8 @@ def _open(
     except UserError as error:
         if config.figures or names_data():
             raise
-        logger.warning(f"Drawing none of the figures that need the data. {error}")
+        level = logging.INFO if config.image and not is_known else logging.WARNING
+        logger.log(level, f"Drawing none of the figures that need the data. {error}")
         return None
     if lack:
         logger.warning(f"Drawing no neighbours, which need the training images. {lack}")

@@ -97,14 +97,24 @@ def test_it_does_on_imagenet_s_photographs(tower, folder, shared_data):
         assert_same_classes(classifier.predict(path), torchvision_s(tower, path))
 
 
-def test_caffe_s_net_gives_onnx_runtime_s_probabilities(zoo, folder, photo):
+def assert_as_onnx_runtime(zoo, checkpoint, paths):
     for side in zoo.graph.input[0].type.tensor_type.shape.dim[2:]:
         side.dim_value = 227
     session = runtime.InferenceSession(zoo.SerializeToString())
-    classifier = alexnet.Classifier(folder / "zoo.pt")
-    bgr = classifier.read(photo).numpy()[14:241, 14:241, ::-1] - np.float32([104, 117, 123])
-    (expected,) = session.run(None, {"data_0": bgr.transpose(2, 0, 1)[None]})
-    assert_same_classes(classifier.predict(photo), torch.from_numpy(expected[0]))
+    classifier = alexnet.Classifier(checkpoint)
+    for path in paths:
+        bgr = classifier.read(path).numpy()[14:241, 14:241, ::-1] - np.float32([104, 117, 123])
+        (expected,) = session.run(None, {"data_0": bgr.transpose(2, 0, 1)[None]})
+        assert_same_classes(classifier.predict(path), torch.from_numpy(expected[0]))
+
+
+def test_caffe_s_net_gives_onnx_runtime_s_probabilities(zoo, folder, photo):
+    assert_as_onnx_runtime(zoo, folder / "zoo.pt", [photo])
+
+
+def test_caffe_s_does_on_imagenet_s_photographs(zoo, folder, shared_data):
+    paths = sorted(shared_data.glob("ilsvrc2012/val/*.JPEG"))[6:12]
+    assert_as_onnx_runtime(zoo, folder / "zoo.pt", paths)
 
 
 def test_the_command_reads_a_training_script_s_file_and_loses_nothing(
