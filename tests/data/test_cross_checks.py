@@ -156,6 +156,8 @@ def test_a_ground_truth_file_that_lost_a_line_is_refused(root, open_data):
     write(root / "truth", "\n".join(lines))
     data = open_data(root, whole=True)
     assert labelled(data, data.val) == truth(VAL)
+    write(root / "truth", json.dumps(lines))
+    assert open_data(root, whole=True).identity == data.identity
     del lines[30_000]
     write(root / "truth", "\n".join(lines))
     with pytest.raises(UserError, match="49,999 lines"):

@@ -39,6 +39,15 @@ def test_a_stopped_download_is_noticed(name, root, open_data):
     _refuses(open_data, write(root / name, content[: len(content) // 2].ljust(len(content), b"\0")))
 
 
+@pytest.mark.parametrize("place", [32, 46])
+def test_a_flipped_bit_in_a_zip_s_directory_is_noticed(place, root, open_data):
+    """In the length of a comment, which swallows the last member, or in the name of a split."""
+    content = bytearray(ARCHIVES["set.zip"])
+    last = content.rindex(b"PK\x01\x02")
+    content[content.rindex(b"PK\x01\x02", 0, last) + place] ^= 128
+    _refuses(open_data, write(root / "set.zip", content))
+
+
 def test_zeros_are_noticed_wherever_they_start_or_end(root, open_data):
     content = tar(FILES)
     for start in range(512, len(content) - 12 * 1024, 3 * 512):

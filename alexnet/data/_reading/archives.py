@@ -66,7 +66,14 @@ def members(span: Span, title: str) -> Iterator[Member]:
 
 
 def _zip_members(archive: Zip) -> Iterator[Member]:
+    folders = set()
     for number, member in enumerate(archive.file.infolist()):
+        # The directory has no checksum. A fault in it can swallow a member, or move it out of use.
+        if b"PK\x01\x02" in member.comment + member.orig_filename.encode():
+            raise zipfile.BadZipFile(f"its directory is broken after {number:,} members")
+        if (folder := posixpath.dirname(member.filename)) not in folders:
+            folders.add(folder)
+            archive.file.open(member).close()  # which compares its name with the member's own
         name, span = member.filename, Span(archive, number, member.file_size)
         if not member.flag_bits & 0x800:  # its bytes, as in a tar: macOS does not flag its UTF-8
             name = name.encode("cp437").decode(errors="surrogateescape")

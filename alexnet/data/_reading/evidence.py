@@ -68,9 +68,7 @@ class Split:
         self._trains = trains
         self.structure = ClassFolders(tops, others(), self._is_class, any_name=around.folders_only)
         self.class_of = self.structure.class_of()
-        numbers = self._listing.folder_numbers()
-        self.images: Indices = np.flatnonzero(self._per_folder(1, 0)[numbers]).astype(np.int32)
-        self._folders: Indices = numbers[self.images]
+        self.images = self._listing.images_in(self.class_of)
         self._official: dict[int, int] = {}  # from an image's position to its official number
         self.doubts: list[str] = []  # why a table gave no labels
         self.used: set[Document] = set()
@@ -82,7 +80,8 @@ class Split:
         return self._listing.path_of(int(self.images[position]))
 
     def shares_a_folder(self, some: Indices, others: NDArray[np.bool_]) -> bool:
-        return bool(np.isin(self._folders[some], np.unique(self._folders[others])).any())
+        folders = self._listing.folder_numbers(self.images)
+        return bool(np.isin(folders[some], np.unique(folders[others])).any())
 
     def known(self, labels: Labels) -> Iterator[tuple[int, str]]:
         """The classes of the official images whose answers are known, each with that answer."""
@@ -152,21 +151,14 @@ class Split:
     def _is_class(self, name: str) -> bool:
         return bool(wordnet_id_in(name)) or self._vocabulary.find(name) is not None
 
-    def _per_folder(self, inside: int | dict[Folder, int], outside: int) -> Indices:
-        table = np.full(len(self._listing.folders), outside, np.int32)
-        for folder in self.class_of:
-            table[folder.number] = inside if isinstance(inside, int) else inside[folder]
-        return table
-
     def _claim_of_folders(self) -> Claim:
         names = list(dict.fromkeys(self.structure.classes.values()))
         codes = {name: code for code, name in enumerate(names)}
-        per_folder = {
-            folder: codes.get(name or "", ABSENT) for folder, name in self.class_of.items()
-        }
-        return self._with_answers(
-            Claim(FOLDERS, names, self._per_folder(per_folder, ABSENT)[self._folders])
-        )
+        per_folder = np.full(len(self._listing.folders), ABSENT, np.int32)
+        for folder, name in self.class_of.items():
+            per_folder[folder.number] = codes.get(name or "", ABSENT)
+        per_image = per_folder[self._listing.folder_numbers(self.images)]
+        return self._with_answers(Claim(FOLDERS, names, per_image))
 
     def _folder_claims(self, tables: list[Table]) -> list[Claim]:
         names = self.structure.names

@@ -55,7 +55,7 @@ class ClassFolders:
 
     def check_none_is_lost(self) -> None:
         """Losing a class would shift the labels."""
-        names = self.names
+        names, known = self.names, {*self.classes, *self.above, *self._skipped}
         for parent in {folder.parent for folder in self.classes if folder.parent}:
             for link in parent.contents.broken_links:
                 raise UserError(f"The link {link} leads nowhere. Mend it or remove it.")
@@ -63,7 +63,7 @@ class ClassFolders:
                 require(not wordnet_id_in(name), explain_closed(path))
             with_images = set(holders(parent))
             for each in parent.children:
-                if composed(each.name) in names or each in self._skipped or each in self.above:
+                if composed(each.name) in names or each in known:
                     continue
                 if each in with_images:
                     remedy = "unpack it" if each.kind == "archive" else "use data.labels=folders"

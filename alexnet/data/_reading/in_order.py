@@ -12,6 +12,7 @@ from alexnet.data._reading.columns import (
     is_number_or_id,
 )
 from alexnet.data._reading.finding import Finder
+from alexnet.data._reading.rows import parsed_json
 from alexnet.data._reading.tables import Table
 from alexnet.data._reading.tree import Document
 from alexnet.errors import UserError, require
@@ -19,7 +20,8 @@ from alexnet.errors import UserError, require
 
 def read_in_order(document: Document, images: list[int] | None, finder: Finder) -> Table | None:
     """For `images`, or else for the official ones."""
-    numbered = enumerate(document.lines(), 1)
+    content = parsed_json(document)
+    numbered = enumerate(map(str, content) if isinstance(content, list) else document.lines(), 1)
     lines = ((n, line.strip(" \t\n,;\"'")) for n, line in numbered)
     rows = ((number, class_word(line)) for number, line in lines if line)
     is_label: Callable[[str], object] = bool if images else is_number_or_id

@@ -16,7 +16,7 @@ from alexnet.data._reading.evidence import (
 from alexnet.data._reading.labelling import Labels
 from alexnet.data._reading.names import splits_in
 from alexnet.data._reading.places import Places
-from alexnet.data._reading.store import Indices
+from alexnet.data._reading.store import Indices, indices_of
 from alexnet.data._reading.tree import Document
 from alexnet.errors import UserError
 
@@ -73,7 +73,7 @@ class Parts:
             rest = np.ones(len(split.images), bool)
             for part in parts.values():
                 rest[part.positions] = False
-            train = Part(split, labels, np.flatnonzero(rest).astype(np.int32))
+            train = Part(split, labels, indices_of(rest))
         self._separate(train, parts, is_caffe)
 
         unlabelled = (labels.classes[train.positions] == ABSENT).all()

@@ -93,9 +93,10 @@ def _require_named_labels_used(places: Places, parts: list[Part]) -> None:
 
 
 def _entries(places: Places, part: Part) -> Iterator[Entry]:
-    names, classes = places.vocabulary.names, part.labels.classes[part.positions]
-    images = part.split.images[part.positions]
-    return places.listing.entries(images, map(names.__getitem__, classes))
+    for start in range(0, len(part.positions), 100_000):  # in blocks, to spare memory
+        block = part.positions[start : start + 100_000]
+        classes = map(places.vocabulary.names.__getitem__, part.labels.classes[block].tolist())
+        yield from places.listing.entries(part.split.images[block], classes)
 
 
 def _explain_nothing(root: Folder) -> str:

@@ -61,9 +61,13 @@ class Store:
         for container in self._containers:
             container.close_up()
 
-    def folder_numbers(self) -> Indices:
-        """Of each image so far."""
-        return np.array(self._folder_of, np.int32)
+    def folder_numbers(self, chosen: Indices) -> Indices:
+        return np.frombuffer(self._folder_of, np.int32)[chosen]
+
+    def images_in(self, folders: Iterable[Folder]) -> Indices:
+        is_chosen = np.zeros(len(self.folders), bool)
+        is_chosen[[each.number for each in folders]] = True
+        return indices_of(is_chosen[np.frombuffer(self._folder_of, np.int32)])
 
     def images(self, chosen: Indices) -> Iterator[Image]:
         for folder, name, label in self._rows("folder, name, label", chosen):
@@ -213,6 +217,11 @@ class Store:
         place = self._number(member.span.container), member.span.start, member.span.length
         row = archive.number, _stored_path(member.name), *place
         self._db.execute("INSERT INTO members VALUES (?, ?, ?, ?, ?)", row)
+
+
+def indices_of(mask: NDArray[np.bool_]) -> Indices:
+    """`np.flatnonzero`, in half the memory."""
+    return np.arange(len(mask), dtype=np.int32)[mask]
 
 
 def _stored_key(name: bytes) -> bytes:

@@ -16,7 +16,10 @@ from typing import IO, Any, NamedTuple, cast
 from alexnet.errors import UserError
 
 CHUNK = 1 << 18
-_FAULTS = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile)
+_FAULTS = (
+    *(OSError, EOFError, UnicodeDecodeError),
+    *(zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile),
+)
 
 
 class DamagedArchiveError(UserError):
