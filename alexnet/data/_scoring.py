@@ -119,8 +119,11 @@ class _Run:
                     f"The net trained on {seen:,} of these {len(sums):,} images, so the error will "
                     "be too low. Name the run's own data.root to score the images that it held out."
                 )
-        elif (root := self._cache.root) and split_in(root.name) == "train":
-            logger.warning(f"If the net trained on {root}, the error will be too low.")
+        elif root := self._cache.root:
+            # Without the run's pack, a changed copy of its data looks like any set of its classes.
+            held_out = _HELD_OUT in self._data.get("description", "")
+            if split_in(root.name) == "train" or (held_out and dataset.classes == self._classes):
+                logger.warning(f"If the net trained on {root}, the error will be too low.")
 
     @property
     def _identity(self) -> str | None:

@@ -162,6 +162,8 @@ def test_training_images_are_never_scored_in_silence(own_run, tmp_path, caplog, 
     forms.by_class(changed, photographs("val"))
     scored(folder / "run/last.pt", changed, folder / "cache")
     assert "trained on 18 of these 33 images" in caplog.text
+    scored(folder / "run/last.pt", changed, tmp_path / "another cache")
+    assert f"If the net trained on {changed}" in caplog.text
 
     saved = torch.load(folder / "run/last.pt")
     saved["config"]["data"]["root"] = str(changed)
