@@ -23,7 +23,7 @@ from alexnet.inference.matching import _outputs_for, labels_for
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
 from alexnet.memory import keep_freed_memory
-from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._choice import choose_grid, place
 from alexnet.parallel._grid import Grid
 from alexnet.parallel._placement import Placement
 from alexnet.parallel.config import ParallelConfig
@@ -76,7 +76,7 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
         is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
         config = replace(config, data=naming_its_pack(config.data, dataset))
         if info or grid.size == 1:
-            totals, predicted = _count(config, checkpoints, dataset, Placement(grid, meet()))
+            totals, predicted = _count(config, checkpoints, dataset, place(grid, meet()))
         else:
             totals, predicted = launch(partial(_launched_count, config, grid), grid.size)
 
@@ -142,7 +142,7 @@ def _launched_count(config: EvaluationConfig, grid: Grid, info: RankInfo) -> tup
     verified = replace(config.data, verify=False)  # by the launcher
     dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
     with _start_rank(config, info) as meet:
-        return _count(config, checkpoints, dataset, Placement(grid, meet()))
+        return _count(config, checkpoints, dataset, place(grid, meet()))
 
 
 def _count(

@@ -12,7 +12,10 @@ from alexnet.model.config import ModelConfig
 from alexnet.parallel._auto import Devices, quickest
 from alexnet.parallel._fitting import fit, fitting, fixed_axes
 from alexnet.parallel._grid import Grid
+from alexnet.parallel._placement import Placement
+from alexnet.parallel._released.strategies import added_class, added_grid
 from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.strategy import BUILT_IN, DATA, SINGLE, Strategy
 from alexnet.signals import IS_POSIX, require_posix
 
@@ -45,7 +48,10 @@ def choose_grid(
     )
     options = config.cut, config.micro_batches
     sizes = [size] if size else list(range(1, 1 + max(gpus * IS_POSIX, 1)))
-    if strategy := strategy or BUILT_IN.get(config.name):
+    if not strategy and added_class(config.name):
+        usual = _usual_size(BUILT_IN.get(config.name, DATA), model, gpus)
+        grid = added_grid(config.name, size or usual, model, batch_size)
+    elif strategy := strategy or BUILT_IN.get(config.name):
         size = size or _usual_size(strategy, model, gpus)
         grid = fit(strategy, size, model, batch_size, *options)
     elif batch_size is None:
@@ -70,6 +76,12 @@ def choose_grid(
         "Use parallel=auto, device=cpu, or parallel.backend=gloo to let ranks share a GPU.",
     )
     return grid
+
+
+def place(grid: Grid, ranks: Ranks) -> Placement:
+    """All ranks must call this together."""
+    added = added_class(grid.strategy.name)
+    return added(ranks) if added else Placement(grid, ranks)
 
 
 def _usual_size(strategy: Strategy, model: ModelConfig, gpus: int) -> int:

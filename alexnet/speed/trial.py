@@ -14,7 +14,7 @@ from alexnet.devices import Precision
 from alexnet.memory import keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
-from alexnet.parallel._placement import Placement
+from alexnet.parallel._choice import place
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.ranks import Ranks
 from alexnet.speed.baselines import StockAlexNet, stock_step, torchvision_alexnet
@@ -54,7 +54,7 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
     grid = _grid(config, seat, classes=contender.classes)
     with _start_rank(config, seat) as meet:
         ranks = meet()
-        device, strategy = ranks.device, Placement(grid, ranks)
+        device, strategy = ranks.device, place(grid, ranks)
         precision = Precision.choose(config.precision, device)
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
         # Every contender is fed by this project's loader, so that only the nets differ.

@@ -8,9 +8,8 @@ from torch import Tensor
 from alexnet.data.dataset import Dataset
 from alexnet.devices import Precision
 from alexnet.model.initialisation import initial_weights
-from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._choice import choose_grid, place
 from alexnet.parallel._grid import Grid
-from alexnet.parallel._placement import Placement
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.ranks import Ranks
 from alexnet.training.checkpoint import Checkpoint
@@ -39,7 +38,7 @@ class RunState:
         if not grid:
             parallel, info = replace(config.parallel, world_size=None), RankInfo(size=ranks.size)
             grid = choose_grid(parallel, config.model, batch_size, ranks.device.type, info)
-        self.strategy = Placement(grid, ranks)
+        self.strategy = place(grid, ranks)
         self.meter = Meter(ranks, batch_size)
         self.statistics = dataset.statistics
         weights = saved.model if saved else self._first_weights()

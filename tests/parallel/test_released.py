@@ -1,6 +1,8 @@
-"""A program with a loop of its own, written against the first release's strategies."""
+"""What the first release left: programs written against its strategies, and stopped runs."""
 
+import shutil
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,10 +16,28 @@ from alexnet.parallel.split import Split
 
 from alexnet.model.initialisation import initial_weights
 from alexnet.parallel.config import STRATEGIES
-from alexnet.parallel.ranks import Ranks
-from tests.support import SMALL, configure
+from tests.support import (
+    SMALL,
+    assert_same_run,
+    configure,
+    read_checkpoint,
+    read_losses,
+    train_small,
+)
 
 CPU, CLASSES = torch.device("cpu"), list("abc")
+# Written by 17ddf50: `SMALL` in fp64, stopped under `split` after step 7, and unbroken.
+RUN = Path(__file__).parents[1] / "fixtures" / "released-run-fp64"
+
+
+@pytest.mark.parametrize("name", ["single", "split", "data", "hybrid", "pipeline"])
+def test_a_stopped_run_resumes_along_the_release_s_curve(tmp_path, forked_ranks, name):
+    shutil.copy(RUN / "stopped.pt", tmp_path / "last.pt")
+    train_small(tmp_path, "precision=fp64", f"parallel={name}")
+    ours, theirs = read_checkpoint(tmp_path), read_checkpoint(RUN, "unbroken.pt")
+    assert read_losses(tmp_path) == pytest.approx(theirs["losses"][7:], abs=1e-8, rel=0)
+    for key in ("model", "momentum"):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-8)
 
 
 def gradients(name, seat):
@@ -63,12 +83,40 @@ def test_the_collectives_keep_their_names(forked_ranks):
     assert collected.tolist() == [1, 2, 2, 4] and shares == [slice(0, 2), slice(2, 5)]
 
 
-def test_a_subclass_s_exchange_is_still_called():
-    class Silenced(Single):
-        def after_fc8(self, partial_logits):
-            return 0 * partial_logits
+class UnitsOnly(Single):
+    def __init__(self, ranks):
+        super().__init__(ranks)
+        self.fc_parts = ranks.size
 
-    model = configure(*SMALL).model
-    weights = initial_weights(model, CLASSES, 0)
-    net = Silenced(Ranks(CPU)).build(model, CLASSES, weights, torch.float32)
-    assert not net(torch.ones(1, 3, 68, 68)).any()
+    @staticmethod
+    def check(size, model, batch_size):
+        pass
+
+    def before_fc6(self, features):
+        if features.requires_grad:
+            features.register_hook(self.ranks.sum)
+        return features
+
+    def before_fc7(self, units):
+        return gather(self.ranks, units, dim=1)
+
+    def after_fc8(self, partial_logits):
+        return add_up(self.ranks, partial_logits)
+
+
+def with_units_only(work, seat):
+    STRATEGIES["units"] = UnitsOnly
+    return work(seat)
+
+
+def test_a_subclass_that_a_program_has_added_trains(tmp_path, forked_ranks, monkeypatch):
+    monkeypatch.setitem(STRATEGIES, "units", UnitsOnly)
+    monkeypatch.setattr(
+        "alexnet.training.run.launch",
+        lambda work, size: forked_ranks(partial(with_units_only, work), size),
+    )
+    for name in ("single", "units"):
+        keys = "precision=fp64", "train.max_steps=3", f"parallel.name={name}"
+        ranks = train_small(tmp_path / name, *keys)["world_size"]
+    assert ranks == 2
+    assert_same_run(tmp_path / "units", tmp_path / "single", tolerance=1e-9)

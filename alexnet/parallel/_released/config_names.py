@@ -7,12 +7,10 @@ import torch
 from alexnet.errors import require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.parallel._choice import choose_grid
-from alexnet.parallel._released.strategies import Data, Hybrid, Single, Split
+from alexnet.parallel._released.strategies import STRATEGIES, Single
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.failures import explained_failures
 from alexnet.parallel.group import Rendezvous
-
-STRATEGIES = {"single": Single, "split": Split, "data": Data, "hybrid": Hybrid}
 
 
 class ReleasedNames:
@@ -34,5 +32,5 @@ class ReleasedNames:
     ) -> int:
         size = choose_grid(self, model, batch_size, device_type, seat).size
         if self.name == "split":  # `join` does not know the model, so it cannot make replicas
-            Split.check(size, model, batch_size or size)
+            STRATEGIES["split"].check(size, model, batch_size or size)
         return size

@@ -1,8 +1,10 @@
 """Strategies as classes, which take their size from the ranks and know nothing of the model."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from alexnet.model.config import ModelConfig
@@ -12,7 +14,7 @@ from alexnet.parallel._gradients import GradientSums
 from alexnet.parallel._grid import Grid
 from alexnet.parallel._placement import Placement
 from alexnet.parallel.ranks import Ranks
-from alexnet.parallel.strategy import DATA, HYBRID, SINGLE, Division, Strategy
+from alexnet.parallel.strategy import BUILT_IN, DATA, HYBRID, SINGLE, Division, Strategy
 
 
 class Single(Placement):
@@ -26,6 +28,24 @@ class Single(Placement):
     @classmethod
     def check(cls, size: int, model: ModelConfig, batch_size: int) -> None:
         fit(cls._strategy, size, model, batch_size)
+
+    def units(self, width: int) -> slice:
+        return self._by_parts().units(width)
+
+    def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._by_parts().shard(canonical)
+
+    def unshard(self, own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return self._by_parts().unshard(own)
+
+    def _by_parts(self) -> Placement:
+        """A subclass says what it divides by setting `conv_parts` and `fc_parts`."""
+        conv, fc = (
+            Division(weights=["rank"]) if parts > 1 else Division(batch=["rank"])
+            for parts in (self.conv_parts, self.fc_parts)
+        )
+        strategy = Strategy("", {"rank": "rest"}, conv, fc)
+        return Placement(Grid(strategy, {"rank": self.ranks.size}), self.ranks)
 
 
 class Split(Single):
@@ -52,3 +72,18 @@ class Data(Single):
         hook: Any = lambda ranks, bucket: ranks.start_sum(bucket.buffer())  # noqa: E731
         wrapped.register_comm_hook(self.ranks, hook)
         return wrapped
+
+
+STRATEGIES = {"single": Single, "split": Split, "data": Data, "hybrid": Hybrid}
+
+
+def added_class(name: str) -> type[Single] | None:
+    """One that a program has put into `STRATEGIES`."""
+    found = STRATEGIES.get(name)
+    return None if found in (Single, Split, Data, Hybrid) and name in BUILT_IN else found
+
+
+def added_grid(name: str, size: int, model: ModelConfig, batch_size: int | None) -> Grid:
+    """It only counts the ranks: the class does the rest."""
+    STRATEGIES[name].check(size, model, batch_size or size)
+    return Grid(replace(DATA, name=name), {"replica": size})
