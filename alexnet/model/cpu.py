@@ -32,7 +32,7 @@ def linear(layer: nn.Linear, x: Tensor) -> Tensor:
     """`layer(x)`, as a 1×1 convolution where oneDNN can outrun the BLAS library.
 
     The weights play the image and the batch plays the kernels, because oneDNN copies kernels into a
-    layout of its own at each call.
+    format of its own at each call.
     """
     units, inputs = layer.weight.shape
     suits = layer.training and x.dtype == torch.float32 and units % _ONEDNN_BATCH == 0

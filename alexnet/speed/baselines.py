@@ -13,7 +13,7 @@ from alexnet.training.recipe import RecipeConfig
 
 
 class StockAlexNet(nn.Module):
-    """The `original` net from stock layers, in their default memory layout."""
+    """The `original` net from stock layers, in their default memory format."""
 
     def __init__(self, config: ModelConfig, classes: list[str]) -> None:
         super().__init__()

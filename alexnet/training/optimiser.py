@@ -20,7 +20,7 @@ class Optimiser:
         """`capturable` keeps the rates on the device, where a CUDA graph finds their changes."""
         self._recipe, self._capturable = recipe, capturable
         self._parameters = dict(net.named_parameters())
-        # Fused SGD computes wrong weights if a buffer's memory layout is not its parameter's.
+        # Fused SGD computes wrong weights if a buffer's memory format is not its parameter's.
         self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
         self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
         self._groups: dict[str, list[str]] = {}

@@ -85,6 +85,7 @@ def test_sigkill_mid_save(unbroken, tmp_path):
         ("split", signal.SIGTERM, os.killpg),
         ("hybrid", signal.SIGUSR1, os.kill),
         ("data", signal.SIGUSR2, os.killpg),
+        ("pipeline", signal.SIGTERM, os.kill),
     ],
 )
 def test_a_signal_saves_and_prints_the_command_that_resumes(
