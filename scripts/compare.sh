@@ -7,5 +7,4 @@ use_venv .
 
 # With one GPU, split and data would be refused: there, all three run on the CPU.
 device=$(python -c 'import torch; print("cuda" if torch.cuda.device_count() > 1 else "cpu")')
-# On these easy images the paper's rate makes the loss jump, at other steps under each strategy.
-exec python -m alexnet.compare experiment=tiny recipe.lr=0.003 "device=$device" "$@"
+exec python -m alexnet.compare experiment=first "device=$device" "$@"

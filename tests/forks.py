@@ -10,7 +10,8 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["alexnet.parallel._pipeline", "tests.support", "pytest"])
 
 
-def launch_forks(work, size):
+def launch_forks(work, size, cores_per_rank=None):
+    assert not cores_per_rank, "only the real launcher pins"
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(size, FORKS) as pool:
         infos = [RankInfo(rank, size, rank, size, f"file://{folder}/store") for rank in range(size)]
         futures = [pool.submit(work, info) for info in infos]

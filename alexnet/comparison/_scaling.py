@@ -32,8 +32,11 @@ def plot_scaling(runs: Sequence[Run], path: Path, caption: str) -> None:
         axes.grid(alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
     if single:
-        machine, device = single[0]["machine"], single[0]["device"]
-        speeds = [single[0]["images_per_second"] * count_devices(machine, device, n) for n in sizes]
+        one = single[0]
+        machine, device, cores = one["machine"], one["device"], one.get("cores_per_rank")
+        speeds = [
+            one["images_per_second"] * count_devices(machine, device, n, cores) for n in sizes
+        ]
         panels[0].plot(sizes, speeds, color="0.6", linewidth=1, label="single's speed per device")
     for axes in panels:
         axes.set_ylim(0, 1.06 * axes.dataLim.y1 or 1)

@@ -3,15 +3,13 @@
 from pathlib import Path
 
 from alexnet.comparison._scaling import plot_scaling
-from alexnet.comparison.strategies import COMPARED_STEPS, Compared
+from alexnet.comparison.strategies import COMPARED_STEPS, LINKS, Compared
 from alexnet.files import write_json, write_text
-from alexnet.reporting.machine import summarise_machine
+from alexnet.reporting.machine import describe_cores, summarise_machine
 from alexnet.reporting.plots import plot_costs, plot_curves
 from alexnet.reporting.tables import Row, csv_table, describe_views, markdown, markdown_table
 from alexnet.stopwatch import PHASES
 
-# Nominal bytes per second, in one direction.
-LINKS = {"NVLink 3": 300e9, "PCIe 4.0 ×16": 32e9, "10 Gb Ethernet": 1.25e9}
 GTX_580_BYTES = 3 * 2**30
 CPU_MEMORY_CAVEAT = (
     "The last column goes by resident memory on a CPU, and was not measured on a GPU. That memory "
@@ -25,7 +23,8 @@ def write_report(runs: list[Compared], folder: Path) -> str:
     setting = (
         f"model={first['model']}, {first['steps']} steps of {first['batch_size']} images, "
         f"{first['precision']}, errors on {describe_views(first['views'])}. Data: {first['data']}. "
-        f"Hardware: {summarise_machine(first['machine'], first['device'])}."
+        f"Hardware: {summarise_machine(first['machine'], first['device'])}"
+        f"{_describe_cores(runs)}."
     )
     results = [_result(run) for run in runs]
     tables = "\n\n".join(
@@ -41,11 +40,7 @@ def write_report(runs: list[Compared], folder: Path) -> str:
             markdown_table([_breakdown(run) for run in runs]),
             *(f"Ranks: {run['grid']}." for run in runs if run["parallel"] == "pipeline"),
             *([CPU_MEMORY_CAVEAT] if first["device"] == "cpu" else []),
-            "## Projected step time",
-            "A projection, not a measurement: the step above without its communication, plus the "
-            "bytes sent over the link's nominal rate, with no overlap and no latency. In ms, with "
-            "the link's part in brackets. A pipeline keeps its waiting, which no link would end.",
-            markdown_table([_projection(run) for run in runs]),
+            *(_projections(runs) if all("projected_step_ms" in run for run in runs) else []),
         ]
     )
     write_json(folder / "comparison.json", runs)
@@ -59,6 +54,13 @@ def write_report(runs: list[Compared], folder: Path) -> str:
         pictures += "\n\n![Scaling with the number of ranks](scaling.png)"
     write_text(folder / "comparison.md", f"{tables}\n\n## Plots\n\n{pictures}\n")
     return tables
+
+
+def _describe_cores(runs: list[Compared]) -> str:
+    ways = {describe_cores(run["device"], run.get("cores_per_rank")) for run in runs}
+    if len(ways) > 1:  # the comparison was resumed with another parallel.cores_per_rank
+        return ", with other cores from run to run, so the speeds do not compare"
+    return ways.pop()
 
 
 def _explain_differences(runs: list[Compared]) -> str:
@@ -96,10 +98,16 @@ def _breakdown(run: Compared) -> Row:
     }
 
 
-def _projection(run: Compared) -> Row:
-    compute = sum(run["step_ms"].values())
-    if run["parallel"] != "pipeline":
-        compute -= run["step_ms"]["communication"]
-    transfers = {link: 1000 * run["bytes_sent_per_step"] / rate for link, rate in LINKS.items()}
-    cells = {link: f"{compute + ms:.1f} ({ms:.2f})" for link, ms in transfers.items()}
-    return {"Strategy": run["parallel"], "Ranks": run["world_size"], **cells}
+def _projections(runs: list[Compared]) -> list[str]:
+    rows: list[Row] = [
+        {"Strategy": run["parallel"], "Ranks": run["world_size"]}
+        | {link: f"{run['projected_step_ms'][link]:.1f}" for link in LINKS}
+        for run in runs
+    ]
+    return [
+        "## Projected step time",
+        "A projection, not a measurement: the step above in ms, if its bytes travelled at the "
+        "link's nominal rate with no latency. Gradients travel while the backward pass goes on, "
+        "and a pipeline's maps while it works on the next micro-batch.",
+        markdown_table(rows),
+    ]

@@ -6,16 +6,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+from alexnet.data.dataset import open_dataset
+from alexnet.devices import DTYPES
 from alexnet.errors import UserError, require, require_at_least
+from alexnet.parallel._projection import project_step
 from alexnet.parallel.environment import rank_from_environment
-from alexnet.reporting.machine import count_devices
+from alexnet.reporting.machine import count_devices, usable_cores
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.records import Results
-from alexnet.training.run import _grid, train
+from alexnet.training.run import _grid, _own_cores, train
 
 logger = logging.getLogger(__name__)
 
+# Nominal bytes per second, in one direction.
+LINKS = {"NVLink 3": 300e9, "PCIe 4.0 ×16": 32e9, "10 Gb Ethernet": 1.25e9, "1 Gb Ethernet": 1.25e8}
 COMPARED_STEPS = 20  # later, rounding differences grow into the spread between seeds
 
 
@@ -24,6 +29,7 @@ class Compared(Results, total=False):
 
     loss_difference: float  # the largest in the first steps
     scaling_efficiency: float
+    projected_step_ms: dict[str, float]  # by link
 
 
 def run_strategies(
@@ -47,21 +53,45 @@ def run_strategies(
     folders: dict[str, str] = {}
     for name, each in configs.items():
         folders.setdefault(str(_grid(each)), name)
-    runs: list[Results] = []
+    cores = _cores_for_all(config, max(_grid(each).size for each in configs.values()))
+    runs: list[Compared] = []
     for name in folders.values():
         logger.info(f"\n=== parallel={name} ===")
-        train(replace(configs[name], run_dir=str(folder / name)), isolated=True)
-        runs.append(RunFolder(folder / name).results())
+        parallel = replace(configs[name].parallel, cores_per_rank=cores)
+        train(replace(configs[name], parallel=parallel, run_dir=str(folder / name)), isolated=True)
+        run = cast(Compared, RunFolder(folder / name).results())
+        run["projected_step_ms"] = _project(configs[name], run)
+        runs.append(run)
     single = next((run for run in runs if run["parallel"] == "single"), None)
     return [_beside(single, run) for run in runs]
 
 
-def _beside(single: Results | None, run: Results) -> Compared:
+def _cores_for_all(config: RunConfig, most_ranks: int) -> int | None:
+    """Either every strategy's ranks have cores of their own, or none's have."""
+    cores = _own_cores(config)
+    if cores and cores * most_ranks > usable_cores():
+        logger.warning(
+            f"There are {usable_cores()} cores, too few to give {most_ranks} ranks {cores} each. "
+            "So each strategy gets all of them, and the speeds show costs and no gain."
+        )
+        return None
+    return cores
+
+
+def _project(config: RunConfig, run: Results) -> dict[str, float]:
+    dataset = open_dataset(replace(config.data, verify=False), config.model.image_size)
+    classes, dtype = len(dataset.classes), DTYPES[run["precision"]]
+    step = _grid(config, classes=classes), config.model, run["batch_size"], classes, dtype
+    return {link: project_step(*step, run["step_ms"], rate) for link, rate in LINKS.items()}
+
+
+def _beside(single: Compared | None, run: Compared) -> Compared:
     if not single:
-        return cast(Compared, run)
+        return run
     pairs = zip(run["losses"][:COMPARED_STEPS], single["losses"], strict=False)
     speed_up = run["images_per_second"] / single["images_per_second"]
-    devices = count_devices(run["machine"], run["device"], run["world_size"])
+    cores = run.get("cores_per_rank")
+    devices = count_devices(run["machine"], run["device"], run["world_size"], cores)
     return {
         **run,
         "loss_difference": max(abs(ours - theirs) for ours, theirs in pairs),

@@ -19,6 +19,7 @@ class ParallelConfig(ReleasedNames):
     backend: str
     cut: str | None = None
     micro_batches: int | None = None
+    cores_per_rank: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("parallel", self.name, [*(BUILT_IN | STRATEGIES), "auto"])
@@ -31,6 +32,7 @@ class ParallelConfig(ReleasedNames):
                 "parallel.world_size": self.world_size,
                 "parallel.timeout": self.timeout,
                 "parallel.micro_batches": self.micro_batches,
+                "parallel.cores_per_rank": self.cores_per_rank,
             },
         )
 

@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 import torch
 
 from alexnet.errors import UserError, require
+from alexnet.parallel._cores import pin, require_cores
 from alexnet.parallel.environment import RankInfo
 from alexnet.reporting.console import log_to_console
 from alexnet.reporting.machine import usable_cores
@@ -39,11 +40,18 @@ serve(int(sys.argv[1]))
 """
 
 
-def launch(work: Callable[[RankInfo], T], size: int, time_limit: float = math.inf) -> T:
+def launch(
+    work: Callable[[RankInfo], T],
+    size: int,
+    time_limit: float = math.inf,
+    cores_per_rank: int | None = None,
+) -> T:
     """Run `work` in `size` new processes. Return the first rank's result, or raise the cause."""
     require_posix()
     deadline = time.monotonic() + time_limit
-    threads = max(1, min(torch.get_num_threads(), usable_cores()) // size)
+    if cores_per_rank:
+        require_cores(size, cores_per_rank)
+    threads = cores_per_rank or max(1, min(torch.get_num_threads(), usable_cores()) // size)
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     env = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, "OMP_NUM_THREADS": str(threads)}
     env["LOCAL_WORLD_SIZE"] = str(size)
@@ -52,7 +60,7 @@ def launch(work: Callable[[RankInfo], T], size: int, time_limit: float = math.in
         request = stack.enter_context(stop_requests())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="alexnet-"))
         ranks: dict[Connection, subprocess.Popen[bytes]] = {}
-        for _ in range(size):
+        for rank in range(size):
             ours, theirs = Pipe()
             command = [sys.executable, "-c", _RANK_PROGRAM, str(theirs.fileno()), *sys.path]
             with theirs:
@@ -61,6 +69,8 @@ def launch(work: Callable[[RankInfo], T], size: int, time_limit: float = math.in
             stack.callback(process.wait)
             stack.callback(process.kill)
             ranks[ours] = process
+            if cores_per_rank:
+                pin(process.pid, rank, cores_per_rank)
         for rank, pipe in enumerate(ranks):
             with suppress(OSError):  # a rank that has died already is reported below
                 pipe.send((work, RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous")))

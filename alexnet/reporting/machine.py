@@ -57,9 +57,22 @@ def summarise_machine(machine: dict[str, Any], device: str = "cpu") -> str:
     return f"{hardware}, torch {machine['versions']['torch']}"
 
 
-def count_devices(machine: dict[str, Any], device: str, ranks: int) -> int:
-    """That a job used. On a CPU, its ranks share the cores that one process would have."""
-    return min(ranks, len(machine["gpus"])) if device == "cuda" else 1
+def count_devices(
+    machine: dict[str, Any], device: str, ranks: int, cores_per_rank: int | None = None
+) -> int:
+    """That a job used. A CPU is one device, unless each rank had cores of its own."""
+    if device == "cuda":
+        return min(ranks, len(machine["gpus"]))
+    return ranks if cores_per_rank else 1
+
+
+def describe_cores(device: str, cores_per_rank: int | None) -> str:
+    """To follow `summarise_machine`."""
+    if device == "cuda":
+        return ""
+    if not cores_per_rank:
+        return ", with the cores divided among a strategy's ranks"
+    return f", with {cores_per_rank} core{'s' * (cores_per_rank > 1)} for each rank"
 
 
 def _cpu_name() -> str:

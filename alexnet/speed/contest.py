@@ -10,6 +10,7 @@ from alexnet.data.dataset import open_dataset
 from alexnet.devices import device_type
 from alexnet.errors import UserError, require, require_at_least, require_choice
 from alexnet.model.config import ModelConfig
+from alexnet.parallel._cores import require_cores
 from alexnet.parallel.launch import launch
 from alexnet.reporting.machine import describe_machine
 from alexnet.speed._routes import ROUTES
@@ -17,7 +18,7 @@ from alexnet.speed.arithmetic import matrix_rate, training_flops
 from alexnet.speed.baselines import StockAlexNet
 from alexnet.speed.trial import Contender, run_trial
 from alexnet.training.config import RunConfig
-from alexnet.training.run import count_ranks
+from alexnet.training.run import _own_cores, count_ranks
 
 logger = logging.getLogger(__name__)
 
@@ -63,22 +64,26 @@ def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
     )
     contenders = _line_up(config, options)
     require(contenders, "There is nothing to time. Name some strategies, routes or baselines.")
+    if cores := _own_cores(config):
+        require_cores(max(count_ranks(each.config) for each in contenders), cores)
     trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in contenders}
     for round_number in range(1, options.rounds + 1):
         for each in contenders:
-            trial = launch(partial(run_trial, each, warmup, steps), count_ranks(each.config))
+            work = partial(run_trial, each, warmup, steps)
+            trial = launch(work, count_ranks(each.config), cores_per_rank=cores)
             trials[each.name].append(trial)
             logger.info(f"Round {round_number}, {each.name}: {trial['training']:,.1f} images/s")
     return {
         "machine": describe_machine(),
         "device": device,
+        "cores_per_rank": cores,
         "data": dataset.description,
         "batch_size": config.train.batch_size,
         "classes": options.classes,
         "rounds": options.rounds,
         "warmup": warmup,
         "steps": steps,
-        "matrix_flops": launch(partial(matrix_rate, config), 1),
+        "matrix_flops": launch(partial(matrix_rate, config), 1, cores_per_rank=cores),
         "contenders": [_summarise(each, trials[each.name]) for each in contenders],
     }
 
@@ -125,6 +130,7 @@ def _summarise(contender: Contender, trials: list[dict[str, Any]]) -> dict[str, 
         "precision": trials[0]["precision"],
         "routes": trials[0]["routes"],
         "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
+        "peak_memory_bytes": max(trial["peak_memory_bytes"] for trial in trials),
         "flops_per_image": training_flops(contender.plain_net(), config.model.crop_size),
     }
     for task in ("training", "inference"):

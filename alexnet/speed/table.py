@@ -3,7 +3,7 @@
 from typing import Any
 
 from alexnet.data.catalogue import IMAGENET_COUNTS
-from alexnet.reporting.machine import count_devices, summarise_machine
+from alexnet.reporting.machine import count_devices, describe_cores, summarise_machine
 from alexnet.reporting.tables import markdown, markdown_table
 
 
@@ -15,10 +15,12 @@ def describe_contest(contest: dict[str, Any]) -> str:
         if (each is contenders[0] and each["world_size"] == 1 and not each["baseline"])
         or not each["keeps_memory"]
     }
-    rows = []
+    rows, cores, on_gpu = [], contest.get("cores_per_rank"), contest["device"] == "cuda"
     for each in contenders:
         speed = each["training"]["median"]
-        devices = count_devices(contest["machine"], contest["device"], each["world_size"])
+        devices = count_devices(contest["machine"], contest["device"], each["world_size"], cores)
+        # A CPU's peak is known only where the allocator keeps what is freed.
+        peak = each.get("peak_memory_bytes") if each["keeps_memory"] or on_gpu else None
         share = speed * each["flops_per_image"] / (devices * contest["matrix_flops"])
         rows.append(
             {
@@ -28,12 +30,14 @@ def describe_contest(contest: dict[str, Any]) -> str:
                 **{title: f"{speed / theirs:.2f}" for title, theirs in references.items()},
                 "Of matrix rate": f"{share:.0%}",
                 "90 ImageNet epochs, h": f"{90 * IMAGENET_COUNTS['train'] / speed / 3600:,.1f}",
+                "Peak MB per rank": f"{peak / 1e6:,.0f}" if peak else "",
                 "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
                 "Inference, images/s": _spread(each["inference"]),
             }
         )
     method = (
-        f"{summarise_machine(contest['machine'], contest['device'])}; "
+        f"{summarise_machine(contest['machine'], contest['device'])}"
+        f"{describe_cores(contest['device'], cores)}; "
         f"matrix rate {contest['matrix_flops'] / 1e9:,.0f} GFLOP/s. "
         f"Batch {contest['batch_size']}, {contest['classes']:,} outputs, "
         f"{contenders[0]['precision']}, loader included, on {contest['data']}. "

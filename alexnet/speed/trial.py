@@ -22,6 +22,7 @@ from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch, Feed
 from alexnet.training.learner import Learner
+from alexnet.training.meter import Meter
 from alexnet.training.run import _grid, _start_rank
 from alexnet.training.schedule import Schedule
 
@@ -59,7 +60,7 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
         # Every contender is fed by this project's loader, so that only the nets differ.
         feed = Feed(config, dataset.train, dataset.statistics, schedule, strategy, precision)
-        stepper = None
+        meter, stepper = Meter(ranks, size), None
         if contender.baseline:
             net = contender.plain_net().to(device, precision.dtype)
             compiled = contender.baseline.endswith("compiled")
@@ -68,6 +69,8 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
             weights = initial_weights(config.model, contender.class_ids, config.seed)
             learner = Learner(config, contender.class_ids, weights, strategy, precision)
             net, stepper = learner.net, Stepper(learner, feed)
+            del weights
+        meter.forget_other_work()
 
         def train(parcel: Tensor) -> Tensor:
             if stepper:
@@ -87,6 +90,8 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
         with closing(feed.parcels(range(10**9))) as parcels:
             training = _seconds(lambda: train(next(parcels)), warmup, steps, ranks)
             sent = ranks.bytes_sent / steps
+            meter.read(steps)
+            peak = meter.peak_bytes()
             if stepper:
                 stepper.close()
             net.eval()
@@ -95,6 +100,7 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
         "training": size / training,
         "inference": size / inference,
         "bytes_sent_per_step": round(sent),
+        "peak_memory_bytes": peak,
         "precision": precision.name,
         "routes": stepper.routes() if stepper else {},
     }

@@ -62,6 +62,10 @@ class Meter:
     def idle_share(self) -> float:
         return self._seconds["communication"] / sum(self._seconds.values())
 
+    def peak_bytes(self) -> int:
+        """Of the largest rank. All ranks must call this together."""
+        return max(self._ranks.all_gather_object(self._peak_bytes))
+
     def summary(self) -> Speed:
         """All ranks must call this together."""
         each_rank = self._ranks.all_gather_object((self._peak_bytes, self.idle_share))

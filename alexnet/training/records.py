@@ -51,6 +51,7 @@ class Metrics(Speed, Setting):
     val_images: int
     steps: int
     grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
+    cores_per_rank: NotRequired[int | None]  # of its own; None if the ranks shared them all
     routes: NotRequired[dict[str, str]]
     batch_size: int
     data: str

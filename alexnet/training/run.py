@@ -12,6 +12,7 @@ from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
 from alexnet.parallel._choice import choose_grid
+from alexnet.parallel._cores import require_cores
 from alexnet.parallel._grid import Grid
 from alexnet.parallel.environment import RankInfo, rank_from_environment
 from alexnet.parallel.group import start_rank
@@ -43,6 +44,9 @@ def train(
     info = rank_from_environment()
     with _start_rank(config, info or RankInfo()) as meet, ExitStack() as stack:
         size = _grid(config, info, strategy).size  # a misfit shows before the data is prepared
+        cores = None if info else _own_cores(config)
+        if cores:
+            require_cores(size, cores)
         if info and info.rank > 0:
             dataset = open_dataset(config.data, config.model.image_size)
             return _train_rank(config, None, None, dataset, meet())
@@ -57,10 +61,10 @@ def train(
         grid = _grid(config, info, strategy, len(dataset.classes))
         if grid.reason:
             logger.info(f"parallel=auto chose {grid}: {grid.reason}")
-        if info or (grid.size == 1 and not isolated):
+        if info or (grid.size == 1 and not isolated and not cores):
             return _train_rank(config, start, grid, dataset, meet())
         work = partial(_launched_rank, config, start, grid)
-        return start.final_metrics or launch(work, grid.size)
+        return start.final_metrics or launch(work, grid.size, cores_per_rank=cores)
 
 
 def count_ranks(config: RunConfig, seat: RankInfo | None = None) -> int:
@@ -83,6 +87,10 @@ def _grid(
         classes=classes,
         precision=config.precision,
     )
+
+
+def _own_cores(config: RunConfig) -> int | None:
+    return config.parallel.cores_per_rank if device_type(config.device) == "cpu" else None
 
 
 def _start_rank(config: RunConfig, info: RankInfo) -> AbstractContextManager[Callable[[], Ranks]]:
@@ -140,6 +148,7 @@ def _train_rank(
             **state.speed(),
             **setting,
             "grid": str(grids[0]),
+            "cores_per_rank": None if rank_from_environment() else _own_cores(config),
             "routes": {layer: route for each in routes for layer, route in each.items()},
             "batch_size": config.train.batch_size,
             "data": dataset.description,

@@ -46,6 +46,7 @@ def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks)
     contest = run_contest(configure(*SMALL), options)
     assert [each["world_size"] for each in contest["contenders"]] == [1, 4]
     assert contest["contenders"][1]["bytes_sent_per_step"] > 0
+    assert contest["contenders"][1]["peak_memory_bytes"] > 0
     assert "tiny, pipeline ×4" in describe_contest(contest)
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 from alexnet.comparison.report import write_report
 from alexnet.comparison.strategies import run_strategies
 from alexnet.errors import UserError
+from alexnet.reporting.machine import usable_cores
 from alexnet.reporting.tables import csv_table, markdown_table
 from tests.support import SMALL, configure, read_checkpoint
 
@@ -31,6 +32,7 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
     for name, run in runs.items():
         assert run["loss_difference"] < 1e-9
         assert run["peak_memory_bytes"] > 0
+        assert run["cores_per_rank"] == (1 if usable_cores() > 1 else None)
         assert (run["step_ms"]["communication"] > 0) == (name != "single")
         assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
     rows = csv.DictReader((out / "comparison.csv").read_text().splitlines())
