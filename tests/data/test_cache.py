@@ -99,7 +99,7 @@ def test_a_changed_source_is_noticed_and_litter_is_not(folders, open_data, log):
     pixels = contents(first.train)
     log.clear()
     open_data(folders)
-    assert not log.text
+    assert [message.split(" for ")[0] for message in log.messages] == ["The plan"]
     write(folders / "train/.DS_Store", "litter")
     open_data(folders)
     assert "Preparing" not in log.text
