@@ -8,9 +8,11 @@ RUNS=${RUNS:-runs/results}
 data=(data=imagenette "$@")
 
 # Put the curves and raw numbers of the finished runs under $1 in the folder $2.
+# Further arguments name the curves: a setting, its words, and so on.
 keep_runs() {
     python -m alexnet.compare "sweep=$1"
     mkdir -p "$2"
     cp "$1/sweep.png" "$2/curves.png"
     cp "$1/sweep.json" "$2/runs.json"
+    (($# < 3)) || python scripts/results/named_curves.py "${@:2}"
 }

@@ -5,7 +5,7 @@ INSTALL=".[onnx]" source "$(dirname "$0")/common.sh"
 run="$RUNS/original" out=results/original
 net="checkpoint=$run/last.pt"
 python -m alexnet.train model=original recipe=short train.epochs=12 "${data[@]}" "run_dir=$run"
-keep_runs "$run" "$out"
+keep_runs "$run" "$out" baseline "the full-size net"
 python -m alexnet.visualize "$net" 'figures=[kernels]' "output=$out"
 for views in 1 10; do
     python -m alexnet.evaluate "$net" "eval.views=$views" "${data[@]}" "run_dir=$out/views-$views"
