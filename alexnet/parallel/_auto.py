@@ -14,7 +14,7 @@ from alexnet.parallel.costs import _costs
 # Nominal figures. Only their ratios matter, and only to tell large differences.
 FLOPS_PER_MULTIPROCESSOR = {2: 1e12, 4: 2e11, 8: 5e10}  # by the size of the type
 GPU_LINK = 32e9  # bytes per second of PCIe 4.0 ×16
-GPU_LAUNCH_SECONDS = 3e-3  # for the host to issue a step, which one GPU alone replays as a graph
+GPU_LAUNCH_SECONDS = 3e-3  # the least for a pass over several GPUs, by its many small launches
 CPU_FLOPS, CPU_LINK = 5e10, 1e9
 WORTH_MORE_RANKS = 0.9  # they must bring a step down to this share of its time
 
