@@ -46,4 +46,6 @@ def fall_back(route: str) -> Iterator[None]:
         yield
     except Exception as error:  # compilers and drivers fail in many ways
         reason = str(error).strip().partition("\n")[0]
-        logger.warning(f"Going without {route}. {type(error).__name__}: {reason}")
+        # Ranks other than the first show only errors, and this may have failed on one alone.
+        level = logging.WARNING if logger.isEnabledFor(logging.WARNING) else logging.ERROR
+        logger.log(level, f"Going without {route}. {type(error).__name__}: {reason}")

@@ -1,8 +1,12 @@
 """What only a GPU can show. `scripts/gpu.sh` runs these."""
 
+from functools import partial
+
 import pytest
 import torch
 
+from alexnet.devices import to_device
+from alexnet.parallel.launch import launch
 from alexnet.training.learner import Learner
 from tests.support import SMALL, assert_same_run, read_losses, train_small
 from tests.training.test_step import first_step
@@ -67,7 +71,8 @@ def test_the_deterministic_mode_repeats_bit_for_bit_across_a_resume(tmp_path):
 def test_the_graph_follows_the_whole_schedule(tmp_path, precision, strategy):
     """Through the drops of the rate, the end of the colour noise and the freezing of conv1."""
     run = [*REPEATABLE, "recipe=original", f"precision={precision}", f"parallel={strategy}"]
-    run.append(f"parallel.world_size={1 if strategy == 'single' else 2}")
+    ranks = 1 if strategy == "single" else 4 if torch.cuda.device_count() >= 4 else 2
+    run.append(f"parallel.world_size={ranks}")
     graph = train_small(tmp_path / "graph", *run, "train.epochs=12")
     eager = train_small(tmp_path / "eager", *run, "train.epochs=12", *EAGER)
     assert (graph["routes"]["step"], eager["routes"]["step"]) == ("CUDA graph", "eager")
@@ -82,6 +87,23 @@ def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, monkeypatch, capl
     assert train_small(tmp_path / "fallen", *REPEATABLE)["routes"]["step"] == "eager"
     assert "Going without a CUDA graph" in caplog.text
     assert_same_run(tmp_path / "fallen", tmp_path / "eager", tolerance=1e-6)
+
+
+def train_with_a_broken_capture(folder, _):
+    step = Learner.step
+    Learner.step = lambda *given: (step(*given), torch.cuda.synchronize())[0]
+    metrics = train_small(folder, "device=cuda")
+    before = torch.cuda.memory_reserved()
+    for _ in range(20):
+        to_device(torch.device("cuda", 0), torch.zeros(2**24))
+        torch.cuda.synchronize()
+    return metrics["routes"]["step"], torch.cuda.memory_reserved() - before
+
+
+def test_after_a_broken_capture_parcels_are_still_freed(tmp_path):
+    """In a process of its own, whose CUDA state may stay damaged."""
+    route, growth = launch(partial(train_with_a_broken_capture, tmp_path), 1)
+    assert route == "eager" and growth < 5 * 4 * 2**24
 
 
 @pytest.mark.parametrize(

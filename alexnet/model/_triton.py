@@ -12,8 +12,11 @@ import triton.language as tl
 
 NO_WINNER = tl.constexpr(-1)  # of a pool whose output a ReLU has cut off
 
+# One binary for every batch size, so that the start-up check tests the one that trains.
+kernel = triton.jit(do_not_specialize=["pixels"])
 
-@triton.jit
+
+@kernel
 def normalise(
     x, bias, out, pixels, k, alpha,
     CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,
@@ -28,7 +31,7 @@ def normalise(
     tl.store(out + at, value, own)
 
 
-@triton.jit
+@kernel
 def pool(
     x, out, winners, scales, pulls, pixels, alpha,
     CHANNELS: tl.constexpr, SIDE: tl.constexpr, POOL: tl.constexpr,
@@ -74,7 +77,7 @@ def pool(
     tl.store(winners + at, winner, real)
 
 
-@triton.jit
+@kernel
 def spread_pulls(
     gradient, winners, pulls, out, pixels,
     CHANNELS: tl.constexpr, SIDE: tl.constexpr, POOL: tl.constexpr,
@@ -86,7 +89,7 @@ def spread_pulls(
     tl.store(out + _address(pixel, channel, CHANNELS), terms, real)
 
 
-@triton.jit
+@kernel
 def backward(
     x, bias, gradient, winners, scales, terms, out, bias_sums, pixels, k, alpha,
     CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,

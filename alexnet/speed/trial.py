@@ -22,6 +22,7 @@ from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
 from alexnet.training.feed import Batch, Feed
 from alexnet.training.learner import Learner
+from alexnet.training.loop import GPU_STEPS_PER_READING
 from alexnet.training.meter import Meter
 from alexnet.training.run import _grid, _start_rank
 from alexnet.training.schedule import Schedule
@@ -88,33 +89,37 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
 
         # The loader reads ahead to the end, or the last steps would have the cores to themselves.
         with closing(feed.parcels(range(10**9))) as parcels:
-            training = _seconds(lambda: train(next(parcels)), warmup, steps, ranks)
+            training = _seconds(lambda: train(next(parcels)), warmup, steps, ranks, meter)
             sent = ranks.bytes_sent / steps
             meter.read(steps)
             peak = meter.peak_bytes()
+            routes = stepper.routes() if stepper else {}
             if stepper:
                 stepper.close()
             net.eval()
-            inference = _seconds(lambda: infer(feed.unpack(next(parcels))), 1, steps, ranks)
+            inference = _seconds(lambda: infer(feed.unpack(next(parcels))), 1, steps, ranks, meter)
     return {
         "training": size / training,
         "inference": size / inference,
         "bytes_sent_per_step": round(sent),
         "peak_memory_bytes": peak,
         "precision": precision.name,
-        "routes": stepper.routes() if stepper else {},
+        "routes": routes,
     }
 
 
-def _seconds(step: Callable[[], object], warmup: int, steps: int, ranks: Ranks) -> float:
+def _seconds(
+    step: Callable[[], object], warmup: int, steps: int, ranks: Ranks, meter: Meter
+) -> float:
     """Per step, on the slowest rank."""
     for _ in range(warmup):
         step()
-    ranks.stopwatch.read()  # waits for the GPU
+    meter.read(warmup)  # waits for the GPU, and forgets the memory that autotuning tried
     ranks.barrier()
-    ranks.bytes_sent = 0
     start = time.perf_counter()
-    for _ in range(steps):
+    for done in range(1, steps + 1):
         step()
+        if done % GPU_STEPS_PER_READING == 0:  # as in a run, or batches would pile up on the card
+            ranks.stopwatch.read()
     ranks.stopwatch.read()
     return max(ranks.all_gather_object(time.perf_counter() - start)) / steps

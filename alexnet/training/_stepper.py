@@ -1,6 +1,7 @@
 """From a step's parcel to its loss: eagerly, or as one CUDA graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from alexnet.errors import fall_back
 from alexnet.model.acceleration import describe_routes
+from alexnet.parallel._grid import Grid
 from alexnet.training.feed import Feed
 from alexnet.training.learner import Learner
 
@@ -56,12 +58,17 @@ class Stepper:
         self._frozen = None
 
     def routes(self) -> dict[str, Any]:
-        """What has run, for the run's record. Whatever it does not name took the plain route."""
-        return {
+        """For the run's record: what has run on every rank that holds the layer.
+
+        What it does not name took the plain route somewhere. All ranks must call this together.
+        """
+        own = {
             **({"input": "triton"} if self._feed.is_fused else {}),
             **describe_routes(self._learner.net),
             "step": "CUDA graph" if self._graph else "eager",
         }
+        placement = self._learner.strategy
+        return agreed_routes(placement.ranks.all_gather_object(own), placement.grid)
 
     def _step(self, parcel: Tensor, rates: Mapping[str, float]) -> Tensor:
         return self._learner.step(self._feed.unpack(parcel), rates)
@@ -84,18 +91,34 @@ class Stepper:
     def _capture(self, rates: Mapping[str, float]) -> bool:
         """Capturing runs nothing, so a failure leaves the weights as they were."""
         graph, ranks = torch.cuda.CUDAGraph(), self._learner.strategy.ranks
-        sent = ranks.bytes_sent
+        sent, pool = ranks.bytes_sent, torch.cuda.graph_pool_handle()
         # A failed capture would not switch back to this stream by itself.
         with fall_back("a CUDA graph"), torch.cuda.stream(torch.cuda.current_stream()):
             # The loader's threads go on pinning memory, which the default mode would forbid.
             capture = torch.cuda.graph(
-                graph, stream=self._stream, capture_error_mode="thread_local"
+                graph, pool, stream=self._stream, capture_error_mode="thread_local"
             )
             with capture, ranks.stopwatch.capturing() as self._marks:
                 self._loss = self._step(self._input, rates)
             self._graph = graph
+        if not self._graph:  # torch 2.11 can leave the pool open, and would then free no parcel
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(ranks.device.index, pool)
         self._bytes_sent, ranks.bytes_sent = ranks.bytes_sent - sent, sent
         if not all(ranks.all_gather_object(self._graph is not None)):  # NCCL wants all or none
             self._graph = None
             self._learner.strategy.abandon_gradients()
         return self._graph is not None
+
+
+def agreed_routes(by_rank: Sequence[Mapping[str, str]], grid: Grid) -> dict[str, str]:
+    def holders(part: str) -> list[Mapping[str, str]]:
+        layer = part.removeprefix("after_") if "conv" in part else "conv1"
+        return [each for rank, each in enumerate(by_rank) if grid.holds(rank, layer)]
+
+    return {
+        part: route
+        for routes in by_rank
+        for part, route in routes.items()
+        if all(each.get(part) == route for each in holders(part))
+    }

@@ -138,7 +138,6 @@ def _train_rank(
     with stop_requests() as stop:
         loop = Loop(state, agreed.folder, stop)
         result = loop.run()
-        routes = ranks.all_gather_object(loop.stepper.routes())  # each stage knows its own
         metrics: Metrics = {
             "top1_error": result.top1_error,
             "top5_error": result.top5_error,
@@ -149,7 +148,7 @@ def _train_rank(
             **setting,
             "grid": str(grids[0]),
             "cores_per_rank": None if rank_from_environment() else _own_cores(config),
-            "routes": {layer: route for each in routes for layer, route in each.items()},
+            "routes": loop.stepper.routes(),
             "batch_size": config.train.batch_size,
             "data": dataset.description,
             "storage": dataset.storage,

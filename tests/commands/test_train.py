@@ -30,7 +30,7 @@ def test_every_config_composes(choice):
     if group in ("experiment", "ablation"):
         assert (config == configure()) == (name == "none")
     else:
-        assert getattr(config, group).name == name
+        assert getattr(config, group).name == {"blended": "synthetic"}.get(name, name)
     if group == "data":
         assert config.model == configure().model
 

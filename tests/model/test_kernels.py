@@ -11,14 +11,16 @@ import pytest
 import torch
 from torch import nn
 
-from alexnet.errors import UserError
+from alexnet.errors import UserError, fall_back
 from alexnet.model import _fused, acceleration
 from alexnet.model._check import check_stage
 from alexnet.model._fused import Formula, FusedStage
 from alexnet.model.acceleration import accelerate, describe_routes
+from alexnet.training._stepper import agreed_routes
+from alexnet.training.run import _grid
 from tests.conftest import ROOT
 from tests.model.test_network import NARROW, build, draw, gradients
-from tests.support import read_losses, train_small
+from tests.support import configure, read_losses, train_small
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.kernels
@@ -122,6 +124,7 @@ def test_the_start_up_check_sees_a_wrong_gradient_behind_a_right_output():
 
 
 def test_a_stage_that_fails_or_is_not_covered_takes_the_plain_layers(monkeypatch, caplog):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     tanh = build(*NARROW, "model.activation=tanh", dtype=torch.float32).to(DEVICE)
     assert describe_routes(accelerate(tanh, kernels="triton")) == {}
 
@@ -142,6 +145,17 @@ def test_a_run_follows_the_plain_one_and_records_its_route(small_run, tmp_path, 
     routes = train_small(tmp_path, *route, *ranks, "train.max_steps=2")["routes"]
     assert {routes[name] for name in ("input", *STAGES)} == {"triton"}
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:2], rel=1e-4)
+
+
+def test_a_fallback_on_one_rank_is_shown_and_recorded(caplog):
+    with caplog.at_level("ERROR", "alexnet"), fall_back("a quick route"):  # as on a later rank
+        raise ArithmeticError("it differs")
+    assert "Going without a quick route" in caplog.text
+
+    grid = _grid(configure("device=cpu", "parallel=pipeline", "parallel.world_size=4"))
+    lower, upper = {"input": "triton", "after_conv1": "triton"}, {"after_conv3": "triton"}
+    assert agreed_routes([lower, upper, lower, upper], grid) == lower | upper
+    assert agreed_routes([lower, upper, lower, {}], grid) == lower
 
 
 def test_without_triton_auto_is_plain_and_asking_for_it_is_refused(monkeypatch):

@@ -113,7 +113,7 @@ def test_a_subclass_that_a_program_has_added_trains(tmp_path, forked_ranks, monk
     monkeypatch.setitem(STRATEGIES, "units", UnitsOnly)
     monkeypatch.setattr(
         "alexnet.training.run.launch",
-        lambda work, size: forked_ranks(partial(with_units_only, work), size),
+        lambda work, size, **_: forked_ranks(partial(with_units_only, work), size),
     )
     for name in ("single", "units"):
         keys = "precision=fp64", "train.max_steps=3", f"parallel.name={name}"
