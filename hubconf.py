@@ -14,4 +14,4 @@ def _entry(preset: str):
 
 
 original, paper, half, conv6, tiny = map(_entry, ("original", "paper", "half", "conv6", "tiny"))
-caffe, torchvision = map(_entry, ("caffe", "torchvision"))
+small, caffe, torchvision = map(_entry, ("small", "caffe", "torchvision"))

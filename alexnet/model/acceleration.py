@@ -18,7 +18,7 @@ from alexnet.model._convolutions import (
 )
 from alexnet.model._fused import Formula, FusedStage
 from alexnet.model._quick_norms import QuickLocalResponseNorm, QuickSpatialNorm
-from alexnet.model.cpu import _InPieces, _Linear
+from alexnet.model.cpu import _InPieces, _Linear, _LowerLayersInPieces
 from alexnet.model.layers import InputConv2d, Stage
 from alexnet.model.network import AlexNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
@@ -73,6 +73,8 @@ def accelerate(
     for layer in (net.fc6, net.fc7):
         if device.type == "cpu" and type(layer) is nn.Linear:
             layer.__class__ = _Linear
+    if type(net) is AlexNet and isinstance(net.after_conv1, _InPieces):
+        net.__class__ = _LowerLayersInPieces
     return net
 
 

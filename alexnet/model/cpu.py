@@ -1,12 +1,14 @@
 """Quicker routes to the same values on a CPU. Other devices and compilers get the plain ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.model.layers import Stage
+from alexnet.model.network import AlexNet
 
 CACHE_BYTES_PER_THREAD = 5 * 2**20
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
@@ -23,9 +25,8 @@ def in_cache_sized_pieces(
     if not runs_eagerly_on_cpu(images):
         return layers(images)
     per_thread = max(1, CACHE_BYTES_PER_THREAD // (values_per_image * images.element_size()))
-    return torch.cat(
-        [layers(piece) for piece in images.split(per_thread * torch.get_num_threads())]
-    )
+    pieces = images.split(per_thread * torch.get_num_threads())
+    return torch.cat([layers(piece) for piece in pieces]) if len(pieces) > 1 else layers(images)
 
 
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:
@@ -51,6 +52,18 @@ class _Linear(nn.Linear):
 class _InPieces(Stage):
     def forward(self, input: Tensor) -> Tensor:
         return in_cache_sized_pieces(super().forward, input, input.shape[1:].numel())
+
+
+class _LowerLayersInPieces(AlexNet):
+    """With their convolutions in the pieces too, the largest maps are never whole in memory."""
+
+    def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
+        lower = partial(self._through, "conv1", "after_conv2")
+        values = self.config.widths.conv1 // self.exchange.conv_parts * self.config.conv1_side**2
+        x = self._through(
+            "conv3", "dropout6", in_cache_sized_pieces(lower, images, values), keep[0]
+        )
+        return self._through("fc7", "fc8", x, keep[1])
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

@@ -107,7 +107,7 @@ def test_the_released_methods_still_make_up_the_net(net, images):
 
 
 @pytest.mark.parametrize(
-    "preset", ["original", "paper", "half", "conv6", "tiny", "caffe", "torchvision"]
+    "preset", ["original", "paper", "half", "conv6", "tiny", "small", "caffe", "torchvision"]
 )
 def test_the_hub_builds_each_preset_as_the_commands_do(preset):
     narrow = {"fc6": 4, "fc7": 4}
