@@ -10,6 +10,10 @@ import torch.distributed as dist
 from alexnet.errors import UserError
 
 
+class _LostPeerError(UserError):
+    """An effect, whose cause lies on another rank."""
+
+
 @contextmanager
 def explained_failures() -> Iterator[None]:
     try:
@@ -24,7 +28,7 @@ def explained_failures() -> Iterator[None]:
                 "with parallel=split or hybrid, or end other programs on the device."
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in f"{error} {cause}":
-            raise UserError(
+            raise _LostPeerError(
                 f"Another rank has died or stopped answering: {first_line}\n"
                 "If it is only slow, raise parallel.timeout (seconds). "
                 "The same command with the same run_dir resumes."

@@ -24,11 +24,14 @@ import torch
 from alexnet.errors import UserError, require
 from alexnet.parallel._cores import pin, require_cores
 from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.failures import _LostPeerError
 from alexnet.reporting.console import log_to_console
 from alexnet.reporting.machine import usable_cores
 from alexnet.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
 
 T = TypeVar("T")
+
+_SECONDS_FOR_THE_CAUSE = 3
 
 # Until a rank has work to save, Ctrl-C ends it without a traceback.
 _RANK_PROGRAM = """
@@ -81,7 +84,7 @@ def launch(
 def _supervise(
     ranks: dict[Connection, "subprocess.Popen[bytes]"], request: StopRequest, deadline: float
 ) -> Any:
-    pipes, passed_on = list(ranks), False
+    pipes, passed_on, patience = list(ranks), False, math.inf
     outcomes: dict[Connection, Any] = {}
     while len(outcomes) < len(pipes):
         require(time.monotonic() < deadline, "The ranks did not finish within the time limit.")
@@ -100,8 +103,16 @@ def _supervise(
         for outcome in outcomes.values():
             if isinstance(outcome, Stopped):
                 raise Stopped(request.signal_number or outcome.signal)
-            if isinstance(outcome, BaseException):
+            if isinstance(outcome, _LostPeerError):
+                # A dying rank's connections can close before its pipe does.
+                patience = min(patience, time.monotonic() + _SECONDS_FOR_THE_CAUSE)
+            elif isinstance(outcome, BaseException):
                 raise outcome
+        if time.monotonic() > patience:
+            break
+    for outcome in outcomes.values():
+        if isinstance(outcome, _LostPeerError):
+            raise outcome
     return outcomes[pipes[0]]
 
 

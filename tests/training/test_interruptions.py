@@ -3,10 +3,14 @@
 import os
 import shlex
 import signal
+import time
 
 import pytest
+import torch.distributed as dist
 
 from alexnet.errors import UserError
+from alexnet.parallel.group import start_rank
+from alexnet.parallel.launch import launch
 from alexnet.signals import stop_requests
 from tests.support import (
     SMALL,
@@ -115,6 +119,20 @@ def test_a_killed_rank_ends_the_run_which_resumes_under_another_strategy(unbroke
     assert process.returncode == 1
     train_small(tmp_path, *LONGER)
     assert_same_run(tmp_path, unbroken("single"), tolerance=1e-8)
+
+
+def die_after_the_peer_has_noticed(info):
+    with start_rank(info, "cpu", timeout=60) as meet:
+        ranks = meet()
+        if ranks.is_first:
+            raise dist.DistNetworkError("Connection closed by peer")
+        time.sleep(0.3)
+        signal.raise_signal(signal.SIGKILL)
+
+
+def test_the_dead_rank_is_named_even_if_its_peer_is_heard_first():
+    with pytest.raises(UserError, match="Rank 1 was killed by SIGKILL"):
+        launch(die_after_the_peer_has_noticed, 2)
 
 
 def test_a_hung_rank_ends_the_run_and_its_folder_is_locked_until_then(tmp_path):
