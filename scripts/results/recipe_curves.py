@@ -38,7 +38,7 @@ def main(folder: RunFolder, output: Path) -> None:
             axes.plot(epochs, [each[f"{prefix}top{top}_error"] for each in history], label=label)
         for epoch, words in marks.items():
             axes.axvline(epoch, color="0.6", linewidth=0.8, linestyle=":")
-            axes.text(epoch - 0.5, 99, ", ".join(words), rotation=90, ha="right", va="top", size=8)
+            axes.text(epoch - 0.5, 99, "\n".join(words), rotation=90, ha="right", va="top", size=8)
         axes.set(title=f"Top-{top} error, %", xlabel="Epoch", xlim=(0, epochs[-1]), ylim=(0, 100))
         axes.grid(axis="y", alpha=0.25)
         axes.spines[["top", "right"]].set_visible(False)
