@@ -7,6 +7,7 @@ from torch import Tensor
 
 from alexnet.devices import DTYPES, Precision
 from alexnet.model.acceleration import accelerate
+from alexnet.model.layers import Dropout
 from alexnet.parallel._placement import Placement
 from alexnet.training._errors import ErrorCounter
 from alexnet.training.config import RunConfig
@@ -46,6 +47,8 @@ class Learner:
         self.optimiser = Optimiser(self.net, config.recipe, self.is_capturable)
         self.scaler = LossScaler(strategy.ranks) if precision.name == "fp16" else None
         self.errors = ErrorCounter(strategy)
+        dropouts = [each for each in self.net.modules() if isinstance(each, Dropout)]
+        self._unmasked = [] if config.recipe.dropout_masks else dropouts
         self._module = strategy.wrap(self.net)
         self._pipeline = None
         if strategy.grid.cuts:
@@ -59,6 +62,8 @@ class Learner:
         stopwatch = self.strategy.ranks.stopwatch
         stopwatch.switch("forward")
         self.net.train().zero_grad()
+        for dropout in self._unmasked:
+            dropout.eval()
         if self._pipeline:
             loss = self._pipeline.step(batch.images, batch.keep, batch.labels)
         else:

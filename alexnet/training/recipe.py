@@ -34,6 +34,7 @@ class RecipeConfig:
     plateau: PlateauConfig
     lower_layers_rate: float = 1.0
     rate_in_velocity: bool = True
+    dropout_masks: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(

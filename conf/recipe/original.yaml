@@ -16,6 +16,7 @@ crops: true  # false takes the centre
 mirrors: true
 colour_noise: 0.1  # standard deviation of the draws; 0 turns it off
 colour_divisor: 1.1  # divides the centred image while the noise is on
+dropout_masks: true  # false drops nothing, and trains the net scaled as it is in evaluation
 
 # Milestones count epochs of a run of this length, and stretch to train.epochs.
 epochs: 91

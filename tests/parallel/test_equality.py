@@ -96,6 +96,10 @@ def test_a_pipeline_can_be_cut_anywhere(assert_equals_single, cut, micro_batches
     assert_equals_single("pipeline", 2, "model.widths.conv6=6", *keys)
 
 
+def test_a_pipeline_s_stages_leave_out_the_masks_too(assert_equals_single):
+    assert_equals_single("pipeline", 2, "ablation=no_masks", "parallel.cut=fc6")
+
+
 def test_split_crosses_before_conv6(assert_equals_single):
     assert_equals_single("split", 2, "model.widths.conv6=6")
 

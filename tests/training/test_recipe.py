@@ -2,9 +2,14 @@ import copy
 
 import pytest
 import torch
+import torch.nn.functional as F
 
+from alexnet.devices import Precision
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
+from alexnet.parallel._placement import Placement
+from alexnet.training.feed import Batch
+from alexnet.training.learner import Learner
 from alexnet.training.optimiser import Optimiser
 from alexnet.training.schedule import Schedule
 from tests.support import SMALL, configure
@@ -60,6 +65,17 @@ def test_with_the_rate_outside_the_velocity_it_is_torch_s_rule():
         stock.param_groups[0]["lr"] = rate
         stock.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-12)
+
+
+def test_without_masks_the_net_trains_as_it_is_evaluated():
+    config, cpu = configure(*SMALL, "ablation=no_masks"), torch.device("cpu")
+    weights = initial_weights(config.model, "ab", 0)
+    learner = Learner(config, "ab", weights, Placement.alone(cpu), Precision.choose("fp64", cpu))
+    images, labels = 50 * torch.randn(16, 3, 68, 68).double(), torch.arange(16) % 2
+    expected = F.cross_entropy(learner.net.eval()(images), labels)
+    keep_none = [torch.zeros(16, 32, dtype=torch.bool)] * 2
+    loss = learner.step(Batch(images, labels, keep_none), plan(epochs=1).rates(0))
+    assert loss.item() == pytest.approx(expected.item(), abs=1e-12)
 
 
 def test_colour_noise_ends_at_epoch_67_of_the_original_recipe_only():
