@@ -13,6 +13,10 @@ class UserError(Exception):
     """Its message names the cause and the remedy."""
 
 
+class Diverged(UserError):
+    """A run's loss or weights are no longer finite. A search may go on with other settings."""
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from alexnet.data.augment import central_mean
-from alexnet.errors import UserError
+from alexnet.errors import Diverged
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
 from alexnet.training._bulletin import Bulletin
@@ -202,11 +202,11 @@ class Loop:
             text += f", {meter.idle_share:.0%} for other ranks"
         return text
 
-    def diverged(self, what: str) -> UserError:
+    def diverged(self, what: str) -> Diverged:
         kept = (
             f"{self.folder.last} is as it was" if self.folder.last.exists() else "Nothing is saved"
         )
-        return UserError(
+        return Diverged(
             f"{what}, so the run has stopped. {kept}.\n"
             "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "
             "in place of precision=fp16, use bf16 or fp32."

@@ -7,49 +7,52 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, stdev
 
+import numpy as np
 from scipy.stats import ttest_ind
 
-from alexnet.files import write_text
+from alexnet.files import write_json, write_text
+from alexnet.reporting.plots import new_figure, save_figure
 from alexnet.reporting.tables import Row, markdown_table
+from alexnet.training.folder import RunFolder
 
-KEYS = ("top1_error", "top5_error")
 # Each makes the paper's net worse. Its figures are points of top-1 / top-5 error on ImageNet.
 PAPER = {
+    "no_masks": ("No dropout", "overfits"),
+    "no_crops": ("No crops or mirrors", "overfits"),
+    "no_colour_noise": ("No colour noise", "over +1 of top-1"),
     "no_normalisation": ("No normalisation", "+1.4 / +1.2"),
     "no_overlap": ("Non-overlapping pooling", "+0.4 / +0.3"),
-    "no_dropout": ("No dropout", "overfits; converges in half the steps"),
-    "no_colour_noise": ("No colour noise", "over +1 of top-1"),
-    "no_crops": ("No crops or mirrors", "overfits"),
-    "tanh": ("tanh", "learns several times more slowly"),
     "one_column": ("One column", "+1.7 / +1.2"),
 }
+COLUMNS = {"train_top1_error": "Training, top-1", "top1_error": "Top-1", "top5_error": "Top-5"}
 
-Errors = dict[str, list[float]]  # by key, over the seeds
+Runs = list[dict]  # one per seed
 
 
-def read_sweep(sweep: Path) -> dict[str, Errors]:
-    errors: dict[str, Errors] = defaultdict(lambda: defaultdict(list))
+def read_sweep(sweep: Path) -> dict[str, Runs]:
+    runs = defaultdict(list)
     for path in sorted(sweep.glob("*/metrics.json")):
         (ablation,) = re.findall(r"ablation=(\w+)", path.parent.name)
-        for key in KEYS:
-            errors[ablation][key].append(json.loads(path.read_text())[key])
-    return errors
+        results = RunFolder(path.parent).results()
+        runs[ablation].append({key: each for key, each in results.items() if key != "losses"})
+    return runs
 
 
-def row(title: str, errors: Errors, baseline: Errors, paper: str, reading: str) -> Row:
-    top1, top5 = (
-        f"{fmean(each):.1f}" + (f" ± {stdev(each):.1f}" if len(each) > 1 else "")
-        for each in (errors[key] for key in KEYS)
-    )
-    effect = " / ".join(f"{fmean(errors[key]) - fmean(baseline[key]):+.1f}" for key in KEYS)
-    return {
-        "Change": title,
-        "Top-1 error %": top1,
-        "Top-5 error %": top5,
-        "Effect here": "" if errors is baseline else effect,
-        "In the paper": paper,
-        "Top-1 reading": reading,
-    }
+def by_epoch(runs: Runs, key: str) -> np.ndarray:
+    return np.array([[entry[key] for entry in run["history"]] for run in runs])
+
+
+def final_errors(runs: Runs) -> dict[str, list[float]]:
+    return {key: by_epoch(runs, key)[:, -1].tolist() for key in COLUMNS}
+
+
+def row(title: str, errors: dict, baseline: dict, paper: str = "", reading: str = "") -> Row:
+    cells = dict.fromkeys(COLUMNS.values(), "")
+    for key, each in errors.items():
+        cells[COLUMNS[key]] = f"{fmean(each):.1f}" + (f" ± {stdev(each):.1f}" if each[1:] else "")
+    effects = (fmean(errors[key]) - fmean(baseline[key]) for key in ("top1_error", "top5_error"))
+    effect = "" if errors is baseline else " / ".join(f"{each:+.1f}" for each in effects)
+    return {"Change": title, **cells, "Effect": effect, "In the paper": paper, "Reading": reading}
 
 
 def judge(errors: list[float], baseline: list[float]) -> str:
@@ -59,27 +62,52 @@ def judge(errors: list[float], baseline: list[float]) -> str:
     return f"{verdict} (p = {test.pvalue:.1g})"
 
 
-def main(sweep: Path, output: Path) -> None:
-    errors = read_sweep(sweep)
-    baseline = errors["none"]
-    rows = [row("None", baseline, baseline, "", "")]
+def table(runs: dict[str, Runs], ensemble: dict) -> str:
+    baseline = final_errors(runs["none"])
+    rows = [row("None", baseline, baseline)]
     for name, (title, paper) in PAPER.items():
-        reading = judge(errors[name]["top1_error"], baseline["top1_error"])
-        rows.append(row(title, errors[name], baseline, paper, reading))
-    ensemble = json.loads((output / "ensemble" / "metrics.json").read_text())
+        errors = final_errors(runs[name])
+        reading = judge(errors["top1_error"], baseline["top1_error"])
+        rows.append(row(title, errors, baseline, paper, reading))
     beats_all = ensemble["top1_error"] < min(baseline["top1_error"])
     rows.append(
         row(
             f"{ensemble['nets']} nets averaged",
-            {key: [ensemble[key]] for key in KEYS},
+            {key: [ensemble[key]] for key in ("top1_error", "top5_error")},
             baseline,
             "−2.6 / −1.8 with 5 nets",
             "better than each of its nets" if beats_all else "no better than its best net",
         )
     )
-    table = markdown_table(rows)
-    write_text(output / "effects.md", table + "\n")
-    print(table)
+    return markdown_table(rows)
+
+
+def plot(runs: dict[str, Runs], path: Path) -> None:
+    figure, epochs = new_figure(11, 6), by_epoch(runs["none"], "epoch")[0]
+    panels = figure.subplots(2, 3, sharex=True, sharey=True)
+    for axes, (name, (title, _)) in zip(panels.flat, PAPER.items(), strict=True):
+        for arm, words, colour in (("none", "unchanged", "0.6"), (name, "changed", "C3")):
+            for key, split, line in (("top1", "validation", "-"), ("train_top1", "training", ":")):
+                errors = by_epoch(runs[arm], f"{key}_error").mean(0)
+                axes.plot(epochs, errors, line, color=colour, label=f"{words}: {split}")
+        axes.set(title=title, xlabel="Epoch", ylabel="Top-1 error, %", ylim=(0, 70))
+        axes.label_outer()
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(handles=list(axes.lines), loc="outside upper center", ncols=4, frameon=False)
+    run, seeds = runs["none"][0], len(runs["none"])
+    save_figure(
+        figure, path, f"The {run['model']} net, mean of {seeds} seeds. Data: {run['data']}."
+    )
+
+
+def main(sweep: Path, output: Path) -> None:
+    runs = read_sweep(sweep)
+    text = table(runs, json.loads((output / "ensemble" / "metrics.json").read_text()))
+    write_text(output / "effects.md", text + "\n")
+    write_json(output / "runs.json", runs)
+    plot(runs, output / "curves.png")
+    print(text)
 
 
 if __name__ == "__main__":

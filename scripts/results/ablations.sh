@@ -3,11 +3,9 @@
 source "$(dirname "$0")/common.sh"
 
 sweep="$RUNS/ablations" out=results/ablations
-python -m alexnet.train -m experiment=tiny train.epochs=10 seed=0,1,2 'ablation=glob(*)' \
+python -m alexnet.train -m experiment=ablations seed=0,1,2 \
+    ablation=none,no_masks,no_crops,no_colour_noise,no_normalisation,no_overlap,one_column \
     "${data[@]}" "run_dir=$sweep"
-keep_runs "$sweep" "$out" baseline "unchanged" normalisation "no normalisation" \
-    overlapping "non-overlapping pooling" dropout "no dropout" colour_noise "no colour noise" \
-    crops "no crops or mirrors" tanh "tanh" columns "one column"
 nets=$(printf "%s," "$sweep"/ablation=none,*/last.pt)
 python -m alexnet.evaluate "checkpoint=[${nets%,}]" "${data[@]}" "run_dir=$out/ensemble"
 python scripts/results/ablation_table.py "$sweep" "$out"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from alexnet.data.dataset import open_dataset
-from alexnet.errors import UserError
+from alexnet.errors import Diverged, UserError
 from alexnet.parallel.failures import explained_failures
 from alexnet.parallel.ranks import Ranks
 from alexnet.training.feed import feed
@@ -56,7 +56,7 @@ def test_a_diverging_run_stops_with_advice_and_spares_its_checkpoint(small_run, 
     torch.save(saved, run / "last.pt")
     before = (run / "last.pt").read_bytes()
     for extra in ([], ["train.checkpoint_minutes=0"]):  # found by the loss, and by the weights
-        with pytest.raises(UserError, match=r"lower recipe\.lr"):
+        with pytest.raises(Diverged, match=r"lower recipe\.lr"):
             train_small(run, "train.epochs=6", *extra)
         assert (run / "last.pt").read_bytes() == before
 
