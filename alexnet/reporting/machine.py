@@ -53,7 +53,7 @@ def summarise_machine(machine: dict[str, Any], device: str = "cpu") -> str:
     if device == "cuda":
         hardware = f"{len(machine['gpus'])} × {machine['gpus'][0]}"
     else:
-        hardware = f"{machine['cores']} cores of {machine['cpu']} ({machine['cpu_instructions']})"
+        hardware = f"{_cores(machine['cores'])} of {machine['cpu']} ({machine['cpu_instructions']})"
     return f"{hardware}, torch {machine['versions']['torch']}"
 
 
@@ -72,7 +72,11 @@ def describe_cores(device: str, cores_per_rank: int | None) -> str:
         return ""
     if not cores_per_rank:
         return ", with the cores divided among a strategy's ranks"
-    return f", with {cores_per_rank} core{'s' * (cores_per_rank > 1)} for each rank"
+    return f", with {_cores(cores_per_rank)} for each rank"
+
+
+def _cores(count: int) -> str:
+    return f"{count} core{'s' * (count > 1)}"
 
 
 def _cpu_name() -> str:
