@@ -45,6 +45,12 @@ def run(main: Callable[[DictConfig], object], config_name: str) -> None:
         sys.exit(130)
 
 
+def compose(command: str, overrides: list[str]) -> DictConfig:
+    """What a command would run with, for a program that Hydra does not start."""
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return hydra.compose(command, overrides)
+
+
 def structured(schema: type[T], config: DictConfig) -> T:
     """Check the keys of `config` that a dataclass has fields for, and build it."""
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)

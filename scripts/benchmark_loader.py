@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from hydra import compose, initialize_config_dir
 from tabulate import tabulate
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, transforms
@@ -49,8 +48,7 @@ def image_folder(root: Path, *to_tensor: object) -> Iterator[torch.Tensor]:
 
 def packed(root: Path, storage: str) -> Images:
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        config = compose("prepare", ["data=folder", f"data.storage={storage}", *paths])
+    config = cli.compose("prepare", ["data=folder", f"data.storage={storage}", *paths])
     return open_dataset(cli.structured(DataConfig, config.data), SIZE).train
 
 

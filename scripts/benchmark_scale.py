@@ -15,7 +15,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from hydra import compose, initialize_config_dir
 from PIL import Image
 from tabulate import tabulate
 
@@ -50,8 +49,7 @@ def generate(root: Path, divisor: int) -> None:
 def configure(root: Path, data: str) -> DataConfig:
     keep_freed_memory()  # as the commands do
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        config = compose("prepare", [f"data={data}", "data.storage=raw", *paths])
+    config = cli.compose("prepare", [f"data={data}", "data.storage=raw", *paths])
     return cli.structured(DataConfig, config.data)
 
 

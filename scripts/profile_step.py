@@ -10,7 +10,6 @@ import sys
 from contextlib import closing
 
 import torch
-from hydra import compose, initialize_config_dir
 from tabulate import tabulate
 
 from alexnet import cli
@@ -30,8 +29,7 @@ CLASSES = [str(label) for label in range(1000)]
 
 
 def main() -> None:
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        config = cli.structured(RunConfig, compose("train", sys.argv[1:]))
+    config = cli.structured(RunConfig, cli.compose("train", sys.argv[1:]))
     dataset = open_dataset(config.data, config.model.image_size)
     device = open_device(config.device)
     strategy, precision = Placement.alone(device), Precision.choose(config.precision, device)

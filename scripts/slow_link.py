@@ -18,8 +18,6 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from hydra import compose, initialize_config_dir
-
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import DTYPES, Precision
@@ -178,8 +176,7 @@ def in_namespace() -> None:
     options, keys = parse(), ["device=cpu", "parallel.cores_per_rank=1"]
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     try:
-        with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-            config = cli.structured(RunConfig, compose("train", keys + options.overrides))
+        config = cli.structured(RunConfig, cli.compose("train", keys + options.overrides))
         dataset = open_dataset(config.data, config.model.image_size)
         points = measure_all(config, options)
     except UserError as error:

@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 
 import psutil
 import torch
-from hydra import compose, initialize_config_dir
 
 from alexnet import cli
 from alexnet.training.config import RunConfig
@@ -32,8 +31,7 @@ SMALL = [
 
 
 def configure(*overrides):
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        return cli.structured(RunConfig, compose("train", list(overrides)))
+    return cli.structured(RunConfig, cli.compose("train", list(overrides)))
 
 
 def train_small(run_dir, *overrides):

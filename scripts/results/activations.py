@@ -9,7 +9,6 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
-from hydra import compose, initialize_config_dir
 
 from alexnet import cli
 from alexnet.errors import Diverged
@@ -57,8 +56,7 @@ def train_to_target(
         f"seed={seed}",
         cli.override("run_dir", run_dir(runs, setting, seed)),
     ]
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        config = cli.structured(RunConfig, compose("train", keys + overrides))
+    config = cli.structured(RunConfig, cli.compose("train", keys + overrides))
     errors: list[float] = []
     for epochs in range(1, config.train.epochs + 1):
         try:
