@@ -9,13 +9,13 @@ from alexnet.reporting.tables import markdown, markdown_table
 
 def describe_contest(contest: dict[str, Any]) -> str:
     contenders = contest["contenders"]
+    rows, cores, on_gpu = [], contest.get("cores_per_rank"), contest["device"] == "cuda"
     references = {
         f"× {(each['baseline'] or 'single').replace('_', ' ')}": each["training"]["median"]
         for each in contenders
         if (each is contenders[0] and each["world_size"] == 1 and not each["baseline"])
-        or not each["keeps_memory"]
+        or (each["baseline"] and (each["keeps_memory"] or on_gpu))
     }
-    rows, cores, on_gpu = [], contest.get("cores_per_rank"), contest["device"] == "cuda"
     for each in contenders:
         speed = each["training"]["median"]
         devices = count_devices(contest["machine"], contest["device"], each["world_size"], cores)
@@ -42,11 +42,12 @@ def describe_contest(contest: dict[str, Any]) -> str:
         f"Batch {contest['batch_size']}, {contest['classes']:,} outputs, "
         f"{contenders[0]['precision']}, loader included, on {contest['data']}. "
         f"Median (least–most) of {contest['rounds']} interleaved rounds, each of "
-        f"{contest['steps']} steps after {contest['warmup']} to warm up. The ratios to the "
-        "baselines are to them as they come. The hours are extrapolated from the speed. The share "
-        "of the matrix rate counts direct convolutions' operations, so a better algorithm can "
-        "pass 100%."
+        f"{contest['steps']} steps after {contest['warmup']} to warm up. The hours are "
+        "extrapolated from the speed. The share of the matrix rate counts direct convolutions' "
+        "operations, so a better algorithm can pass 100%."
     )
+    if any(each["baseline"] and each["keeps_memory"] for each in contenders):
+        method += " The ratios are to the baselines with our allocator setting."
     return f"{markdown_table(rows)}\n\n{markdown(method)}"
 
 

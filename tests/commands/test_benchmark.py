@@ -10,6 +10,7 @@ from alexnet.speed.arithmetic import training_flops
 from alexnet.speed.baselines import StockAlexNet
 from alexnet.speed.contest import BenchmarkConfig, run_contest
 from alexnet.speed.table import describe_contest
+from tests.conftest import ROOT
 from tests.support import SMALL, configure
 
 
@@ -37,8 +38,21 @@ def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
     assert "conv2" not in ours["routes"] and dense["routes"]["conv2"] == "dense columns"
     assert (stock["keeps_memory"], tuned["keeps_memory"]) == (False, True)
     assert ours["flops_per_image"] == stock["flops_per_image"]
-    assert f" {ours['training']['median'] / stock['training']['median']:.2f} " in table
+    assert f" {ours['training']['median'] / tuned['training']['median']:.2f} " in table
     assert contest["machine"]["versions"]["torch"] in table
+
+
+@pytest.mark.parametrize(("device", "ratio"), [("cpu", "2.00"), ("cuda", "4.00")])
+def test_the_speed_up_is_not_the_allocator_s(device, ratio):
+    contest = json.loads((ROOT / "results/benchmark/baselines/benchmark.json").read_text())
+    ours, _, stock, tuned, *_ = contest["contenders"]
+    for each, speed in ((ours, 40), (stock, 10), (tuned, 20)):
+        each["training"]["median"] = speed
+    # A GPU has no tuned baseline, since the setting does not touch its memory.
+    contest |= {"device": device, "contenders": [ours, stock, *[tuned] * (device == "cpu")]}
+    contest["machine"]["gpus"] = ["a card"] * (device == "cuda")
+    titles, _, first, *_ = (line.split("|") for line in describe_contest(contest).splitlines())
+    assert dict(zip(map(str.strip, titles), map(str.strip, first), strict=True))["× stock"] == ratio
 
 
 def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks):
