@@ -29,6 +29,7 @@ class DataConfig:
     val: str | None = None
     labels: str | None = None
     blend: float = 0.0
+    repeats: int = 1
 
     def __post_init__(self) -> None:
         require_choice("data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder"))
@@ -41,6 +42,7 @@ class DataConfig:
                 "data.train_per_class": self.train_per_class,
                 "data.val_per_class": self.val_per_class,
                 "data.max_pixels": self.max_pixels,
+                "data.repeats": self.repeats,
             },
         )
         require(0 < self.holdout < 1, f"data.holdout={self.holdout} must be between 0 and 1.")
@@ -55,6 +57,9 @@ class DataConfig:
         )
         require(0 <= self.blend <= 1, f"data.blend={self.blend} must be a share, from 0 to 1.")
         require(self.name == "synthetic" or not self.blend, "data.blend is for data=synthetic.")
+        require(
+            self.name == "synthetic" or self.repeats == 1, "data.repeats is for data=synthetic."
+        )
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")
 
     def _check_classes(self) -> None:

@@ -1,7 +1,7 @@
 """A data set, ready to train or evaluate on."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from alexnet.data._notes import Notes
@@ -40,7 +40,17 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
     Many processes may call this at once. Without `training`, only validation images are prepared,
     so `train` may be empty and `statistics` zero.
     """
-    return _dataset_of(find_or_prepare(config, image_size, training=training), config, training)
+    dataset = _dataset_of(find_or_prepare(config, image_size, training=training), config, training)
+    return _repeated(dataset, config.repeats) if training and config.repeats > 1 else dataset
+
+
+def _repeated(dataset: Dataset, times: int) -> Dataset:
+    return replace(
+        dataset,
+        train=dataset.train.repeated(times),
+        description=f"{dataset.description}, each training image {times:,} times an epoch",
+        identity=f"{dataset.identity}*{times}",  # the epochs differ, so a resume must notice
+    )
 
 
 def _dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:

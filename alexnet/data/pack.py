@@ -93,6 +93,10 @@ class Images:
     def __len__(self) -> int:
         return len(self._rows)
 
+    def repeated(self, times: int) -> "Images":
+        rows = np.tile(self._rows, times)
+        return Images(self._folder, self.records, rows, self.size, self.storage)
+
     def name(self, index: int) -> str:
         offset, length, name_length, *_ = self._rows[index].item()
         name = self.records[offset + length : offset + length + name_length]

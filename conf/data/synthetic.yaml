@@ -8,6 +8,7 @@ data:
   train_per_class: 128
   val_per_class: 32
   blend: 0.0  # mixes a second class into each image, at a random share up to this
+  repeats: 1  # of each training image in an epoch; long epochs from few images, for timing
 
 train:
   epochs: 5

@@ -146,6 +146,8 @@ def test_a_bad_key_is_named(keys, folders, open_data):
 def test_a_config_from_before_a_key_was_added_still_serves(configure_data):
     config = configure_data("images")
     earlier = {
-        k: v for k, v in vars(config).items() if k not in ("train", "val", "labels", "blend")
+        k: v
+        for k, v in vars(config).items()
+        if k not in ("train", "val", "labels", "blend", "repeats")
     }
     assert cli.structured(DataConfig, OmegaConf.create(earlier)) == config

@@ -30,6 +30,14 @@ def test_mean_colour_does_not_tell_the_class(open_data):
     assert (data.train.labels[nearest] == data.val.labels).mean() < 0.4
 
 
+def test_repeats_lengthen_an_epoch_from_the_same_pack(open_data):
+    once, thrice = open_data(**FEW), open_data(**FEW, repeats=3)
+    assert thrice.folder == once.folder and thrice.identity != once.identity
+    assert contents(thrice.train) == 3 * contents(once.train)
+    assert contents(thrice.val) == contents(once.val)
+    assert "3 times an epoch" in thrice.description
+
+
 def test_a_blend_has_other_images_in_another_pack_and_the_same_labels(open_data):
     pure, blended = open_data(**FEW), open_data(**FEW, blend=0.65)
     assert pure.folder != blended.folder
