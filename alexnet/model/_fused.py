@@ -1,7 +1,7 @@
 """A convolution's bias and the stage after it, through the kernels of `_triton.py`."""
 
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, gcd
 from typing import Any
 
 import torch
@@ -143,7 +143,8 @@ def _launch(name: str, maps: Tensor, *tensors: Tensor | None, **arguments: Any) 
         # A tile holds whole columns, or else overlaps its neighbours.
         halo = HALO if column > tile else 0
         step = tile - 2 * halo if halo else tile - tile % (column or 1)
-        arguments |= {"STEP": step, "HALO": halo}
+        group = 16 // maps.element_size()  # the channels of a thread's widest load
+        arguments |= {"STEP": step, "HALO": halo, "GROUP": gcd(group, column, halo, tile)}
     grid = (ceil(_pixels(maps) / rows) * ceil(channels / step),)
     getattr(_triton, name)[grid](
         *tensors,

@@ -19,7 +19,7 @@ kernel = triton.jit(do_not_specialize=["pixels"])
 @kernel
 def normalise(
     x, bias, out, pixels, k, alpha,
-    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,
+    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, GROUP: tl.constexpr, RELU: tl.constexpr,
     ROWS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr,
 ):  # fmt: skip
     """Bias, ReLU and LRN. `COLUMN` is a column's width, or 0 for no LRN."""
@@ -27,7 +27,7 @@ def normalise(
     at = _address(pixel, channel, CHANNELS)
     value = _activation(x + at, bias, channel, real, CHANNELS, RELU)
     if COLUMN:
-        value *= _powers(k + alpha * _across_channels(value * value, channel, COLUMN))[0]
+        value *= _powers(k + alpha * _across_channels(value * value, channel, COLUMN, GROUP))[0]
     tl.store(out + at, value, own)
 
 
@@ -48,13 +48,12 @@ def pool(
     best = tl.full((ROWS, TILE), float("-inf"), tl.float32)
     best_divisor = tl.full((ROWS, TILE), 1, tl.float32)
     winner = tl.zeros((ROWS, TILE), tl.int32)
-    for down in range(POOL):
-        first = corner + down * SIDE * CHANNELS
+    for down in tl.static_range(POOL):
         for across in tl.static_range(POOL):
-            value = tl.load(first + across * CHANNELS, real, 0).to(tl.float32)
+            value = tl.load(corner + (down * SIDE + across) * CHANNELS, real, 0).to(tl.float32)
             if SPATIAL:
                 squares = _around(
-                    first, 2 * row + down, 2 * column, real, across, CHANNELS, SIDE, SQUARED=True
+                    corner, 2 * row, 2 * column, real, down, across, CHANNELS, SIDE, SQUARED=True
                 )
                 divisor = 1 + alpha * squares
                 scale = _powers(divisor)[0]
@@ -92,7 +91,7 @@ def spread_pulls(
 @kernel
 def backward(
     x, bias, gradient, winners, scales, terms, out, bias_sums, pixels, k, alpha,
-    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, RELU: tl.constexpr,
+    CHANNELS: tl.constexpr, COLUMN: tl.constexpr, GROUP: tl.constexpr, RELU: tl.constexpr,
     SIDE: tl.constexpr, POOL: tl.constexpr, SPATIAL: tl.constexpr,
     ROWS: tl.constexpr, TILE: tl.constexpr, STEP: tl.constexpr, HALO: tl.constexpr,
 ):  # fmt: skip
@@ -105,14 +104,14 @@ def backward(
     else:
         slope = tl.load(gradient + at, real, 0).to(tl.float32)
     if COLUMN:
-        squares = _across_channels(value * value, channel, COLUMN)
+        squares = _across_channels(value * value, channel, COLUMN, GROUP)
         scale, inverse = _powers(k + alpha * squares)
         if SPATIAL:
             _, row, column = _position(pixel, SIDE)
-            pull = _around(terms + at, row, column, real, 0, CHANNELS, SIDE, SQUARED=False)
+            pull = _around(terms + at, row, column, real, 0, 0, CHANNELS, SIDE, SQUARED=False)
             slope += value * scale * pull
         slope *= scale
-        through_sum = _across_channels(slope * value * inverse, channel, COLUMN)
+        through_sum = _across_channels(slope * value * inverse, channel, COLUMN, GROUP)
         slope -= 1.5 * alpha * value * through_sum
     if RELU:
         slope = tl.where(value <= 0, 0, slope)
@@ -174,35 +173,58 @@ def _powers(d):
 
 
 @triton.jit
-def _across_channels(x, channel, COLUMN: tl.constexpr):
+def _across_channels(x, channel, COLUMN: tl.constexpr, GROUP: tl.constexpr):
     """Sums over 5 channels of a column. They pass between threads, and not through memory."""
-    lane = tl.arange(0, x.shape[1])[None, :]
     place = (channel + COLUMN) % COLUMN  # a halo's channels can be negative
-    total = x
-    for shift in tl.static_range(-2, 3):
-        if shift != 0:
-            # Lanes that wrap around the tile lie in the halo or in another column.
-            source = tl.broadcast_to((lane + shift) & (x.shape[1] - 1), x.shape)
-            near = (place + shift >= 0) & (place + shift < COLUMN)
-            total += tl.where(near, tl.gather(x, source, 1), 0)
-    return total
+    left, right = _shifted(x, place, -1, COLUMN, GROUP), _shifted(x, place, 1, COLUMN, GROUP)
+    total = x + left + right
+    return (
+        total + _shifted(left, place, -1, COLUMN, GROUP) + _shifted(right, place, 1, COLUMN, GROUP)
+    )
+
+
+@triton.jit
+def _shifted(x, place, BY: tl.constexpr, COLUMN: tl.constexpr, GROUP: tl.constexpr):
+    """Each channel's neighbour to the left (-1) or right (1), or 0 past its column's edge.
+
+    A thread holds `GROUP` channels side by side. Only one of them has its neighbour in another
+    thread, and splitting into even and odd channels finds that one without moving the others.
+    """
+    if GROUP > 1:
+        even, odd = _even_and_odd(x)
+        half_place = _even_and_odd(place)[0] // 2
+        if BY < 0:
+            shifted = tl.interleave(_shifted(odd, half_place, BY, COLUMN // 2, GROUP // 2), even)
+        else:
+            shifted = tl.interleave(odd, _shifted(even, half_place, BY, COLUMN // 2, GROUP // 2))
+    else:
+        # Lanes that wrap around the tile lie in the halo or in another column.
+        source = (tl.arange(0, x.shape[1])[None, :] + BY) & (x.shape[1] - 1)
+        neighbour = tl.gather(x, tl.broadcast_to(source, x.shape), 1)
+        shifted = tl.where((place + BY >= 0) & (place + BY < COLUMN), neighbour, 0)
+    return shifted
+
+
+@triton.jit
+def _even_and_odd(x):
+    return tl.split(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)))
 
 
 @triton.jit
 def _around(
-    x, row, column, real,
-    ACROSS: tl.constexpr, CHANNELS: tl.constexpr, SIDE: tl.constexpr, SQUARED: tl.constexpr,
+    x, row, column, real, DOWN: tl.constexpr, ACROSS: tl.constexpr,
+    CHANNELS: tl.constexpr, SIDE: tl.constexpr, SQUARED: tl.constexpr,
 ):  # fmt: skip
-    """Sums over the 5×5 positions around the one `ACROSS` to the right of `x`.
+    """Sums over the 5×5 positions around the one that lies `DOWN` and `ACROSS` from `x`.
 
-    Neighbouring calls spell their common columns alike, so the compiler loads those once.
+    Neighbouring calls spell their common positions alike, so the compiler loads those once.
     """
     total = tl.zeros(real.shape, tl.float32)
-    for right in tl.static_range(ACROSS - 2, ACROSS + 3):
-        inside = real & (column + right >= 0) & (column + right < SIDE)
+    for down in tl.static_range(DOWN - 2, DOWN + 3):
+        inside = real & (row + down >= 0) & (row + down < SIDE)
         strip = tl.zeros(real.shape, tl.float32)
-        for down in tl.static_range(-2, 3):
-            there = inside & (row + down >= 0) & (row + down < SIDE)
+        for right in tl.static_range(ACROSS - 2, ACROSS + 3):
+            there = inside & (column + right >= 0) & (column + right < SIDE)
             value = tl.load(x + (down * SIDE + right) * CHANNELS, there, 0).to(tl.float32)
             strip += value * value if SQUARED else value
         total += strip
