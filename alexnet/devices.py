@@ -92,6 +92,16 @@ class Precision:
         return torch.autocast(self.device.type, DTYPES[self.name])
 
 
+def is_asynchronous(device: torch.device) -> bool:
+    """Whether the host only queues the device's work, and must wait to read a result."""
+    return device.type == "cuda"
+
+
+def copy_to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Always a copy, which later steps leave alone. A GPU writes pinned memory much faster."""
+    return torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda).copy_(tensor)
+
+
 def to_device(device: torch.device, *tensors: torch.Tensor) -> list[torch.Tensor]:
     """Copy on a stream of its own, so that the copy overlaps the step that is still running."""
     if device.type != "cuda":

@@ -1,18 +1,27 @@
 """Checks of the machine. Each returns what it found, or raises a `UserError` with the remedy."""
 
+import os
 import shutil
 import subprocess
+import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from itertools import combinations
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from torch import nn
 
-from alexnet.devices import open_device
+from alexnet.devices import Precision, open_device
 from alexnet.errors import UserError, require
+from alexnet.model._check import check_stage
+from alexnet.model._fused import Formula, FusedStage
+from alexnet.model.acceleration import OLDEST_GPU
+from alexnet.model.layers import Stage
+from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.group import EXCHANGE_ADVICE, start_rank
 from alexnet.parallel.launch import launch
@@ -29,6 +38,8 @@ def checks(cache_dir: Path, timeout: float) -> Iterator[tuple[str, Callable[[], 
     # GPU work runs in processes of its own, which can be ended if they hang.
     for index in range(gpus):
         yield f"GPU {index}", partial(launch, partial(gpu, index), 1, timeout)
+    if gpus:
+        yield "Triton", partial(launch, triton_kernels, 1, timeout)
     if gpus > 1:
         yield "Peer to peer", partial(_exchange, peer_copies, 1, timeout)
     yield "All-reduce", partial(_exchange, all_reduce, max(gpus, 2), timeout)
@@ -72,7 +83,45 @@ def gpu(index: int, _seat: RankInfo) -> str:
     require(F.conv2d(ones, ones).item() == 9, "A convolution is wrong. Reinstall PyTorch.")
     free, total = torch.cuda.mem_get_info(device)
     name = torch.cuda.get_device_name(device)
-    return f"{name}, {free / GB:.1f} of {total / GB:.1f} GB free; the test kernels ran"
+    found = f"{name}, {free / GB:.1f} of {total / GB:.1f} GB free; the test kernels ran"
+    if Precision.choose("auto", device).name == "fp32":
+        found += "\nIt has no bf16. On a T4 or V100, train with precision=fp16 for speed."
+    return found
+
+
+def triton_kernels(_seat: RankInfo) -> str:
+    """Compile and launch a fused normalisation, and hold it to the plain layers."""
+    device = open_device("auto")
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < OLDEST_GPU:
+        return "this GPU is too old for Triton, so runs use the slower plain layers"
+    plain = Stage(lrn=LocalResponseNorm(1e-4, columns=2))
+    convolution = nn.Conv2d(1, 16, 1, device=device)
+    fused = FusedStage(Formula(columns=2, k=2.0, lrn_alpha=1e-4), convolution)
+    try:
+        check_stage(fused, plain, (2, 16, 5, 5), device, torch.float32, convolution.bias)
+    except Exception as error:  # compilers and drivers fail in many ways
+        reason = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"The fused kernels do not run, so training is several times slower.\n"
+            f"{type(error).__name__}: {reason}\n{_triton_remedy()}"
+        ) from error
+    return "a fused normalisation compiled, ran and matched the plain layers"
+
+
+def _triton_remedy() -> str:
+    """Triton builds a launcher in C when it first runs."""
+    if not find_spec("triton"):
+        return "Install Triton. PyTorch's CUDA wheels for Linux bring it; on Windows, use WSL."
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        return (
+            "Triton needs a C compiler: apt install gcc, or conda install -c conda-forge gcc. "
+            "If CC is set, it must name one."
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        version = sysconfig.get_python_version()
+        return f"Triton needs Python.h: apt install python{version}-dev, or use conda's Python."
+    return "Reinstall PyTorch with its own Triton, and check that ~/.triton can be written."
 
 
 def peer_copies(_seat: RankInfo) -> str:

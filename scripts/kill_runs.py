@@ -4,7 +4,7 @@
 
 Each strategy has one run, which takes its share of the kills. A kill is SIGKILL for the launcher,
 for one rank or for the whole process group, up to half a second after the run's first new step.
-The runs save ten times a second, so that a kill may land inside a save.
+The runs save ten times a second, and every other kill then waits for a save to be under way.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -55,7 +56,16 @@ def saved_step(folder: Path) -> int:
     return max((Checkpoint.load(path).step for path in folder.glob("*.pt")), default=0)
 
 
-def kill_once(process: subprocess.Popen[bytes], folder: Path, dice: random.Random) -> str:
+def is_saving(folder: Path, since: float) -> bool:
+    """Whether there is a checkpoint's draft, other than one that an earlier kill has left."""
+    with suppress(FileNotFoundError):
+        return any(path.stat().st_mtime > since for path in folder.glob("*.pt.partial"))
+    return False
+
+
+def kill_once(
+    process: subprocess.Popen[bytes], folder: Path, dice: random.Random, in_a_save: bool
+) -> str:
     steps, started = folder / "steps.jsonl", time.time()
     before = steps.stat().st_size if steps.exists() else 0
     while not (steps.exists() and steps.stat().st_size > before):
@@ -67,6 +77,8 @@ def kill_once(process: subprocess.Popen[bytes], folder: Path, dice: random.Rando
     time.sleep(dice.uniform(0, 0.5))
     ranks = psutil.Process(process.pid).children()
     target = dice.choice(["launcher", "rank", "group"]) if ranks else "process"
+    while in_a_save and process.poll() is None and not is_saving(folder, started):
+        time.sleep(0.0005)
     if target == "group":
         os.killpg(process.pid, signal.SIGKILL)
     else:
@@ -84,11 +96,11 @@ def kill_once(process: subprocess.Popen[bytes], folder: Path, dice: random.Rando
 def torment(strategy: str, kills: int, epochs: int, folder: Path) -> dict[str, object]:
     broken, unbroken, dice = folder / "broken", folder / "unbroken", random.Random(strategy)
     targets, steps, in_a_save = Counter[str](), [0], 0
-    for _ in range(kills):
+    for kill in range(kills):
         began = time.time()
         process = start(strategy, broken, epochs, "train.checkpoint_minutes=0.0015")
-        targets[kill_once(process, broken, dice)] += 1
-        in_a_save += any(path.stat().st_mtime > began for path in broken.glob("*.partial"))
+        targets[kill_once(process, broken, dice, in_a_save=kill % 2 == 0)] += 1
+        in_a_save += is_saving(broken, began)
         steps.append(saved_step(broken))
     if start(strategy, broken, epochs).wait() or start(strategy, unbroken, epochs).wait():
         sys.exit(f"A run under {strategy} failed.")
@@ -121,6 +133,8 @@ def main() -> None:
     checks = ("never_went_back", "same_losses", "same_weights")
     if not all(result[check] for result in results.values() for check in checks):
         sys.exit("A run was harmed.")
+    if not any(result["kills_inside_a_save"] for result in results.values()):
+        sys.exit("No kill landed inside a save. Raise --kills.")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ def pytest_runtest_setup(item):
         count = mark.args[0] if mark.args else 1
         if torch.cuda.device_count() < count:
             pytest.skip(f"needs {count} CUDA device(s)")
+    lacks_bf16 = torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 0)
+    if item.get_closest_marker("bf16") and lacks_bf16:
+        pytest.skip("this GPU has no bf16")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,11 +1,14 @@
 """What only a GPU can show. `scripts/gpu.sh` runs these."""
 
+import os
+import time
 from functools import partial
 
 import pytest
 import torch
 
 from alexnet.devices import to_device
+from alexnet.errors import UserError
 from alexnet.parallel.launch import launch
 from alexnet.training.learner import Learner
 from tests.support import SMALL, assert_same_run, read_losses, train_small
@@ -25,6 +28,25 @@ def on_cpu(tmp_path_factory):
     return folder
 
 
+def on_a_host_of_its_own(work, info):
+    """NCCL refuses two ranks on one card, unless it takes them for two machines."""
+    os.environ.update(NCCL_HOSTID=f"rank-{info.rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    return work(info)
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """With a single card, NCCL's two ranks share it and talk over the loopback interface."""
+    if torch.cuda.device_count() == 1:
+        torch.cuda.init()  # before it could go looking for a second card
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+        monkeypatch.setattr("alexnet.training.start.describe_machine", dict)
+        monkeypatch.setattr(
+            "alexnet.training.run.launch",
+            lambda work, size, **_: launch(partial(on_a_host_of_its_own, work), size),
+        )
+
+
 @pytest.mark.parametrize("strategy", ["single", "split", "data", "hybrid", "pipeline"])
 def test_strategies_match_the_cpu_over_gloo(on_cpu, tmp_path, strategy):
     """The ranks may share a card, so one GPU is enough."""
@@ -33,9 +55,8 @@ def test_strategies_match_the_cpu_over_gloo(on_cpu, tmp_path, strategy):
     assert_same_run(tmp_path, on_cpu, tolerance=1e-9)
 
 
-@pytest.mark.gpu(2)
 @pytest.mark.parametrize("strategy", ["split", "data", "hybrid", "pipeline"])
-def test_strategies_match_the_cpu_over_nccl(on_cpu, tmp_path, strategy):
+def test_strategies_match_the_cpu_over_nccl(on_cpu, tmp_path, two_gpus, strategy):
     train_small(tmp_path, *EXACT, f"parallel={strategy}", "parallel.world_size=2")
     assert_same_run(tmp_path, on_cpu, tolerance=1e-9)
 
@@ -63,12 +84,12 @@ def test_the_deterministic_mode_repeats_bit_for_bit_across_a_resume(tmp_path):
 @pytest.mark.parametrize(
     ("precision", "strategy"),
     [
-        *((each, "single") for each in ("fp32", "bf16", "fp16")),
-        *(pytest.param("fp16", each, marks=pytest.mark.gpu(2)) for each in ("split", "data")),
-        pytest.param("bf16", "hybrid", marks=pytest.mark.gpu(2)),
+        ("fp32", "single"),
+        *(("fp16", each) for each in ("single", "split", "data")),
+        *(pytest.param("bf16", each, marks=pytest.mark.bf16) for each in ("single", "hybrid")),
     ],
 )
-def test_the_graph_follows_the_whole_schedule(tmp_path, precision, strategy):
+def test_the_graph_follows_the_whole_schedule(tmp_path, two_gpus, precision, strategy):
     """Through the drops of the rate, the end of the colour noise and the freezing of conv1."""
     run = [*REPEATABLE, "recipe=original", f"precision={precision}", f"parallel={strategy}"]
     ranks = 1 if strategy == "single" else 4 if torch.cuda.device_count() >= 4 else 2
@@ -78,6 +99,24 @@ def test_the_graph_follows_the_whole_schedule(tmp_path, precision, strategy):
     assert (graph["routes"]["step"], eager["routes"]["step"]) == ("CUDA graph", "eager")
     assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance=1e-6)
     assert graph["history"] == [pytest.approx(each, rel=1e-5) for each in eager["history"]]
+
+
+def with_a_frozen_peer(work, info):
+    if info.rank == 1:
+        torch.cuda.CUDAGraph.replay = lambda _: time.sleep(600)
+    return on_a_host_of_its_own(work, info)
+
+
+def test_a_frozen_peer_ends_a_run_that_replays_a_graph(tmp_path, two_gpus, monkeypatch):
+    # NCCL's watchdog would otherwise spend a minute waiting for the other rank's report.
+    monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "500")
+    monkeypatch.setattr(
+        "alexnet.training.run.launch",
+        lambda work, size, **_: launch(partial(with_a_frozen_peer, work), size, time_limit=100),
+    )
+    with pytest.raises(UserError, match=r"parallel\.timeout") as failure:
+        train_small(tmp_path, "device=cuda", "parallel=split", "parallel.timeout=20")
+    assert "Rank 0 was killed by SIGABRT" in str(failure.value)
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, monkeypatch, caplog):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from os import environ
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 from alexnet.model.winograd import SameSizeConv2d
 
 KERNELS = ("auto", "plain", "triton")
+OLDEST_GPU = (7, 0)  # the compute capability of a V100; Triton compiles for nothing older
 
 
 def accelerate(
@@ -91,7 +93,7 @@ def choose_kernels(kernels: str, device_type: str, dtype: torch.dtype) -> str:
     if kernels == "triton":
         require(not obstacle, f"train.kernels=triton, but {obstacle}. Use train.kernels=auto.")
         return "triton"
-    suits = device_type == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
+    suits = device_type == "cuda" and torch.cuda.get_device_capability() >= OLDEST_GPU
     return "triton" if kernels == "auto" and suits and not obstacle else "plain"
 
 
@@ -111,11 +113,19 @@ class _Compiled(nn.Module):
         super().__init__()
         self.stage = stage
         self._compiled = torch.compile(stage.forward, dynamic=False)
+        self.is_checked = False
 
     def forward(self, x: Tensor) -> Tensor:
-        # Evaluation stays eager: its batch sizes vary, and each would be compiled anew.
-        output: Tensor = self._compiled(x) if self.training else self.stage(x)
-        return output
+        """Only the graph that was checked may run, so nothing here may cause a new compilation."""
+        if not self.training:  # evaluation's batch sizes vary
+            return cast(Tensor, self.stage(x))
+        # The compiler's guards see autocast's state, and whether the input needs a gradient.
+        with (
+            torch.compiler.set_stance("eager_on_recompile" if self.is_checked else "default"),
+            torch.autocast(x.device.type, torch.float16, enabled=False),
+        ):
+            output: Tensor = self._compiled(x if x.requires_grad else x.detach().requires_grad_())
+        return output if x.requires_grad else output.detach()
 
 
 def _fused(stage: Stage, convolution: nn.Conv2d, check: Callable[..., bool]) -> nn.Module | None:
@@ -132,7 +142,8 @@ def _fused(stage: Stage, convolution: nn.Conv2d, check: Callable[..., bool]) -> 
 
 def _compiled(stage: Stage, check: Callable[..., bool]) -> nn.Module | None:
     compiled = _Compiled(stage)
-    return compiled.train(stage.training) if check(compiled, "torch.compile") else None
+    compiled.is_checked = check(compiled, "torch.compile")
+    return compiled.train(stage.training) if compiled.is_checked else None
 
 
 def _from_stock_operations(stage: Stage, device: torch.device) -> Stage:

@@ -84,6 +84,8 @@ class _Ends(nn.Module):
         stages = self._stages
         x = self._forward(x if stages.is_first else channels_first(x.to(stages.device)), [fc6, fc7])
         x = channels_last(x).to(stages.device if stages.is_last else stages.wire, self.dtype)
+        if not x.requires_grad:  # the schedule runs a backward pass even through a frozen stage
+            x = x.detach().requires_grad_()
         return x.flatten().contiguous().view(x.shape)  # PyTorch 2.11 checks even unused strides
 
 

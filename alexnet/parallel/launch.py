@@ -120,7 +120,11 @@ def _death(rank: int, status: int, request: StopRequest) -> BaseException:
     if -status in STOP_SIGNALS:  # before its first step, or after its save
         return Stopped(request.signal_number or -status)
     cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
-    hint = " The machine may have run out of memory." if status == -signal.SIGKILL else ""
+    hints: dict[int, str] = {
+        signal.SIGKILL: " The machine may have run out of memory.",
+        signal.SIGABRT: " NCCL does that when a peer has not answered within parallel.timeout.",
+    }
+    hint = hints.get(-status, "")
     return UserError(f"Rank {rank} {cause}, so the other ranks were stopped.{hint}")
 
 

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from alexnet.devices import copy_to_host
 from alexnet.parallel._released.ranks_names import ReleasedNames
 from alexnet.stopwatch import Stopwatch
 
@@ -82,13 +83,13 @@ class Ranks(ReleasedNames):
         return work
 
     def gather(self, part: Tensor, dim: int) -> Tensor | None:
-        """All ranks' parts, on the first rank's CPU."""
+        """A copy of all ranks' parts, on the first rank's CPU."""
         if self.size == 1:
-            return part.cpu()
+            return copy_to_host(part)
         with self._sending(part, copies=1) as sent:
             parts = [torch.empty_like(sent) for _ in range(self.size)] if self.is_first else None
             dist.gather(sent, parts, group=self.group, group_dst=0)
-            return torch.cat([each.cpu() for each in parts], dim) if parts else None
+            return copy_to_host(torch.cat(parts, dim)) if parts else None
 
     def broadcast(self, tensor: Tensor | None, source: int) -> Tensor:
         """The source's tensor. The others need not know its shape, so this waits for the device."""
@@ -109,6 +110,15 @@ class Ranks(ReleasedNames):
 
     def barrier(self) -> None:
         self.all_gather_object(None)
+
+    def queue_barrier(self) -> None:
+        """A barrier in the device's queue, which the host does not wait for.
+
+        NCCL's timeout then covers all that was queued before it. `barrier` cannot do that: it
+        starts with a copy to the device, which would wait for that work with no limit.
+        """
+        if self.size > 1:
+            dist.all_reduce(torch.zeros(1, device=self.wire), group=self.group)
 
     def admit(self, tensor: Tensor, copies: float = 1, on: torch.device | None = None) -> None:
         """Count a tensor that is about to be sent."""

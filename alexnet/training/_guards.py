@@ -10,6 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from alexnet.devices import device_type
+from alexnet.model.acceleration import describe_routes
+from alexnet.model.network import AlexNet
+from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.training.config import RunConfig
 from alexnet.training.schedule import PAPER_BATCH_SIZE, Schedule, ScheduleState
 
@@ -61,6 +64,31 @@ def warn_of_idle_gpus(config: RunConfig, ranks: int) -> None:
         logger.warning(
             "This machine has an NVIDIA driver, but PyTorch sees no GPU, so the run is on the CPU. "
             "python -m alexnet.doctor finds out why; device=cpu accepts it."
+        )
+
+
+def warn_of_a_slow_gpu_path(config: RunConfig, net: AlexNet, precision: str) -> None:
+    """For a run on a GPU. What the user has asked for by a key brings no warning."""
+    if config.precision == "auto" and precision == "fp32":
+        logger.warning(
+            "This GPU has no bf16, so the run is in fp32. On a T4 or V100, precision=fp16 uses the "
+            "tensor cores and is much faster; precision=fp32 accepts the slower run."
+        )
+    unfused = [
+        name.removeprefix("after_")
+        for name, stage in net.named_children()
+        if name not in describe_routes(net)
+        and any(isinstance(layer, LocalResponseNorm) for layer in stage.children())
+    ]
+    if unfused and config.train.kernels != "plain" and precision != "fp64":
+        remedy = (
+            "python -m alexnet.doctor finds out why the Triton kernels do not run"
+            if config.model.activation == "relu"
+            else "The Triton kernels cover only ReLU, so try train.compile=true"
+        )
+        logger.warning(
+            f"The normalisation after {' and '.join(unfused)} is not fused, which makes a GPU "
+            f"several times slower. {remedy}; train.kernels=plain accepts the slower run."
         )
 
 

@@ -29,7 +29,7 @@ class Stepper:
         """Return this rank's share of the loss, without waiting for the device."""
         if not self._captures:
             return self._step(parcel, rates)
-        if (frozen := {group for group, rate in rates.items() if rate == 0}) != self._frozen:
+        if (frozen := self._learner.optimiser.frozen(rates)) != self._frozen:
             self._start_over(parcel, frozen)
         self._input.copy_(parcel)
         self._learner.optimiser.set_rates(rates)
@@ -44,12 +44,8 @@ class Stepper:
         ranks.stopwatch.switch_to_replay(self._marks)
         ranks.bytes_sent += self._bytes_sent
         self._graph.replay()
+        ranks.queue_barrier()  # NCCL's timeout does not cover the collectives within a graph
         return self._loss.clone()
-
-    def wait_for_peers(self) -> None:
-        """Call this before waiting for the device: NCCL's timeout covers no graph's collectives."""
-        if self._graph:
-            self._learner.strategy.ranks.barrier()
 
     def close(self) -> None:
         """A process group cannot end while a graph holds its collectives."""
@@ -75,11 +71,9 @@ class Stepper:
 
     def _start_over(self, parcel: Tensor, frozen: set[str]) -> None:
         """A frozen layer changes the work itself: it needs neither gradients nor an update."""
-        self.wait_for_peers()  # and with that, for the old graph's last replay
+        torch.cuda.synchronize()  # the old graph may still be running
         self._frozen, self._graph, self._warm_up_steps = frozen, None, WARM_UP_STEPS
         self._input, self._stream = torch.empty_like(parcel), torch.cuda.Stream()
-        for name, parameter in self._learner.net.named_parameters():
-            parameter.requires_grad_(name not in frozen)
 
     def _warm_up(self, rates: Mapping[str, float]) -> Tensor:
         self._stream.wait_stream(torch.cuda.current_stream())

@@ -48,9 +48,12 @@ class Journal:
         self._board.weights(step, weights, columns)
 
     def flush(self) -> dict[str, int]:
-        """Make the logs last, and return their sizes for the checkpoint."""
+        """Make the logs last, and return their sizes."""
         for path in self._files():
             flush_to_disk(path)
+        return self.sizes()
+
+    def sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self._files()}
 
     def _files(self) -> list[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from alexnet.devices import DTYPES, Precision
+from alexnet.devices import DTYPES, Precision, is_asynchronous
 from alexnet.model.acceleration import accelerate
 from alexnet.model.layers import Dropout
 from alexnet.parallel._placement import Placement
@@ -41,7 +41,7 @@ class Learner:
             dense_columns=train.dense_columns,
         )
         # A graph's rates are in fp32, which would spoil fp64's proofs.
-        suits_graph = strategy.ranks.wire.type == "cuda" and precision.name != "fp64"
+        suits_graph = is_asynchronous(strategy.ranks.wire) and precision.name != "fp64"
         # gloo sends through the host, and a pipeline's schedule runs there.
         self.is_capturable = train.cuda_graph and suits_graph and not strategy.grid.cuts
         self.optimiser = Optimiser(self.net, config.recipe, self.is_capturable)
@@ -62,6 +62,9 @@ class Learner:
         stopwatch = self.strategy.ranks.stopwatch
         stopwatch.switch("forward")
         self.net.train().zero_grad()
+        frozen = self.optimiser.frozen(rates)
+        for name, parameter in self.net.named_parameters():
+            parameter.requires_grad_(name not in frozen)
         for dropout in self._unmasked:
             dropout.eval()
         if self._pipeline:
@@ -69,7 +72,8 @@ class Learner:
         else:
             loss = self._scaled_loss(self._forward(batch.images, batch.keep), batch.labels)
             stopwatch.switch("backward")
-            loss.backward()
+            if loss.requires_grad:  # it does not if every layer is frozen
+                loss.backward()
         self.strategy.finish_gradients()
 
         stopwatch.switch("update")

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from alexnet.data.augment import central_mean
+from alexnet.devices import is_asynchronous
 from alexnet.errors import Diverged
 from alexnet.reporting.console import progress
 from alexnet.signals import Stopped, StopRequest
 from alexnet.training._bulletin import Bulletin
 from alexnet.training._guards import error_at_chance, warn_if_still_at_chance
 from alexnet.training._loading_advice import advise_on_loading
+from alexnet.training._saver import Saver
 from alexnet.training._stepper import Stepper
 from alexnet.training.feed import Feed
 from alexnet.training.folder import RunFolder
@@ -48,6 +50,7 @@ class Loop:
         if self.journal:
             self.journal.log_settings(self.config)
             self.bulletin.introduce_reference(folder.tensorboard)
+        self._saver = Saver(folder)
         self.saved_at = time.monotonic()
         self._unwritten: list[tuple[int, float, float, float]] = []
 
@@ -55,12 +58,13 @@ class Loop:
         state, config = self.state, self.config
         last_step = config.train.last_step(state.steps_per_epoch)
         steps = range(state.step, last_step)
-        steps_per_reading = GPU_STEPS_PER_READING if self.ranks.device.type == "cuda" else 1
+        steps_per_reading = GPU_STEPS_PER_READING if is_asynchronous(self.ranks.device) else 1
         trace = self.folder.path / f"trace-rank{self.ranks.rank}.json"
         if state.at_epoch_end and not state.is_scored:  # the run was stopped while validating
             self.validate_and_save()
 
         with (
+            self._saver.in_background(),
             closing(self.stepper),
             closing(self.feed.parcels(steps)) as parcels,
             progress("Training", last_step, "steps", done=state.step) as bar,
@@ -94,8 +98,9 @@ class Loop:
         """Log the latest steps, and return a line for the progress bar."""
         state = self.state
         self._write_steps()  # those of the last reading, while a GPU is still busy with these
-        self.stepper.wait_for_peers()
         state.meter.read(len(partial_losses))
+        if self._saver.has_just_finished():
+            state.meter.forget_other_work()
         speed = state.meter.images_per_second
         losses = state.strategy.over_batch(torch.stack(partial_losses)).tolist()
         for step, loss in enumerate(losses, start=state.step - len(losses)):
@@ -103,7 +108,7 @@ class Loop:
                 self._write_steps()
                 raise self.diverged(f"The loss is {loss} at step {step + 1}")
             self._unwritten.append((step + 1, loss, state.schedule.rates(step)["weight"], speed))
-        if self.ranks.device.type != "cuda":
+        if not is_asynchronous(self.ranks.device):
             self._write_steps()
         epoch = math.ceil(state.step / state.steps_per_epoch)
         return f"epoch {epoch}, loss {losses[-1]:.3f}, {speed:,.0f} images/s"
@@ -119,6 +124,8 @@ class Loop:
         due = time.monotonic() - self.saved_at >= 60 * self.config.train.checkpoint_minutes
         votes = self.ranks.all_gather_object((self.stop.signal_number, due))
         signals, timers = zip(*votes, strict=True)
+        if any(signals):
+            self._saver.leave_background()
         if any(signals) or any(timers):
             self.save()
         if any(signals):
@@ -178,17 +185,15 @@ class Loop:
         finite = all(each.isfinite().all() for each in state.learner.net.parameters())
         if not all(self.ranks.all_gather_object(finite)):
             raise self.diverged(f"The weights are no longer finite after step {state.step}")
+        self._saver.wait()  # one snapshot at a time
         checkpoint = state.checkpoint()
         if self.journal:
             if validation:
                 self.journal.log_validation(validation, checkpoint.model, self.config.model.columns)
-            checkpoint.log_sizes = self.journal.flush()
-            # best.pt goes first: a run killed between the two repeats these steps and writes both.
-            if validation and validation is min(state.history, key=lambda each: each["top1_error"]):
-                checkpoint.save(self.folder.best)
-            checkpoint.save(self.folder.last, keep_old_as=self.folder.previous)
+            best = min(state.history, key=lambda each: each["top1_error"], default=None)
+            self._saver.save(checkpoint, self.journal, bool(validation) and validation is best)
         del checkpoint
-        state.meter.forget_other_work()
+        state.meter.forget_other_work(self._saver.snapshot_bytes)
         self.saved_at = time.monotonic()
 
     def describe_speed(self) -> str:
@@ -203,6 +208,9 @@ class Loop:
         return text
 
     def diverged(self, what: str) -> Diverged:
+        """All ranks must call this together, so that none ends the run during a save."""
+        self._saver.wait()
+        self.ranks.barrier()
         kept = (
             f"{self.folder.last} is as it was" if self.folder.last.exists() else "Nothing is saved"
         )

@@ -21,11 +21,16 @@ class Meter:
         self._seconds: dict[str, float] = defaultdict(float)
         self._readings = self.steps = self._peak_bytes = 0
         self._bytes_per_step = 0.0
+        self._snapshot_bytes = 0
         release_freed_memory()
         self._idle_bytes = private_bytes()
 
-    def forget_other_work(self) -> None:
-        """Leave out the memory that setting up, evaluating or saving has just used."""
+    def forget_other_work(self, snapshot_bytes: int = 0) -> None:
+        """Leave out the memory that setting up, evaluating or saving has just used.
+
+        `snapshot_bytes` of the host's memory stay in use for a save that is still under way.
+        """
+        self._snapshot_bytes = snapshot_bytes
         release_freed_memory()
         if self._on_gpu:
             torch.cuda.empty_cache()
@@ -43,9 +48,10 @@ class Meter:
         self._bytes_per_step, self._ranks.bytes_sent = self._ranks.bytes_sent / steps, 0.0
         # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
         # On a GPU, only the reserved memory includes that of CUDA graphs.
-        used = (
-            torch.cuda.max_memory_reserved() if self._on_gpu else private_bytes() - self._idle_bytes
-        )
+        if self._on_gpu:
+            used = torch.cuda.max_memory_reserved()
+        else:
+            used = private_bytes() - self._idle_bytes - self._snapshot_bytes
         self._peak_bytes = max(self._peak_bytes, used)
         if self._on_gpu and self._readings == 1:  # cuDNN's autotuning tries large workspaces
             self.forget_other_work()

@@ -39,6 +39,15 @@ class Optimiser:
         for group, rate in self._device_rates.items():
             rate.fill_(rates.get(group, 0.0))
 
+    def frozen(self, rates: Mapping[str, float]) -> set[str]:
+        """The names of the parameters that these rates leave as they are."""
+        return {
+            name
+            for (group, factor), names in self._parts.items()
+            if not (rates.get(group) and factor)
+            for name in names
+        }
+
     def set_rates(self, rates: Mapping[str, float]) -> None:
         for group, rate in rates.items():
             previous = self.momentum_rates.get(group)

@@ -21,7 +21,7 @@ from alexnet.parallel.ranks import Ranks
 from alexnet.parallel.strategy import Strategy
 from alexnet.reporting.console import log_to_file
 from alexnet.signals import stop_requests
-from alexnet.training._guards import warn_of_idle_gpus
+from alexnet.training._guards import warn_of_a_slow_gpu_path, warn_of_idle_gpus
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
@@ -133,6 +133,8 @@ def _train_rank(
     logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in setting.items()))
     if ranks.size > 1:
         logger.info(f"Ranks: {grids[0]}.")
+    if ranks.device.type == "cuda":
+        warn_of_a_slow_gpu_path(config, state.learner.net, setting["precision"])
     if ranks.is_first:
         agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
     with stop_requests() as stop:

@@ -23,7 +23,8 @@ class LossScaler:
     def overflowed(self, gradients: Iterable[Tensor]) -> Tensor:
         """1 if any rank's gradients are not finite, else 0. The host does not wait for it."""
         largest = torch.nn.utils.get_total_norm(list(gradients), norm_type=float("inf"))
-        return self._ranks.all_reduce((~largest.isfinite()).float()).clamp(max=1)
+        own = (~largest.isfinite()).to(self.scale)  # without gradients, it comes on the CPU
+        return self._ranks.all_reduce(own).clamp(max=1)
 
     def update(self, overflowed: Tensor) -> None:
         """Halve the scale after an overflow, and double it after a long stretch without one."""

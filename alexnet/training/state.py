@@ -1,5 +1,6 @@
 """All that a rank carries from step to step, and its way into and out of a checkpoint."""
 
+from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -72,7 +73,10 @@ class RunState:
         return self.meter.summary() if self.meter.steps else self._earlier_speed
 
     def checkpoint(self) -> Checkpoint:
-        """All ranks must call this together. Only the first one's has the tensors."""
+        """A snapshot that later steps leave alone.
+
+        All ranks must call this together. Only the first one's has the tensors.
+        """
         dataset, learner = self.dataset, self.learner
         return Checkpoint(
             config=asdict(self.config),
@@ -88,11 +92,11 @@ class RunState:
             pca_scales=self.statistics.scales,
             model=self.strategy.unshard(learner.net.state_dict()),
             momentum=self.strategy.unshard(learner.optimiser.momentum),
-            momentum_rates=learner.optimiser.momentum_rates,
+            momentum_rates=dict(learner.optimiser.momentum_rates),
             loss_scaler=learner.scaler.state() if learner.scaler else None,
             schedule=asdict(self.schedule.state),
             step=self.step,
-            history=self.history,
+            history=deepcopy(self.history),
             speed=self.speed(),
             log_sizes={},
             training_counts=learner.errors.counts(),

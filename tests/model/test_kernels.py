@@ -11,11 +11,13 @@ import pytest
 import torch
 from torch import nn
 
+from alexnet import diagnosis
 from alexnet.errors import UserError, fall_back
 from alexnet.model import _fused, acceleration
 from alexnet.model._check import check_stage
 from alexnet.model._fused import Formula, FusedStage
 from alexnet.model.acceleration import accelerate, describe_routes
+from alexnet.parallel.launch import launch
 from alexnet.training._stepper import agreed_routes
 from alexnet.training.run import _grid
 from tests.conftest import ROOT
@@ -102,7 +104,9 @@ def test_a_nan_is_passed_on(name):
     assert fused(getattr(build(*NARROW), name), 4)(x)[0, 0].isnan().any()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.bf16), torch.float16]
+)
 def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
     stage, shape = build(*NARROW).after_conv2, (2, 256, 7, 7)
     check_stage(fused(stage, 256), stage, shape, DEVICE, dtype)
@@ -163,6 +167,37 @@ def test_without_triton_auto_is_plain_and_asking_for_it_is_refused(monkeypatch):
     assert acceleration.choose_kernels("auto", DEVICE.type, torch.float32) == "plain"
     with pytest.raises(UserError, match="not installed"):
         acceleration.choose_kernels("triton", DEVICE.type, torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("card", "route"), [((6, 0), "plain"), ((7, 0), "triton"), ((7, 5), "triton")]
+)
+def test_auto_tries_the_kernels_on_a_v100_or_a_t4(monkeypatch, card, route):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
+    assert acceleration.choose_kernels("auto", "cuda", torch.float16) == route
+
+
+def test_the_doctor_launches_a_kernel(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert "Triton" in dict(diagnosis.checks(ROOT, 60))
+    monkeypatch.undo()
+    assert "matched the plain layers" in launch(diagnosis.triton_kernels, 1)
+
+
+def test_the_doctor_names_a_missing_compiler(monkeypatch, tmp_path):
+    """On a GPU the launch fails for want of the compiler, and on a CPU for want of a driver."""
+    for name in ("PATH", "TRITON_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    for name in ("CC", "TRITON_INTERPRET"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(UserError, match="apt install gcc"):
+        launch(diagnosis.triton_kernels, 1)
+
+
+def test_the_doctor_names_missing_headers(monkeypatch, tmp_path):
+    monkeypatch.setenv("CC", sys.executable)
+    monkeypatch.setattr(diagnosis.sysconfig, "get_path", lambda _: tmp_path)
+    assert "Python.h: apt install python3." in diagnosis._triton_remedy()
 
 
 def test_at_full_size_they_move_little_and_compile_without_spills():

@@ -15,10 +15,12 @@ from tests.support import (
     SMALL,
     assert_same_run,
     configure,
+    count_steps,
     read_checkpoint,
     read_losses,
     read_steps,
     train_small,
+    wait_until,
 )
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-format-1.pt"
@@ -88,10 +90,41 @@ def test_a_folder_of_damaged_checkpoints_is_not_overwritten(run):
     assert len(read_steps(run)) == 25
 
 
-def test_a_full_disk_leaves_the_last_good_checkpoint(run):
+def test_training_goes_on_while_a_snapshot_is_written_once(tmp_path, monkeypatch):
+    run, real, written = ["recipe=original", "train.epochs=2"], torch.save, []
+    train_small(tmp_path / "stopped", *run, "train.max_steps=5")
+
+    def slow_disk(content, file):
+        """The first epoch's file is written only after the second epoch's steps have run."""
+        written.append(content["step"])
+        wait_until(lambda: count_steps(tmp_path / "whole") == 10, seconds=20)
+        real(content, file)
+
+    monkeypatch.setattr(torch, "save", slow_disk)
+    train_small(tmp_path / "whole", *run)
+    assert written == [5, 10]  # although step 5 also made best.pt
+    found = read_checkpoint(tmp_path / "whole", "previous.pt")
+    expected = read_checkpoint(tmp_path / "stopped")
+    for key in ("model", "momentum"):
+        torch.testing.assert_close(found[key], expected[key], rtol=0, atol=0)
+    for key in ("step", "momentum_rates", "history", "schedule"):
+        assert found[key] == expected[key]
+    assert found["log_sizes"]["steps.jsonl"] == expected["log_sizes"]["steps.jsonl"]
+
+
+def test_damage_to_the_last_checkpoint_spares_the_best(tmp_path):
+    train_small(tmp_path, "train.max_steps=5")
+    assert (tmp_path / "best.pt").read_bytes() == (tmp_path / "last.pt").read_bytes()
+    flip_a_bit(tmp_path / "last.pt")
+    assert RunFolder(tmp_path).latest()[0].name == "best.pt"
+
+
+@pytest.mark.parametrize("epochs", [6, 1000])  # the write fails after the last step, or before
+def test_a_full_disk_leaves_the_last_good_checkpoint(run, epochs):
     before = (run / "last.pt").read_bytes()
     with files_limited_to(len(before) // 2), pytest.raises(UserError, match=r"Cannot write .*\.pt"):
-        train_small(run, "train.epochs=6")
+        train_small(run, f"train.epochs={epochs}")
+    assert count_steps(run) <= 35
     assert (run / "last.pt").read_bytes() == before
     assert not list(run.glob("*.partial"))
     assert train_small(run, "train.epochs=6")["steps"] == 30

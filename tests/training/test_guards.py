@@ -9,8 +9,10 @@ import pytest
 import torch
 
 from alexnet.errors import UserError
+from alexnet.model.acceleration import accelerate
+from alexnet.model.network import AlexNet
 from alexnet.training import _guards
-from tests.support import configure, read_steps, train_small
+from tests.support import SMALL, configure, read_steps, train_small
 
 
 @pytest.fixture
@@ -69,6 +71,27 @@ def test_unused_gpus(device, gpus, ranks, remedy, warnings, monkeypatch, tmp_pat
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     _guards.warn_of_idle_gpus(configure(f"device={device}"), ranks)
     assert [remedy in each for each in warnings] == [True] * bool(remedy)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "precision", "kernels", "remedies"),
+    [
+        ([], "bf16", "triton", []),
+        ([], "fp32", "triton", ["precision=fp16"]),
+        (["precision=fp32"], "fp32", "triton", []),
+        ([], "bf16", "plain", ["alexnet.doctor"]),
+        (["train.kernels=plain"], "bf16", "plain", []),
+        (["model.activation=tanh"], "bf16", "triton", ["train.compile=true"]),
+        (["model.normalisation=false"], "bf16", "plain", []),
+    ],
+)
+def test_a_gpu_s_slow_paths(overrides, precision, kernels, remedies, warnings):
+    if kernels == "triton":
+        pytest.importorskip("triton")
+    config = configure(*SMALL, *overrides)
+    net = AlexNet(config.model, "ab").to("cuda" if torch.cuda.is_available() else "cpu")
+    _guards.warn_of_a_slow_gpu_path(config, accelerate(net, kernels=kernels), precision)
+    assert all(remedy in each for remedy, each in zip(remedies, warnings, strict=True))
 
 
 def test_chance_allows_for_luck_and_for_a_common_class():

@@ -1,5 +1,6 @@
 import json
 import shutil
+from collections import Counter
 
 import pytest
 import torch
@@ -28,6 +29,31 @@ def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     learner, batch, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
     assert learner.step(batch, rates).is_meta
     assert all(each.grad.is_meta for each in learner.net.parameters())
+
+
+@pytest.mark.parametrize(
+    ("overrides", "zero_rates", "learning"),
+    [
+        ([], ["conv1.weight", "conv1.bias"], "conv2 conv3 conv4 conv5 fc6 fc7 fc8"),
+        (["recipe.lower_layers_rate=0"], [], "fc8"),
+        (["precision=fp16"], ["conv1.weight", "conv1.bias", "weight", "bias"], ""),
+    ],
+)
+def test_a_frozen_layer_gets_no_gradient(overrides, zero_rates, learning):
+    learner, batch, rates = first_step("cpu", *SMALL, *overrides)
+    learner.step(batch, rates)
+    learner.step(batch, rates | dict.fromkeys(zero_rates, 0.0))
+    named = learner.net.named_parameters()
+    assert {name[:-7] for name, each in named if each.grad is not None and "weight" in name} == set(
+        learning.split()
+    )
+
+
+def test_a_frozen_layer_s_gradient_is_not_sent(tmp_path, forked_ranks):
+    run = ["recipe=original", "train.epochs=1", "parallel=data"]
+    before = train_small(tmp_path, *run, "train.max_steps=2")["bytes_sent_per_step"]
+    after = train_small(tmp_path, *run)["bytes_sent_per_step"]
+    assert before - after == 4 * 12 * (3 * 11 * 11 + 1)
 
 
 def test_an_fp16_overflow_skips_the_update_and_halves_the_scale():
@@ -79,21 +105,27 @@ def test_running_out_of_memory_ends_in_advice():
         torch.empty(2**60, dtype=torch.uint8)
 
 
-def test_the_compiled_stages_are_whole_graphs_that_train_alike(small_run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.03)])
+def test_the_compiled_graphs_that_were_checked_are_those_that_train(
+    tmp_path, monkeypatch, precision, tolerance
+):
     # Tracing is what the code can break. Inductor's C++ would only add a minute of compiling.
-    real, graphs = torch.compile, []
+    real, calls = torch.compile, Counter()
+    torch.compiler.reset()
 
     def backend(graph, _inputs):
-        graphs.append(graph)
-        return graph
+        return lambda *inputs: calls.update([graph]) or graph(*inputs)
 
     monkeypatch.setattr(
         torch, "compile", lambda f, **k: real(f, backend=backend, fullgraph=True, **k)
     )
-    routes = train_small(tmp_path, "train.compile=true", "train.max_steps=6")["routes"]
-    assert len(graphs) == 2  # what was checked is what runs
+    run = ["recipe=original", "train.epochs=1", f"precision={precision}"]  # its end freezes conv1
+    routes = train_small(tmp_path / "compiled", *run, "train.compile=true")["routes"]
+    assert list(calls.values()) == [1 + 5] * 2  # each stage's check, and all five steps
     assert routes["after_conv1"] == routes["after_conv2"] == "compiled"
-    assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:6], abs=1e-4)
+    train_small(tmp_path / "plain", *run)
+    found, expected = (read_losses(tmp_path / each) for each in ("compiled", "plain"))
+    assert found == pytest.approx(expected, abs=tolerance)
 
 
 def test_a_compiler_that_computes_wrongly_is_dropped_with_a_warning(
