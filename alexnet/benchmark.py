@@ -1,5 +1,7 @@
 """`python -m alexnet.benchmark`: the speed of each strategy, beside two baselines."""
 
+from typing import Any
+
 from omegaconf import DictConfig
 
 from alexnet import cli
@@ -13,11 +15,12 @@ from alexnet.training.folder import default_run_dir
 def main(raw: DictConfig) -> None:
     options, config = cli.structured(BenchmarkConfig, raw), cli.structured(RunConfig, raw)
     output = cli.output_folder(options.output or config.run_dir or default_run_dir())
-    contest = run_contest(config, options)
-    table = describe_contest(contest)
-    write_json(output / "benchmark.json", contest)
-    write_text(output / "benchmark.md", table + "\n")
-    print(f"{table}\n\nSaved in {output}")
+
+    def save(contest: dict[str, Any]) -> None:
+        write_json(output / "benchmark.json", contest)
+        write_text(output / "benchmark.md", describe_contest(contest) + "\n")
+
+    print(f"{describe_contest(run_contest(config, options, save))}\n\nSaved in {output}")
 
 
 if __name__ == "__main__":

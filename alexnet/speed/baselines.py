@@ -97,3 +97,18 @@ def stock_step(
         return loss
 
     return step
+
+
+def stock_inference(
+    net: nn.Module, precision: Precision, compiled: bool
+) -> Callable[[Tensor], Tensor]:
+    """From images to logits, with the same measures for speed as `stock_step`."""
+    memory_format = torch.channels_last if compiled else torch.contiguous_format
+
+    @torch.compile(mode="reduce-overhead", disable=not compiled)
+    def compute_logits(images: Tensor) -> Tensor:
+        with precision.autocast():
+            logits: Tensor = net(images)
+        return logits
+
+    return lambda images: compute_logits(images.contiguous(memory_format=memory_format))

@@ -2,9 +2,12 @@
 
 import logging
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import torch
 
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import device_type
@@ -52,7 +55,12 @@ class BenchmarkConfig:
             require_choice("routes", route, ROUTES)
 
 
-def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
+def run_contest(
+    config: RunConfig,
+    options: BenchmarkConfig,
+    report: Callable[[dict[str, Any]], None] = lambda _: None,
+) -> dict[str, Any]:
+    """`report` gets the results so far after each trial, so that a time limit loses none."""
     device = device_type(config.device)
     warmup = options.warmup or (40 if device == "cuda" else 2)
     steps = options.steps or (500 if device == "cuda" else 3)
@@ -66,26 +74,29 @@ def run_contest(config: RunConfig, options: BenchmarkConfig) -> dict[str, Any]:
     require(contenders, "There is nothing to time. Name some strategies, routes or baselines.")
     if cores := _own_cores(config):
         require_cores(max(count_ranks(each.config) for each in contenders), cores)
-    trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in contenders}
-    for round_number in range(1, options.rounds + 1):
-        for each in contenders:
-            work = partial(run_trial, each, warmup, steps)
-            trial = launch(work, count_ranks(each.config), cores_per_rank=cores)
-            trials[each.name].append(trial)
-            logger.info(f"Round {round_number}, {each.name}: {trial['training']:,.1f} images/s")
-    return {
+    contest: dict[str, Any] = {
         "machine": describe_machine(),
         "device": device,
         "cores_per_rank": cores,
         "data": dataset.description,
         "batch_size": config.train.batch_size,
         "classes": options.classes,
-        "rounds": options.rounds,
         "warmup": warmup,
         "steps": steps,
         "matrix_flops": launch(partial(matrix_rate, config), 1, cores_per_rank=cores),
-        "contenders": [_summarise(each, trials[each.name]) for each in contenders],
     }
+    trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in contenders}
+    summaries = {}
+    for round_number in range(1, options.rounds + 1):
+        for each in contenders:
+            work = partial(run_trial, each, warmup, steps)
+            trial = launch(work, count_ranks(each.config), cores_per_rank=cores)
+            logger.info(f"Round {round_number}, {each.name}: {trial['training']:,.1f} images/s")
+            trials[each.name].append(trial)
+            summaries[each.name] = _summarise(each, trials[each.name])
+            contest |= {"rounds": round_number, "contenders": list(summaries.values())}
+            report(contest)
+    return contest
 
 
 def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
@@ -122,6 +133,8 @@ def _line_up(config: RunConfig, options: BenchmarkConfig) -> list[Contender]:
 
 def _summarise(contender: Contender, trials: list[dict[str, Any]]) -> dict[str, Any]:
     config = contender.config
+    with torch.device("meta"):
+        flops = training_flops(contender.plain_net(), config.model.crop_size)
     summary = {
         "name": contender.name,
         "baseline": contender.baseline,
@@ -131,7 +144,8 @@ def _summarise(contender: Contender, trials: list[dict[str, Any]]) -> dict[str, 
         "routes": trials[0]["routes"],
         "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
         "peak_memory_bytes": max(trial["peak_memory_bytes"] for trial in trials),
-        "flops_per_image": training_flops(contender.plain_net(), config.model.crop_size),
+        "saving_seconds": statistics.median(trial["saving_seconds"] for trial in trials),
+        "flops_per_image": flops,
     }
     for task in ("training", "inference"):
         speeds = [trial[task] for trial in trials]

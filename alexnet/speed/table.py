@@ -29,7 +29,7 @@ def describe_contest(contest: dict[str, Any]) -> str:
                 "Training, images/s": _spread(each["training"]),
                 **{title: f"{speed / theirs:.2f}" for title, theirs in references.items()},
                 "Of matrix rate": f"{share:.0%}",
-                "90 ImageNet epochs, h": f"{90 * IMAGENET_COUNTS['train'] / speed / 3600:,.1f}",
+                "90 ImageNet epochs, h": f"{90 * _epoch_seconds(each) / 3600:,.2f}",
                 "Peak MB per rank": f"{peak / 1e6:,.0f}" if peak else "",
                 "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
                 "Inference, images/s": _spread(each["inference"]),
@@ -43,12 +43,19 @@ def describe_contest(contest: dict[str, Any]) -> str:
         f"{contenders[0]['precision']}, loader included, on {contest['data']}. "
         f"Median (least–most) of {contest['rounds']} interleaved rounds, each of "
         f"{contest['steps']} steps after {contest['warmup']} to warm up. The hours are "
-        "extrapolated from the speed. The share of the matrix rate counts direct convolutions' "
-        "operations, so a better algorithm can pass 100%."
+        "extrapolated, with a validation at the speed of inference and a checkpoint's snapshot in "
+        "each epoch. The share of the matrix rate counts direct convolutions' operations, so a "
+        "better algorithm can pass 100%."
     )
     if any(each["baseline"] and each["keeps_memory"] for each in contenders):
         method += " The ratios are to the baselines with our allocator setting."
     return f"{markdown_table(rows)}\n\n{markdown(method)}"
+
+
+def _epoch_seconds(contender: dict[str, Any]) -> float:
+    training = IMAGENET_COUNTS["train"] / contender["training"]["median"]
+    validation = IMAGENET_COUNTS["val"] / contender["inference"]["median"]
+    return float(training + validation + contender.get("saving_seconds", 0))
 
 
 def _spread(speeds: dict[str, Any]) -> str:

@@ -10,17 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import Precision
+from alexnet.devices import Precision, copy_to_host
 from alexnet.memory import keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
 from alexnet.parallel._choice import place
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.ranks import Ranks
-from alexnet.speed.baselines import StockAlexNet, stock_step, torchvision_alexnet
+from alexnet.speed.baselines import StockAlexNet, stock_inference, stock_step, torchvision_alexnet
 from alexnet.training._stepper import Stepper
 from alexnet.training.config import RunConfig
-from alexnet.training.feed import Batch, Feed
+from alexnet.training.feed import Feed
 from alexnet.training.learner import Learner
 from alexnet.training.loop import GPU_STEPS_PER_READING
 from alexnet.training.meter import Meter
@@ -66,6 +66,7 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
             net = contender.plain_net().to(device, precision.dtype)
             compiled = contender.baseline.endswith("compiled")
             step = stock_step(net, config.recipe, precision, compiled)
+            classify = stock_inference(net, precision, compiled)
         else:
             weights = initial_weights(config.model, contender.class_ids, config.seed)
             learner = Learner(config, contender.class_ids, weights, strategy, precision)
@@ -80,12 +81,19 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
             return step(batch.images, batch.labels)
 
         @torch.no_grad()
-        def infer(batch: Batch) -> Tensor:
+        def infer(parcel: Tensor) -> Tensor:
+            images = feed.unpack(parcel).images
+            if contender.baseline:
+                return classify(images)
             with precision.autocast():
-                logits: Tensor = net(
-                    batch.images.contiguous() if contender.baseline else batch.images
-                )
+                logits: Tensor = net(images)
             return logits
+
+        def take_snapshot() -> object:
+            """A save holds training up for this long. The file is written in the background."""
+            if contender.baseline:  # the momentum is as large as the weights
+                return [copy_to_host(each.detach()) for each in 2 * list(net.parameters())]
+            return strategy.unshard(net.state_dict()), strategy.unshard(learner.optimiser.momentum)
 
         # The loader reads ahead to the end, or the last steps would have the cores to themselves.
         with closing(feed.parcels(range(10**9))) as parcels:
@@ -97,10 +105,13 @@ def run_trial(contender: Contender, warmup: int, steps: int, seat: RankInfo) -> 
             if stepper:
                 stepper.close()
             net.eval()
-            inference = _seconds(lambda: infer(feed.unpack(next(parcels))), 1, steps, ranks, meter)
+            # A compiled net is compiled in its first call, and captured as a graph in its second.
+            inference = _seconds(lambda: infer(next(parcels)), max(warmup, 2), steps, ranks, meter)
+        saving = _seconds(take_snapshot, 1, 1, ranks, meter)
     return {
         "training": size / training,
         "inference": size / inference,
+        "saving_seconds": saving,
         "bytes_sent_per_step": round(sent),
         "peak_memory_bytes": peak,
         "precision": precision.name,

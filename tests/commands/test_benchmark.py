@@ -6,12 +6,19 @@ import pytest
 import torch
 
 from alexnet.model.network import AlexNet
+from alexnet.parallel.environment import RankInfo
 from alexnet.speed.arithmetic import training_flops
 from alexnet.speed.baselines import StockAlexNet
 from alexnet.speed.contest import BenchmarkConfig, run_contest
 from alexnet.speed.table import describe_contest
+from alexnet.speed.trial import Contender, run_trial
 from tests.conftest import ROOT
 from tests.support import SMALL, configure
+
+
+def first_row(contest):
+    titles, _, first, *_ = (line.split("|") for line in describe_contest(contest).splitlines())
+    return dict(zip(map(str.strip, titles), map(str.strip, first), strict=True))
 
 
 def test_the_stock_baseline_is_the_same_net_with_none_of_our_layers():
@@ -51,13 +58,38 @@ def test_the_speed_up_is_not_the_allocator_s(device, ratio):
     # A GPU has no tuned baseline, since the setting does not touch its memory.
     contest |= {"device": device, "contenders": [ours, stock, *[tuned] * (device == "cpu")]}
     contest["machine"]["gpus"] = ["a card"] * (device == "cuda")
-    titles, _, first, *_ = (line.split("|") for line in describe_contest(contest).splitlines())
-    assert dict(zip(map(str.strip, titles), map(str.strip, first), strict=True))["× stock"] == ratio
+    assert first_row(contest)["× stock"] == ratio
+
+
+def test_the_hours_include_validation_and_saving():
+    contest = json.loads((ROOT / "results/benchmark/baselines/benchmark.json").read_text())
+    ours = contest["contenders"][0]
+    # An epoch then trains for 40 seconds, validates for 4, and saves for 2.
+    ours["training"]["median"], ours["inference"]["median"] = 1_281_167 / 40, 50_000 / 4
+    ours["saving_seconds"] = 2
+    assert first_row(contest)["90 ImageNet epochs, h"] == "1.15"
+
+
+def test_a_compiled_baseline_s_inference_is_compiled(monkeypatch):
+    real, needed_gradients = torch.compile, []
+
+    def backend(graph, _inputs):
+        needed_gradients.append(torch.is_grad_enabled())
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", lambda mode, disable: lambda f: real(f, backend=backend, disable=disable)
+    )
+    contender = Contender("compiled", configure(*SMALL), 10, "stock_compiled", keeps_memory=False)
+    assert run_trial(contender, 1, 1, RankInfo())["saving_seconds"] > 0
+    assert needed_gradients == [True, False]
 
 
 def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks):
     options = BenchmarkConfig(["single", "pipeline"], [], None, 10, 1, 1, 1, None, ranks=[3, 4])
-    contest = run_contest(configure(*SMALL), options)
+    reports = []
+    contest = run_contest(configure(*SMALL), options, lambda so_far: reports.append(dict(so_far)))
+    assert [len(each["contenders"]) for each in reports] == [1, 2]
     assert [each["world_size"] for each in contest["contenders"]] == [1, 4]
     assert contest["contenders"][1]["bytes_sent_per_step"] > 0
     assert contest["contenders"][1]["peak_memory_bytes"] > 0
