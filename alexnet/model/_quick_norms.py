@@ -1,6 +1,7 @@
 """The normalisations in few passes over memory, from stock operations."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from alexnet.model.cpu import runs_eagerly_on_cpu
 from alexnet.model.normalisation import BETA, LocalResponseNorm, SpatialNorm, sum_of_five
 
 LONGEST_BAND = 32  # up to here, one product with a band matrix is quicker than three additions
+VALUES_PER_THREAD = 2**16  # in a block, so that its few tensors stay in a core's own cache
 
 
 class QuickLocalResponseNorm(LocalResponseNorm):
@@ -25,8 +27,11 @@ class QuickSpatialNorm(SpatialNorm):
 
 def _normalise(x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    normalised: Tensor = _Normalise.apply(wide, k, alpha, dims)
-    return normalised.to(x.dtype)
+    if len(dims) == 1 and x.shape[-1] > LONGEST_BAND and runs_eagerly_on_cpu(x):
+        normalised = _NormaliseRows.apply(wide.reshape(-1, x.shape[-1]), k, alpha).view(x.shape)
+    else:
+        normalised = _Normalise.apply(wide, k, alpha, dims)
+    return cast(Tensor, normalised).to(x.dtype)
 
 
 def _window_sum(x: Tensor, dims: tuple[int, ...]) -> Tensor:
@@ -61,7 +66,58 @@ class _Normalise(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         x, fourth_root = ctx.saved_tensors
-        root = fourth_root * fourth_root
-        direct = (root * fourth_root).mul_(gradient)
-        through_sum = _window_sum(root.square_().mul_(direct).mul_(x), ctx.dims)
+        scale = fourth_root.pow(3)
+        direct = scale * gradient
+        through_sum = _window_sum(scale.mul_(fourth_root).mul_(direct).mul_(x), ctx.dims)
         return direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha), None, None, None
+
+
+class _NormaliseRows(torch.autograd.Function):
+    """The same along each row of a matrix on a CPU, a block of rows at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, k: float, alpha: float) -> Tensor:
+        output, fourth_roots = torch.empty_like(x), []
+        share = x.new_tensor(k / 5)  # each of a window's five terms brings a fifth of k
+        for terms, (rows, out) in _blocks(k / 5, x, output):
+            torch.addcmul(share, rows, rows, value=alpha, out=terms[:-1, 2:])
+            root = _sum_along_rows(terms).rsqrt_()
+            fourth_roots.append(root.sqrt())
+            torch.mul(root.mul_(fourth_roots[-1])[:, :-2], rows, out=out)
+        ctx.save_for_backward(x, *fourth_roots)
+        ctx.alpha = alpha
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        x, *fourth_roots = ctx.saved_tensors
+        output = torch.empty_like(x)
+        blocks = zip(_blocks(0, x, gradient, output), fourth_roots, strict=True)
+        for (terms, (rows, slope, out)), fourth_root in blocks:
+            scale = fourth_root.pow(3)
+            direct = torch.mul(scale[:, :-2], slope, out=out)
+            torch.mul(scale.mul_(fourth_root)[:, :-2].mul_(direct), rows, out=terms[:-1, 2:])
+            direct.addcmul_(rows, _sum_along_rows(terms)[:, :-2], value=-2 * BETA * ctx.alpha)
+        return output, None, None
+
+
+def _blocks(padding: float, *matrices: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, ...]]]:
+    """Each block of the matrices' rows, with a buffer for the terms of its window sums.
+
+    The buffer has two values of `padding` before each row, and a row of them at the end. So no
+    window reaches from one row into another.
+    """
+    width, terms = matrices[0].shape[1], matrices[0].new_empty(0)
+    rows = VALUES_PER_THREAD * torch.get_num_threads() // width + 1
+    for block in zip(*(each.split(rows) for each in matrices), strict=True):
+        if len(terms) != len(block[0]) + 1:
+            terms = terms.new_full((len(block[0]) + 1, 2 + width), padding)
+        yield terms, block
+
+
+def _sum_along_rows(terms: Tensor) -> Tensor:
+    """Sums of five, over the buffer as one long row. Each row of the result ends in two spares."""
+    flat, size = terms.view(-1), terms[:-1].numel()
+    pairs = flat[: size + 2] + flat[1 : size + 3]
+    return (pairs[:size] + pairs[2:]).add_(flat[4 : size + 4]).view(-1, terms.shape[1])

@@ -1,7 +1,7 @@
 """Quicker routes to the same values on a CPU. Other devices and compilers get the plain ones."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from alexnet.model.layers import Stage
 from alexnet.model.network import AlexNet
+from alexnet.reporting.machine import cpu_name
 
-CACHE_BYTES_PER_THREAD = 5 * 2**20
+CACHE_BYTES_PER_THREAD = 18 * 2**20
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
     torch.backends.cpu.get_cpu_capability()
 )
@@ -64,6 +65,12 @@ class _LowerLayersInPieces(AlexNet):
             "conv3", "dropout6", in_cache_sized_pieces(lower, images, values), keep[0]
         )
         return self._through("fc7", "fc8", x, keep[1])
+
+
+@cache
+def has_slow_blas() -> bool:
+    """On AMD's processors, MKL multiplies matrices at about half the rate of oneDNN."""
+    return torch.backends.mkl.is_available() and "AMD" in cpu_name()
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

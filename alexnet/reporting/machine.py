@@ -37,7 +37,7 @@ def describe_machine() -> dict[str, Any]:
     # A GPU behind too old a driver is counted, but cannot be asked for its name.
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     return {
-        "cpu": _cpu_name(),
+        "cpu": cpu_name(),
         "cpu_instructions": torch.backends.cpu.get_cpu_capability(),
         "cores": usable_cores(),
         "memory_gib": round(psutil.virtual_memory().total / 2**30, 1),
@@ -79,7 +79,7 @@ def _cores(count: int) -> str:
     return f"{count} core{'s' * (count > 1)}"
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     with suppress(OSError):
         if found := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return found[1]
