@@ -6,8 +6,8 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.files import write_json, write_text
-from alexnet.speed.contest import BenchmarkConfig, run_contest
-from alexnet.speed.table import describe_contest
+from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
+from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import default_run_dir
 
@@ -16,11 +16,11 @@ def main(raw: DictConfig) -> None:
     options, config = cli.structured(BenchmarkConfig, raw), cli.structured(RunConfig, raw)
     output = cli.output_folder(options.output or config.run_dir or default_run_dir())
 
-    def save(contest: dict[str, Any]) -> None:
-        write_json(output / "benchmark.json", contest)
-        write_text(output / "benchmark.md", describe_contest(contest) + "\n")
+    def save(results: dict[str, Any]) -> None:
+        write_json(output / "benchmark.json", results)
+        write_text(output / "benchmark.md", describe_benchmark(results) + "\n")
 
-    print(f"{describe_contest(run_contest(config, options, save))}\n\nSaved in {output}")
+    print(f"{describe_benchmark(run_benchmark(config, options, save))}\n\nSaved in {output}")
 
 
 if __name__ == "__main__":

@@ -14,17 +14,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import CompactHydraException
+from hydra.errors import CompactHydraException, HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from alexnet._conf import CONF
+from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.memory import keep_freed_memory
-from alexnet.reporting.console import log_to_console
+from alexnet.resources import CONF
 from alexnet.signals import Stopped
 
 T = TypeVar("T")
@@ -37,7 +38,7 @@ def run(main: Callable[[DictConfig], object], config_name: str) -> None:
     def job(config: DictConfig) -> object:
         return _run_job(main, config)
 
-    sys.argv[1:] = map(_quote_path, sys.argv[1:])
+    sys.argv[1:] = map(quote_path, sys.argv[1:])
     try:
         hydra.main(str(CONF), config_name, version_base="1.3")(job)()
     except (KeyboardInterrupt, Stopped):
@@ -47,8 +48,26 @@ def run(main: Callable[[DictConfig], object], config_name: str) -> None:
 
 def compose(command: str, overrides: list[str]) -> DictConfig:
     """What a command would run with, for a program that Hydra does not start."""
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return hydra.compose(command, overrides)
+    running = GlobalHydra.instance().hydra  # the program may be a Hydra app of its own
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            return hydra.compose(command, overrides)
+    finally:
+        GlobalHydra.instance().hydra = running
+
+
+@contextmanager
+def config_errors() -> Iterator[None]:
+    """Turn what Hydra and OmegaConf raise for a mistaken key into a `UserError`."""
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise UserError(f"add {error.full_key}=... to the command.") from None
+    except OmegaConfBaseException as error:
+        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    except HydraException as error:
+        raise UserError(str(error).partition("\nConfig search path")[0]) from None
 
 
 def structured(schema: type[T], config: DictConfig) -> T:
@@ -118,11 +137,8 @@ def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object
     keep_freed_memory()
     configure_pillow()
     try:
-        return main(config)
-    except MissingMandatoryValue as error:
-        message = f"Error: add {error.full_key}=... to the command."
-    except OmegaConfBaseException as error:
-        message = f"Error in {error.full_key}: {str(error).splitlines()[0]}"
+        with config_errors():
+            return main(config)
     except (UserError, OSError) as error:
         message = f"Error: {error}"
     if sweep_job_folder():  # at a sweep's end, Hydra repeats only the first failure
@@ -137,7 +153,7 @@ _PATH_KEYS = (
 )
 
 
-def _quote_path(argument: str) -> str:
+def quote_path(argument: str) -> str:
     """Let paths hold `=`, brackets, accents and `~`, which Hydra's grammar takes only in quotes."""
     key, _, value = argument.partition("=")
     if key == "data.classes" and Path(value).expanduser().is_file():  # or a count, or a list

@@ -7,11 +7,11 @@ from typing import Any
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet._stored import take_model
-from alexnet.comparison._side_by_side import compare_runs
-from alexnet.comparison.report import write_report
-from alexnet.comparison.strategies import run_strategies
-from alexnet.comparison.sweep import tabulate_sweep
+from alexnet.inherited_keys import take_model
+from alexnet.reports.comparison.report import write_report
+from alexnet.reports.comparison.side_by_side import compare_runs
+from alexnet.reports.comparison.strategies import run_strategies
+from alexnet.reports.comparison.sweep import tabulate_sweep
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
 

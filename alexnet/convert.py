@@ -7,9 +7,9 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet.console import one_line
 from alexnet.errors import UserError, require
-from alexnet.inference._foreign import convert
-from alexnet.reporting.tables import one_line
+from alexnet.inference.foreign import convert
 from alexnet.training.checkpoint import Checkpoint
 
 

@@ -16,16 +16,16 @@ import torch.nn.functional as F
 from torch import nn
 
 from alexnet.devices import Precision, open_device
+from alexnet.distributed.environment import RankInfo
+from alexnet.distributed.group import EXCHANGE_ADVICE, start_rank
+from alexnet.distributed.launch import launch
 from alexnet.errors import UserError, require
-from alexnet.model._check import check_stage
-from alexnet.model._fused import Formula, FusedStage
-from alexnet.model.acceleration import OLDEST_GPU
+from alexnet.kernels.acceleration import OLDEST_GPU
+from alexnet.kernels.check import check_stage
+from alexnet.kernels.fused import Formula, FusedStage
+from alexnet.machine import describe_machine, summarise_machine
 from alexnet.model.layers import Stage
 from alexnet.model.normalisation import LocalResponseNorm
-from alexnet.parallel.environment import RankInfo
-from alexnet.parallel.group import EXCHANGE_ADVICE, start_rank
-from alexnet.parallel.launch import launch
-from alexnet.reporting.machine import describe_machine, summarise_machine
 
 GB = 1e9
 

@@ -3,13 +3,13 @@
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet._stored import describe_no_data, with_its_data
+from alexnet.distributed.environment import rank_from_environment
 from alexnet.errors import UserError, require
 from alexnet.files import write_json, write_text
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.scorecard import describe_scorecard
-from alexnet.parallel.environment import rank_from_environment
-from alexnet.reporting.tables import csv_table
+from alexnet.inherited_keys import describe_no_data, with_its_data
+from alexnet.reports.tables import csv_table
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.folder import RunFolder, default_run_dir
 

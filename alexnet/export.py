@@ -5,12 +5,13 @@ from pathlib import Path
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet._stored import describe_no_data, with_its_data
+from alexnet.console import one_line
 from alexnet.errors import UserError
 from alexnet.files import write_json
 from alexnet.inference.exporting import ExportConfig, export
-from alexnet.reporting.machine import describe_machine
-from alexnet.reporting.tables import one_line, plain_table
+from alexnet.inherited_keys import describe_no_data, with_its_data
+from alexnet.machine import describe_machine
+from alexnet.reports.tables import plain_table
 from alexnet.training.checkpoint import Checkpoint
 
 COLUMNS = {

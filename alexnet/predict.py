@@ -9,13 +9,13 @@ from typing import Any
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet.console import one_line, progress
 from alexnet.data.classes import display_name
 from alexnet.data.decode import UnreadableImageError, list_images
 from alexnet.devices import open_device
 from alexnet.errors import require, require_at_least, require_choice
 from alexnet.inference.classifier import Classifier
-from alexnet.reporting.console import progress
-from alexnet.reporting.tables import one_line, plain_table
+from alexnet.reports.tables import plain_table
 
 logger = logging.getLogger("alexnet.predict")
 

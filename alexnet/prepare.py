@@ -3,11 +3,11 @@
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet._stored import take_model
-from alexnet.data._scoring import open_whole
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
+from alexnet.data.scoring import open_whole
 from alexnet.errors import require
+from alexnet.inherited_keys import take_model
 
 
 def main(config: DictConfig) -> None:

@@ -6,15 +6,16 @@ from dataclasses import asdict, dataclass
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet._stored import take_model
+from alexnet.console import one_line
 from alexnet.devices import DTYPES, device_type
 from alexnet.errors import require_at_least, require_choice
+from alexnet.inherited_keys import take_model
 from alexnet.model.config import ModelConfig
-from alexnet.parallel._choice import choose_grid
-from alexnet.parallel.costs import Costs, _costs
-from alexnet.reporting._layers import describe_layers, summarise_layers
-from alexnet.reporting._ranks import describe_ranks
-from alexnet.reporting.tables import one_line
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.choice import choose_plan
+from alexnet.parallel.costs import Costs, plan_costs
+from alexnet.reports.layers import describe_layers, summarise_layers
+from alexnet.reports.ranks import describe_ranks
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 
@@ -53,10 +54,9 @@ def _rank_costs(config: RunConfig, model: ModelConfig, classes: int, precision: 
     """Only `auto` looks at this machine's devices."""
     device = device_type(config.device) if config.parallel.name == "auto" else "cpu"
     size = config.train.batch_size
-    grid = choose_grid(
-        config.parallel, model, size, device, classes=classes, precision=config.precision
-    )
-    return _costs(grid, model, size, classes, DTYPES[precision])
+    trace = trace_alexnet(model, classes)
+    plan = choose_plan(config.parallel, trace, size, device, precision=config.precision)
+    return plan_costs(plan, size, DTYPES[precision])
 
 
 if __name__ == "__main__":

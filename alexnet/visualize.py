@@ -9,17 +9,17 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from alexnet import cli
-from alexnet._stored import describe_no_data, names_data, with_its_data
-from alexnet.data._scoring import open_scored
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.decode import UnreadableImageError
+from alexnet.data.scoring import open_scored
 from alexnet.devices import open_device
 from alexnet.errors import UserError, require, require_at_least, require_choice
 from alexnet.files import write_json
-from alexnet.inference._feature_maps import draw_feature_maps
 from alexnet.inference.classifier import Classifier
-from alexnet.inference.figures import draw_kernels, draw_neighbours, draw_top5
+from alexnet.inference.feature_maps import draw_feature_maps
+from alexnet.inference.figures import draw_filters, draw_neighbours, draw_top5
+from alexnet.inherited_keys import describe_no_data, names_data, with_its_data
 from alexnet.seeds import generator
 from alexnet.training.checkpoint import Checkpoint
 
@@ -61,7 +61,7 @@ def main(raw: DictConfig) -> None:
 
     if "kernels" in figures:
         conv1, columns = saved.model["conv1.weight"], saved.model_config.columns
-        shares = draw_kernels(conv1, columns, output / "kernels.png", caption)
+        shares = draw_filters(conv1, columns, output / "kernels.png", caption)
         write_json(output / "kernels.json", {"colour_share": shares})
         print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
     wanted = [

@@ -23,7 +23,7 @@ train:
   inherit_model: false  # true takes its model keys and mean image too, as a converted net's always are
   profile: false  # true writes a torch.profiler trace of a few steps to run_dir
 
-  # Routes to the same values: see docs/performance.md.
+  # Backends, which all give the same values: see docs/performance.md.
   kernels: auto  # triton or plain; auto is triton on a V100, a T4 or a newer GPU
   cuda_graph: true  # replay the whole step as one graph; not under pipeline or over gloo
   unshuffle_conv1: null  # conv1 over 48 channels; null is true on a GPU in bf16 and fp16

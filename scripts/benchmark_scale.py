@@ -26,8 +26,8 @@ from alexnet.data.dataset import open_dataset
 from alexnet.data.loader import load_batches
 from alexnet.data.sampling import Sampler
 from alexnet.files import write_json
+from alexnet.machine import describe_machine, summarise_machine
 from alexnet.memory import keep_freed_memory, private_bytes
-from alexnet.reporting.machine import describe_machine, summarise_machine
 
 BATCH, SIZE, CROP = 128, 8, 6
 Figures = dict[str, float]

@@ -20,8 +20,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import alexnet
-from alexnet.data import _centring_kernel, augment
-from alexnet.model._fused import Formula, FusedStage
+from alexnet.data import augment, centring_kernel
+from alexnet.kernels.fused import Formula, FusedStage
 
 BATCH = 128
 TYPES = {
@@ -43,8 +43,8 @@ def launches(model: str) -> list[tuple]:
     net = alexnet.build(model, widths={"fc6": 2, "fc7": 2}).to("meta")
     empty = partial(torch.empty, device="meta")
     side, crop = net.config.image_size, net.config.crop_size
-    with patch.object(_centring_kernel.crop_and_centre, "run") as run:
-        run.side_effect = partial(note, "input", _centring_kernel.crop_and_centre)
+    with patch.object(centring_kernel.crop_and_centre, "run") as run:
+        run.side_effect = partial(note, "input", centring_kernel.crop_and_centre)
         pixels = empty(BATCH, side, side, 3, dtype=torch.uint8)
         noise = empty(BATCH, 3), empty(())
         corners = empty(BATCH, 3, dtype=torch.int32)

@@ -24,7 +24,7 @@ import psutil
 import torch
 
 from alexnet.files import write_json
-from alexnet.reporting.machine import describe_machine
+from alexnet.machine import describe_machine
 from alexnet.training.checkpoint import Checkpoint
 
 STRATEGIES = ("single", "split", "data", "hybrid")

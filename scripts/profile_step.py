@@ -8,21 +8,19 @@ order in which they start; those on different streams overlap.
 
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import torch
 from tabulate import tabulate
 
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import Precision, open_device
-from alexnet.model.initialisation import initial_weights
-from alexnet.parallel._placement import Placement
-from alexnet.reporting.machine import describe_machine, summarise_machine
-from alexnet.training._stepper import Stepper
+from alexnet.devices import open_device
+from alexnet.machine import describe_machine, summarise_machine
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.context import ParallelContext
 from alexnet.training.config import RunConfig
-from alexnet.training.feed import Feed
-from alexnet.training.learner import Learner
-from alexnet.training.schedule import Schedule
+from alexnet.training.trainer import Trainer
 
 WARM_UP_STEPS = 5
 CLASSES = [str(label) for label in range(1000)]
@@ -30,21 +28,18 @@ CLASSES = [str(label) for label in range(1000)]
 
 def main() -> None:
     config = cli.structured(RunConfig, cli.compose("train", sys.argv[1:]))
-    dataset = open_dataset(config.data, config.model.image_size)
+    dataset = replace(open_dataset(config.data, config.model.image_size), classes=CLASSES)
     device = open_device(config.device)
-    strategy, precision = Placement.alone(device), Precision.choose(config.precision, device)
-    schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, config.train.batch_size)
-    weights = initial_weights(config.model, CLASSES, config.seed)
-    feed = Feed(config, dataset.train, dataset.statistics, schedule, strategy, precision)
-    stepper = Stepper(Learner(config, CLASSES, weights, strategy, precision), feed)
-    with closing(feed.parcels(range(1))) as parcels:
-        (parcel,) = parcels
+    context = ParallelContext.alone(trace_alexnet(config.model, len(CLASSES)), device)
+    trainer = Trainer(config, dataset, context)
+    with closing(trainer.loader.buffers(range(1))) as buffers:
+        (buffer,) = buffers
 
     once = torch.profiler.schedule(wait=WARM_UP_STEPS, warmup=1, active=1, repeat=1)
     with torch.profiler.profile(schedule=once) as profile:
         for _ in range(WARM_UP_STEPS + 2):
-            stepper(parcel, schedule.rates(0))
-            strategy.ranks.stopwatch.read()  # waits for the GPU
+            trainer.train_on(buffer, trainer.schedule.rates(0))
+            trainer.ranks.stopwatch.read()  # waits for the GPU
             profile.step()
 
     events = [
@@ -61,7 +56,8 @@ def main() -> None:
     ]
     print(tabulate(rows, ["Start, µs", "µs", "What"], "github"))
     machine = summarise_machine(describe_machine(), device.type)
-    print(f"\n{(last - first) / 1000:.2f} ms in {precision.name} on {machine}; {stepper.routes()}")
+    setting = f"{trainer.precision.name} on {machine}; {trainer.backends()}"
+    print(f"\n{(last - first) / 1000:.2f} ms in {setting}")
 
 
 if __name__ == "__main__":

@@ -20,23 +20,20 @@ from statistics import median
 
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import DTYPES, Precision
+from alexnet.devices import DTYPES
+from alexnet.distributed.environment import RankInfo
+from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
 from alexnet.files import write_json, write_text
+from alexnet.machine import describe_machine, summarise_machine
 from alexnet.memory import keep_freed_memory
-from alexnet.model.initialisation import initial_weights
-from alexnet.parallel._placement import Placement
-from alexnet.parallel._projection import project_step
-from alexnet.parallel.environment import RankInfo
-from alexnet.parallel.launch import launch
-from alexnet.reporting.machine import describe_machine, summarise_machine
-from alexnet.reporting.plots import new_figure, save_figure
-from alexnet.reporting.tables import markdown, markdown_table
+from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.costs import project_step
+from alexnet.reports.plots import new_figure, save_figure
+from alexnet.reports.tables import markdown, markdown_table
 from alexnet.training.config import RunConfig
-from alexnet.training.feed import Feed
-from alexnet.training.learner import Learner
-from alexnet.training.run import _grid, _start_rank
-from alexnet.training.schedule import Schedule
+from alexnet.training.run import plan_run, rank_for
+from alexnet.training.trainer import Trainer
 
 STRATEGIES = ("single", "split", "data", "hybrid", "pipeline")
 CLASSES = [str(label) for label in range(1000)]
@@ -52,15 +49,10 @@ def limit_command(mbits: int) -> list[str]:
 def time_steps(config: RunConfig, rates: list[int], steps: int, info: RankInfo) -> list[dict]:
     """A step's ms by phase, at each rate."""
     keep_freed_memory()
-    dataset, size = open_dataset(config.data, config.model.image_size), config.train.batch_size
-    with _start_rank(config, info) as meet:
+    dataset = replace(open_dataset(config.data, config.model.image_size), classes=CLASSES)
+    with rank_for(config, info) as meet:
         ranks = meet()
-        placement = Placement(_grid(config, info), ranks)
-        precision = Precision.choose(config.precision, ranks.device)
-        schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
-        feed = Feed(config, dataset.train, dataset.statistics, schedule, placement, precision)
-        weights = initial_weights(config.model, CLASSES, config.seed)
-        learner = Learner(config, CLASSES, weights, placement, precision)
+        trainer = Trainer(config, dataset, ParallelContext(plan_run(config, info), ranks))
 
         def measure(mbits: int, steps: int) -> dict[str, float]:
             if ranks.is_first:
@@ -68,12 +60,12 @@ def time_steps(config: RunConfig, rates: list[int], steps: int, info: RankInfo) 
             ranks.barrier()
             for _ in range(steps):
                 ranks.stopwatch.switch("data")
-                learner.step(feed.unpack(next(parcels)), schedule.rates(0))
+                trainer.train_on(next(buffers), trainer.schedule.rates(0))
             ranks.stopwatch.switch("communication")
             ranks.barrier()
             return {phase: 1000 * each / steps for phase, each in ranks.stopwatch.read().items()}
 
-        with closing(feed.parcels(range(10**9))) as parcels:
+        with closing(trainer.loader.buffers(range(10**9))) as buffers:
             measure(UNLIMITED, 1)  # to warm up
             return [measure(mbits, steps) for mbits in rates]
 
@@ -85,18 +77,18 @@ def measure_all(config: RunConfig, options: argparse.Namespace) -> list[dict]:
     for round_number in range(1, options.rounds + 1):
         for name in options.strategies:
             under = replace(config, parallel=config.parallel.under(name))
-            grid = _grid(under)
-            rates = [UNLIMITED, *(options.mbits if grid.size > 1 else [])]
+            plan = plan_run(under)
+            rates = [UNLIMITED, *(options.mbits if plan.size > 1 else [])]
             work = partial(time_steps, under, rates, options.steps)
-            found = launch(work, grid.size, cores_per_rank=config.parallel.cores_per_rank)
-            step = grid, config.model, config.train.batch_size, len(CLASSES), dtype, found[0]
+            found = launch(work, plan.size, cores_per_rank=config.parallel.cores_per_rank)
+            step = plan, config.train.batch_size, dtype, found[0]
             for mbits, phases in zip(rates, found, strict=True):
                 empty = {"strategy": name, "mbits": mbits, "measured": [], "projected": []}
                 point = points.setdefault((name, mbits), empty | {"phases": []})
                 point["phases"].append(phases)
                 point["measured"].append(sum(phases.values()))
                 if mbits:
-                    point["projected"].append(project_step(*step, mbits * 1e6 / 8 / grid.size))
+                    point["projected"].append(project_step(*step, mbits * 1e6 / 8 / plan.size))
             times = ", ".join(f"{sum(each.values()):,.0f}" for each in found)
             print(f"Round {round_number}, {name}: {times} ms", flush=True)
     return list(points.values())
@@ -152,7 +144,7 @@ def plot(points: list[dict], batch_size: int, path: Path, caption: str) -> None:
     axes.set_xticks(list(places.values()), map(link_name, places))
     axes.minorticks_off()
     axes.set(xlabel="The link that the ranks share", ylabel="Images per second", ylim=(0, None))
-    axes.grid(alpha=0.25)
+    axes.plan(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right", ncols=2)
     save_figure(figure, path, caption)

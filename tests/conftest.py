@@ -73,7 +73,7 @@ def run_command(tmp_path):
 @pytest.fixture
 def forked_ranks(monkeypatch):
     """A quicker `launch`, for the tests in which it is not the point."""
-    for module in ("training.run", "inference.evaluation", "speed.contest"):
+    for module in ("training.run", "inference.evaluation", "reports.benchmark.rounds"):
         monkeypatch.setattr(f"alexnet.{module}.launch", launch_forks)
     return launch_forks
 

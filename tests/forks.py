@@ -4,10 +4,10 @@ import multiprocessing
 import tempfile
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 
-from alexnet.parallel.environment import RankInfo
+from alexnet.distributed.environment import RankInfo
 
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["alexnet.parallel._pipeline", "tests.support", "pytest"])
+FORKS.set_forkserver_preload(["alexnet.parallel.pipeline", "tests.support", "pytest"])
 
 
 def launch_forks(work, size, cores_per_rank=None):

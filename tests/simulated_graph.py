@@ -105,8 +105,8 @@ def simulated_graphs():
         _C=SimpleNamespace(_cuda_endAllocateToPool=lambda *_: None),
     )
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr("alexnet.training._stepper.torch", fake_torch)
-        for module in ("learner", "loop"):
+        patches.setattr("alexnet.training.graph.torch", fake_torch)
+        for module in ("trainer", "loggers"):
             patches.setattr(f"alexnet.training.{module}.is_asynchronous", lambda _: True)
         yield
 

@@ -9,9 +9,7 @@ from contextlib import contextmanager, suppress
 import psutil
 import torch
 
-from alexnet import cli
-from alexnet.training.config import RunConfig
-from alexnet.training.run import train
+from alexnet import cli, configure, fit
 
 # 80 training images make 5 steps an epoch; 30 validation images leave a last batch of 2.
 SMALL = [
@@ -28,14 +26,19 @@ SMALL = [
     "eval.batch_size=14",
     "device=cpu",
 ]
+# After those, for a net of the test's own: 7 steps on 16×16 crops, with a drop of the rate.
+OWN_NET = [
+    "model.image_size=20",
+    "model.crop_size=16",
+    "precision=fp64",
+    "recipe.lr=0.01",
+    "recipe.lr_drops=[20]",
+    "train.max_steps=7",
+]
 
 
-def configure(*overrides):
-    return cli.structured(RunConfig, cli.compose("train", list(overrides)))
-
-
-def train_small(run_dir, *overrides):
-    return train(configure(*SMALL, cli.override("run_dir", run_dir), *overrides))
+def train_small(run_dir, *overrides, **own):
+    return fit(configure(*SMALL, cli.override("run_dir", run_dir), *overrides), **own)
 
 
 def read_steps(run_dir):

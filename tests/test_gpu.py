@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from alexnet.devices import to_device
+from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
-from alexnet.parallel.launch import launch
-from alexnet.training.learner import Learner
+from alexnet.training.trainer import Trainer
 from tests.support import SMALL, assert_same_run, read_losses, train_small
 from tests.training.test_step import first_step
 
@@ -121,16 +121,16 @@ def test_a_frozen_peer_ends_a_run_that_replays_a_graph(tmp_path, two_gpus, monke
 
 def test_a_step_that_cannot_be_captured_runs_eagerly(tmp_path, monkeypatch, caplog):
     train_small(tmp_path / "eager", *REPEATABLE, *EAGER)
-    step = Learner.step
-    monkeypatch.setattr(Learner, "step", lambda *given: step(*given).cpu().cuda())
+    step = Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *given: step(*given).cpu().cuda())
     assert train_small(tmp_path / "fallen", *REPEATABLE)["routes"]["step"] == "eager"
     assert "Going without a CUDA graph" in caplog.text
     assert_same_run(tmp_path / "fallen", tmp_path / "eager", tolerance=1e-6)
 
 
 def train_with_a_broken_capture(folder, _):
-    step = Learner.step
-    Learner.step = lambda *given: (step(*given), torch.cuda.synchronize())[0]
+    step = Trainer.step
+    Trainer.step = lambda *given: (step(*given), torch.cuda.synchronize())[0]
     metrics = train_small(folder, "device=cuda")
     before = torch.cuda.memory_reserved()
     for _ in range(20):
@@ -139,7 +139,7 @@ def train_with_a_broken_capture(folder, _):
     return metrics["routes"]["step"], torch.cuda.memory_reserved() - before
 
 
-def test_after_a_broken_capture_parcels_are_still_freed(tmp_path):
+def test_after_a_broken_capture_buffers_are_still_freed(tmp_path):
     """In a process of its own, whose CUDA state may stay damaged."""
     route, growth = launch(partial(train_with_a_broken_capture, tmp_path), 1)
     assert route == "eager" and growth < 5 * 4 * 2**24
@@ -164,11 +164,11 @@ def test_each_route_follows_fp64_on_the_cpu(on_cpu, tmp_path, caplog, overrides,
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_a_step_never_waits_for_the_gpu(precision):
-    learner, batch, rates = first_step("cuda:0", *SMALL, *EAGER, f"precision={precision}")
-    learner.step(batch, rates)
+    trainer, batch, rates = first_step("cuda:0", *SMALL, *EAGER, f"precision={precision}")
+    trainer.step(batch, rates)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = learner.step(batch, rates)
+        loss = trainer.step(batch, rates)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

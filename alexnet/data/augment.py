@@ -49,11 +49,11 @@ def crop_and_centre(
     dtype: torch.dtype,
 ) -> Tensor:
     """Both in one Triton kernel, which writes the type that conv1 computes in."""
-    from alexnet.data import _centring_kernel
+    from alexnet.data import centring_kernel
 
     size, block = mean.shape[-1], 2**15 if pixels.is_cpu else 2**10
     out = pixels.new_empty((len(pixels), size, size, 3), dtype=dtype)
-    _centring_kernel.crop_and_centre[len(pixels), ceil(3 * size * size / block)](
+    centring_kernel.crop_and_centre[len(pixels), ceil(3 * size * size / block)](
         pixels, corners, mean, offsets, divisor, out, SIDE=pixels.shape[1], CROP=size, BLOCK=block
     )
     return out.permute(0, 3, 1, 2)

@@ -13,18 +13,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from alexnet.data import synthetic
-from alexnet.data._earlier_packs import check_without_source, has_the_labels_of
-from alexnet.data._notes import Notes
-from alexnet.data._reading.legends import read_class_list
-from alexnet.data._reading.listing import Listing
-from alexnet.data._reading.places import Purpose, Request
-from alexnet.data._reading.plan import Plan, describe_plan, make_plan
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.config import DataConfig
+from alexnet.data.description import describe_plan
 from alexnet.data.download import download, download_path
+from alexnet.data.earlier_packs import check_without_source, has_the_labels_of
 from alexnet.data.locks import exclusive
+from alexnet.data.notes import Notes
 from alexnet.data.pack import FORMAT, MANIFEST, STAMPS, DamagedPackError, Manifest, Pack
 from alexnet.data.packing import Draft
+from alexnet.data.sources.legends import read_class_list
+from alexnet.data.sources.listing import Listing
+from alexnet.data.sources.places import Purpose, Request
+from alexnet.data.sources.plan import Plan, make_plan
 from alexnet.data.survey import Survey, unchanged
 from alexnet.data.verify import is_intact, matches_source
 from alexnet.errors import UserError, require
@@ -32,14 +33,14 @@ from alexnet.files import write_json
 
 logger = logging.getLogger(__name__)
 
-_SUBSET_KEYS = ("classes", "train_per_class", "val_per_class")
+SUBSET_KEYS = ("classes", "train_per_class", "val_per_class")
 _CONTENT_KEYS = ("name", "storage", "holdout", "subset_seed", "exif_rotation", "max_pixels")
-_PART_KEYS = ("train", "val", "labels")
+PART_KEYS = ("train", "val", "labels")
 _PURPOSES: tuple[Purpose, ...] = ("training", "validation", "whole")
 
 
 def find_or_prepare(config: DataConfig, size: int, *, training: bool) -> Pack:
-    return _Cache(config, size).pack("training" if training else "validation")
+    return Cache(config, size).pack("training" if training else "validation")
 
 
 class _Planned(NamedTuple):
@@ -48,7 +49,7 @@ class _Planned(NamedTuple):
     survey: Survey
 
 
-class _Cache:
+class Cache:
     def __init__(self, config: DataConfig, size: int) -> None:
         if config.classes and not isinstance(config.classes, int):
             listed = config.classes
@@ -102,7 +103,7 @@ class _Cache:
             f"The pack {folder} holds images of {made['size']} pixels, and the model takes "
             f"{self._size}.\nPrepare one with the same model=... as this command.",
         )
-        for key in _SUBSET_KEYS + _PART_KEYS:
+        for key in SUBSET_KEYS + PART_KEYS:
             require(
                 getattr(self._config, key) in (None, made.get(key)),
                 f"The pack {folder} was made with another data.{key}, and cannot be cut.\n"
@@ -174,7 +175,7 @@ class _Cache:
             purpose,
             imagenet=config.name == "imagenet",
             counts_classes=isinstance(config.classes, int),
-            **{key: getattr(config, key) for key in _PART_KEYS},
+            **{key: getattr(config, key) for key in PART_KEYS},
         )
         return make_plan(listing, request)
 
@@ -226,7 +227,7 @@ class _Cache:
                     return False
             notes.is_cut = False
             made = old.manifest
-            if (_listed_images(made), made.held_out) != (len(catalogue), catalogue.held_out):
+            if (listed_images(made), made.held_out) != (len(catalogue), catalogue.held_out):
                 logger.warning(
                     f"The pack {old.folder} is kept, so that its runs resume. Delete it to get:\n  "
                     + "\n  ".join(lines)
@@ -243,13 +244,13 @@ class _Cache:
 
     def _settings(self, purpose: Purpose) -> dict[str, Any]:
         config = self._config
-        settings = {key: getattr(config, key) for key in _CONTENT_KEYS + _SUBSET_KEYS}
+        settings = {key: getattr(config, key) for key in _CONTENT_KEYS + SUBSET_KEYS}
         if config.name == "synthetic":
             settings["generator"] = synthetic.VERSION
         if self._downloads:
             settings["md5"] = config.md5
         # Only where they are set, so that packs from before these keys keep their names.
-        later = (*_PART_KEYS, "blend")
+        later = (*PART_KEYS, "blend")
         settings |= {key: getattr(config, key) for key in later if getattr(config, key)}
         if purpose == "whole" and self.root:
             settings["whole"] = True
@@ -303,7 +304,7 @@ def _whole_path(path: str) -> Path:
 
 def _with_whole_paths(config: DataConfig) -> DataConfig:
     """Without a root, the parts start from the current folder."""
-    paths: dict[str, Any] = {key: getattr(config, key) for key in _PART_KEYS}
+    paths: dict[str, Any] = {key: getattr(config, key) for key in PART_KEYS}
     for key, path in paths.items():
         paths[key] = path if path in (None, "", "folders") else str(_whole_path(path))
     return replace(config, **paths)
@@ -313,5 +314,5 @@ def _validates_on_all(pack: Pack) -> bool:
     return not (pack.manifest.held_out or (Notes.read(pack.folder) or Notes()).is_cut)
 
 
-def _listed_images(made: Manifest) -> int:
+def listed_images(made: Manifest) -> int:
     return made.train_images + made.val_images + len(made.skipped_train) + len(made.skipped_val)

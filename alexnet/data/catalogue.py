@@ -11,10 +11,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from alexnet.data._reading.vocabulary import Vocabulary
 from alexnet.data.classes import are_wordnet_ids, display_some, imagenet_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.source import WHOLE_FILE, Entry, Source
+from alexnet.data.sources.vocabulary import Vocabulary
 from alexnet.data.survey import Stamps, stamp
 from alexnet.errors import require
 

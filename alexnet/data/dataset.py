@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from alexnet.data._notes import Notes
 from alexnet.data.cache import find_or_prepare
 from alexnet.data.config import DataConfig
+from alexnet.data.notes import Notes
 from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
 from alexnet.data.packing import check_skipped
 from alexnet.data.statistics import Statistics
@@ -16,8 +16,8 @@ __all__ = ["Dataset", "Images", "open_dataset"]
 logger = logging.getLogger(__name__)
 
 # Checkpoints keep the description, which tells `evaluate` how a run came by its validation images.
-_HELD_OUT = "of each class held out"
-_CUT = "cut to the training classes"
+HELD_OUT = "of each class held out"
+CUT = "cut to the training classes"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
     Many processes may call this at once. Without `training`, only validation images are prepared,
     so `train` may be empty and `statistics` zero.
     """
-    dataset = _dataset_of(find_or_prepare(config, image_size, training=training), config, training)
+    dataset = dataset_of(find_or_prepare(config, image_size, training=training), config, training)
     return _repeated(dataset, config.repeats) if training and config.repeats > 1 else dataset
 
 
@@ -53,7 +53,7 @@ def _repeated(dataset: Dataset, times: int) -> Dataset:
     )
 
 
-def _dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
+def dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
     made, notes = pack.manifest, Notes.read(pack.folder) or Notes()
     lost_train = made.skipped_train if training or made.held_out else []
     total = made.train_images + len(lost_train) + (made.val_images if made.held_out else 0)
@@ -80,8 +80,8 @@ def _dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
 def _describe(made: Manifest, notes: Notes, training: bool) -> str:
     settings = made.settings
     train = f"{made.train_images:,} training and " if training else ""
-    held_out = f" ({100 * settings['holdout']:g}% {_HELD_OUT})" if made.held_out else ""
-    cut = f" ({_CUT})" if notes.is_cut else ""
+    held_out = f" ({100 * settings['holdout']:g}% {HELD_OUT})" if made.held_out else ""
+    cut = f" ({CUT})" if notes.is_cut else ""
     skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
     return (
         f"{settings['name']} ({made.form}): {len(made.classes):,} classes, "

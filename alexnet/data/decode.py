@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from alexnet.data.survey import _NO_PHOTOGRAPHS, Survey
+from alexnet.data.survey import NO_PHOTOGRAPHS, Survey
 from alexnet.errors import UserError
 
 Pixels = NDArray[np.uint8]
@@ -49,12 +49,12 @@ def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pix
     with _opened(content, name, max_pixels) as image:
         # A large JPEG decodes faster at a fraction of its size. Twice the target hides the loss.
         image.draft(None, (2 * size, 2 * size))
-        return np.array(_central_square(_load_rgb(image, exif_rotation), size))
+        return np.array(central_square(load_rgb(image, exif_rotation), size))
 
 
-def _read_whole(path: Path, exif_rotation: bool) -> Image.Image:
+def read_whole(path: Path, exif_rotation: bool) -> Image.Image:
     with _opened(_read_bytes(path), str(path), DEFAULT_MAX_PIXELS) as image:
-        return _load_rgb(image, exif_rotation)
+        return load_rgb(image, exif_rotation)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -64,7 +64,7 @@ def _read_bytes(path: Path) -> bytes:
         raise UnreadableImageError(path, error.strerror or str(error)) from error
 
 
-def _load_rgb(image: Image.Image, exif_rotation: bool) -> Image.Image:
+def load_rgb(image: Image.Image, exif_rotation: bool) -> Image.Image:
     image.load()
     if exif_rotation:
         with suppress(Exception):  # broken EXIF says nothing about the rotation
@@ -96,7 +96,7 @@ def _open(file: BinaryIO) -> Image.Image:
 
 @functools.cache
 def _formats() -> list[str]:
-    known = set(Image.registered_extensions().values()) & set(Image.OPEN) - set(_NO_PHOTOGRAPHS)
+    known = set(Image.registered_extensions().values()) & set(Image.OPEN) - set(NO_PHOTOGRAPHS)
     # The common ones first: some of the others have no signature, and would try anything.
     common = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
     return [each for each in common if each in known] + sorted(known - set(common))
@@ -112,7 +112,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _central_square(image: Image.Image, size: int) -> Image.Image:
+def central_square(image: Image.Image, size: int) -> Image.Image:
     """torchvision's `Resize` and `CenterCrop`, without scaling the part that is cut away."""
 
     def span(side: int) -> tuple[float, float]:

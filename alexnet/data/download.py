@@ -9,11 +9,11 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from alexnet.console import progress
 from alexnet.data.config import DataConfig
 from alexnet.data.locks import exclusive
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
-from alexnet.reporting.console import progress
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
 from alexnet.data.threads import map_ahead
-from alexnet.reporting.machine import cores_per_rank
+from alexnet.machine import cores_per_rank
 
 T = TypeVar("T")
 

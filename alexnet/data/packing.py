@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from alexnet.console import progress
 from alexnet.data import pack
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.classes import are_wordnet_ids, display_some
@@ -29,8 +30,7 @@ from alexnet.data.statistics import Sums
 from alexnet.data.threads import map_ahead
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write, flush_to_disk, write_json, write_text
-from alexnet.reporting.console import progress
-from alexnet.reporting.machine import usable_cores
+from alexnet.machine import usable_cores
 
 logger = logging.getLogger(__name__)
 

@@ -27,9 +27,9 @@ _LITTER = {
     *("__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs"),
 }
 # Pillow knows these too, but they hold no photograph, or it would hand them to another program.
-_NO_PHOTOGRAPHS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF", "WMF")
-_SIDECAR_ENDING = re.compile(r"\.(txt|xml|json|csv|cls|tar)$", re.I)
-_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
+NO_PHOTOGRAPHS = ("BUFR", "EPS", "GRIB", "HDF5", "MPEG", "PDF", "WMF")
+SIDECAR_ENDING = re.compile(r"\.(txt|xml|json|csv|cls|tar)$", re.I)
+IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
 
 
 def is_litter(name: str) -> bool:
@@ -41,7 +41,7 @@ def _image_endings() -> set[str]:
     known = Image.registered_extensions()
     # These are counted even without a decoder, so that such photos are reported and not ignored.
     endings = {".heic", ".heif", ".avif", ".webp", ".jp2"}
-    return endings | {ending for ending in known if known[ending] not in _NO_PHOTOGRAPHS}
+    return endings | {ending for ending in known if known[ending] not in NO_PHOTOGRAPHS}
 
 
 def has_image_ending(name: str) -> bool:
@@ -52,9 +52,9 @@ def is_image(path: str | Path) -> bool:
     """By its ending, or else by its first bytes: scraped files often have no ending."""
     if has_image_ending(str(path)):
         return True
-    if not _SIDECAR_ENDING.search(str(path)) and Path(path).is_file():
+    if not SIDECAR_ENDING.search(str(path)) and Path(path).is_file():
         with suppress(OSError), Path(path).open("rb") as file:
-            return bool(_IMAGE_START.match(file.read(12)))
+            return bool(IMAGE_START.match(file.read(12)))
     return False
 
 

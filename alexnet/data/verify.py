@@ -4,14 +4,14 @@ import logging
 import zlib
 from contextlib import closing
 
+from alexnet.console import progress
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.decode import UnreadableImageError
 from alexnet.data.pack import IMAGES, INDEX, Pack
 from alexnet.data.packing import chain_crc
 from alexnet.data.source import Entry, Source
 from alexnet.data.threads import map_ahead
-from alexnet.reporting.console import progress
-from alexnet.reporting.machine import usable_cores
+from alexnet.machine import usable_cores
 
 logger = logging.getLogger(__name__)
 

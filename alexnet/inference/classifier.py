@@ -10,10 +10,12 @@ from torch import Tensor
 
 from alexnet.data.augment import central_mean
 from alexnet.data.classes import class_name
-from alexnet.data.decode import _central_square, _load_rgb, _read_whole
+from alexnet.data.decode import central_square, load_rgb, read_whole
 from alexnet.devices import DTYPES, Precision, device_type
-from alexnet.model.acceleration import accelerate
-from alexnet.parallel._placement import Placement
+from alexnet.kernels.acceleration import accelerate
+from alexnet.model.network import AlexNet
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.context import ParallelContext
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import log_probabilities
 
@@ -31,12 +33,14 @@ class TrainedNet:
     """A rank's part of a checkpoint's net, together with its mean image."""
 
     def __init__(
-        self, saved: Checkpoint, strategy: Placement, precision: Precision, views: int
+        self, saved: Checkpoint, strategy: ParallelContext, precision: Precision, views: int
     ) -> None:
         self.config, self.classes, self.views = saved.model_config, saved.classes, views
         self.precision, self.description = precision, saved.describe()
-        net = strategy.build(self.config, self.classes, saved.model, precision.dtype)
-        self.net = accelerate(net, DTYPES[precision.name]).eval()
+        self.net = AlexNet.from_weights(self.config, self.classes, saved.model)
+        self.net = strategy.parallelize(self.net, precision.dtype).eval()
+        if strategy.plan.trace.takes_channels_last:
+            accelerate(self.net, DTYPES[precision.name], trace=strategy.plan.trace)
         mean = central_mean(saved.statistics.mean, self.config.crop_size)
         self.mean = mean.to(precision.device, precision.dtype)
 
@@ -49,8 +53,9 @@ class TrainedNet:
 class Classifier(TrainedNet):
     def __init__(self, checkpoint: str | Path, device: str = "cpu", views: int = 1) -> None:
         where = torch.device(device_type(device))
-        alone = Placement.alone(where)
-        super().__init__(Checkpoint.load(checkpoint), alone, Precision("fp32", where), views)
+        saved = Checkpoint.load(checkpoint)
+        alone = ParallelContext.alone(trace_alexnet(saved.model_config, len(saved.classes)), where)
+        super().__init__(saved, alone, Precision("fp32", where), views)
 
     def predict(
         self, image: str | Path | Image.Image, top: int = 5, *, exif_rotation: bool = True
@@ -62,15 +67,15 @@ class Classifier(TrainedNet):
     def read(self, image: str | Path | Image.Image, *, exif_rotation: bool = True) -> Tensor:
         """The central square as uint8 pixels, H×W×3. A file and its open image give the same."""
         if isinstance(image, Image.Image):
-            whole = _load_rgb(image.copy(), exif_rotation)
+            whole = load_rgb(image.copy(), exif_rotation)
         else:
-            whole = _read_whole(Path(image).expanduser(), exif_rotation)
+            whole = read_whole(Path(image).expanduser(), exif_rotation)
         size, short = self.config.image_size, min(whole.size)
         if self.config.departures and max(whole.size) <= LONGEST_SCALED * short:
             # As torchvision does. Scaling only the centre rounds some pixels the other way.
             scaled = size * whole.width // short, size * whole.height // short
             whole = whole.resize(scaled, Image.Resampling.BILINEAR)
-        return torch.from_numpy(np.array(_central_square(whole, size)))
+        return torch.from_numpy(np.array(central_square(whole, size)))
 
     def best(self, log_probabilities: Tensor, top: int = 5) -> list[Prediction]:
         found = log_probabilities.topk(min(top, len(self.classes)))

@@ -12,26 +12,27 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from alexnet.data._reading.answers import official_number
-from alexnet.data._scoring import have_the_same_images, naming_its_pack, open_scored
+from alexnet.console import progress
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
+from alexnet.data.sources.answers import official_number
 from alexnet.devices import DTYPES, Precision, device_type
+from alexnet.distributed.environment import RankInfo, rank_from_environment
+from alexnet.distributed.group import start_rank
+from alexnet.distributed.launch import launch
+from alexnet.distributed.ranks import Ranks
 from alexnet.errors import require, require_choice
 from alexnet.inference.classifier import TrainedNet
-from alexnet.inference.matching import _outputs_for, labels_for
+from alexnet.inference.matching import labels_for, outputs_for
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
 from alexnet.memory import keep_freed_memory
-from alexnet.parallel._choice import choose_grid, place
-from alexnet.parallel._grid import Grid
-from alexnet.parallel._placement import Placement
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.config import ParallelConfig
-from alexnet.parallel.environment import RankInfo, rank_from_environment
-from alexnet.parallel.group import start_rank
-from alexnet.parallel.launch import launch
-from alexnet.parallel.ranks import Ranks
-from alexnet.reporting.console import progress
+from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.plan import Plan
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import EvalConfig
 from alexnet.training.metrics import PADDING, average, score, tally, validation_batches
@@ -67,18 +68,18 @@ def evaluate(config: EvaluationConfig) -> dict[str, Any]:
             "so they cannot be averaged.",
         )
     with _start_rank(config, info or RankInfo()) as meet:
-        grid = _grid(config, checkpoints, info)
+        plans = _plans(config, checkpoints, info)
         dataset = _open_scored(config, checkpoints)
         labels = labels_for(first, dataset)
         logger.info(f"Data: {dataset.description}")
-        if grid.reason:
-            logger.info(f"parallel=auto chose {grid}: {grid.reason}")
+        if plans[0].reason:
+            logger.info(f"parallel=auto chose {plans[0]}: {plans[0].reason}")
         is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
         config = replace(config, data=naming_its_pack(config.data, dataset))
-        if info or grid.size == 1:
-            totals, predicted = _count(config, checkpoints, dataset, place(grid, meet()))
+        if info or plans[0].size == 1:
+            totals, predicted = _count(config, checkpoints, dataset, plans, meet())
         else:
-            totals, predicted = launch(partial(_launched_count, config, grid), grid.size)
+            totals, predicted = launch(partial(_launched_count, config, plans), plans[0].size)
 
     result = score(torch.tensor(totals).sum(0, dtype=torch.float64), len(dataset.val))
     models = [each.model_config for each in checkpoints]
@@ -103,16 +104,17 @@ def _start_rank(
     return start_rank(info, config.device, config.parallel.timeout, config.parallel.backend)
 
 
-def _grid(config: EvaluationConfig, checkpoints: list[Checkpoint], info: RankInfo | None) -> Grid:
+def _plans(
+    config: EvaluationConfig, checkpoints: list[Checkpoint], info: RankInfo | None
+) -> list[Plan]:
     device = device_type(config.device)
-    first, *others = (
-        choose_grid(config.parallel, each.model_config, None, device, info) for each in checkpoints
-    )
+    traces = (trace_alexnet(each.model_config, len(each.classes)) for each in checkpoints)
+    plans = [choose_plan(config.parallel, trace, None, device, info) for trace in traces]
     require(
-        all(other.mesh == first.mesh for other in others),
+        all(each.mesh == plans[0].mesh for each in plans),
         f"parallel={config.parallel.name} would divide these nets differently. Use parallel=data.",
     )
-    return first
+    return plans
 
 
 def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dataset:
@@ -136,31 +138,39 @@ def _confusion(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes:
     return coo_array((np.ones_like(labels), (labels, predicted)), shape=(classes, classes))
 
 
-def _launched_count(config: EvaluationConfig, grid: Grid, info: RankInfo) -> tuple[Any, Any]:
+def _launched_count(config: EvaluationConfig, plans: list[Plan], info: RankInfo) -> tuple[Any, Any]:
     keep_freed_memory()
     checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
     verified = replace(config.data, verify=False)  # by the launcher
     dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
     with _start_rank(config, info) as meet:
-        return _count(config, checkpoints, dataset, place(grid, meet()))
+        return _count(config, checkpoints, dataset, plans, meet())
 
 
 def _count(
-    config: EvaluationConfig, checkpoints: list[Checkpoint], dataset: Dataset, strategy: Placement
+    config: EvaluationConfig,
+    checkpoints: list[Checkpoint],
+    dataset: Dataset,
+    plans: list[Plan],
+    ranks: Ranks,
 ) -> tuple[Any, Any]:
     """Per true class, the sums of `tally`; and for each image, the class predicted."""
-    device = strategy.ranks.device
+    device, contexts = ranks.device, [ParallelContext.of(plan, ranks) for plan in plans]
     precision = Precision.choose(config.precision, device)
-    nets = [TrainedNet(each, strategy, precision, config.eval.views) for each in checkpoints]
+    nets = [
+        TrainedNet(each, context, precision, config.eval.views)
+        for each, context in zip(checkpoints, contexts, strict=True)
+    ]
+    context = contexts[0]  # they all divide the batch alike
     classes = len(checkpoints[0].classes)
     totals = torch.zeros(classes, 4, dtype=torch.float64, device=device)
     predicted = torch.zeros(len(dataset.val), dtype=torch.int64, device=device)
     truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
-    is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
+    is_absent = ~np.isin(np.arange(classes), outputs_for(checkpoints[0], dataset))
     barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
     numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
     batches = validation_batches(
-        dataset.val, numbers, config.eval.batch_size, strategy, config.data.workers
+        dataset.val, numbers, config.eval.batch_size, context, config.data.workers
     )
     with progress("Evaluating", len(dataset.val)) as bar:
         for pixels, images in batches:
@@ -172,5 +182,5 @@ def _count(
             best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
             predicted.index_add_(0, images, best * is_image)
             bar.advance(config.eval.batch_size)
-    totals, predicted = strategy.over_batch(totals), strategy.over_batch(predicted)
+    totals, predicted = context.over_batch(totals), context.over_batch(predicted)
     return totals.cpu().numpy(), predicted.cpu().numpy()

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from alexnet.data._scoring import open_scored
+from alexnet.console import progress
 from alexnet.data.augment import cut_views
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset
+from alexnet.data.scoring import open_scored
 from alexnet.errors import import_extra, require, require_choice
 from alexnet.files import atomic_write
 from alexnet.inference.formats import (
@@ -23,8 +24,8 @@ from alexnet.inference.formats import (
     to_safetensors,
 )
 from alexnet.inference.matching import labels_for
-from alexnet.parallel._placement import Placement
-from alexnet.reporting.console import progress
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import generator
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import score, tally, validation_batches
@@ -96,7 +97,8 @@ def _measure(
     runners = {name: onnx_runner(model) for name, model in models.items()}
     seconds = dict.fromkeys(models, 0.0)
     totals = {name: torch.zeros(4, dtype=torch.float64) for name in models}
-    images, alone = dataset.val, Placement.alone(torch.device("cpu"))
+    trace = trace_alexnet(checkpoint.model_config, len(checkpoint.classes))
+    images, alone = dataset.val, ParallelContext.alone(trace, torch.device("cpu"))
     batches = validation_batches(images, labels_for(checkpoint, dataset), TIMED_BATCH, alone, 0)
     with progress("Measuring", len(images)) as bar:
         for pixels, labels in batches:

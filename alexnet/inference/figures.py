@@ -7,22 +7,21 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from alexnet.console import one_line, progress
 from alexnet.data.augment import cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset, Images
 from alexnet.inference.classifier import Classifier
-from alexnet.reporting.console import progress
-from alexnet.reporting.kernels import colourfulness, kernel_sheets
-from alexnet.reporting.plots import new_figure, save_figure
-from alexnet.reporting.tables import one_line
+from alexnet.model.filters import colourfulness, filter_sheets
+from alexnet.reports.plots import new_figure, save_figure
 
 NEIGHBOURS = 6
 BATCH = 64
 
 
-def draw_kernels(conv1: Tensor, columns: int, path: Path, caption: str) -> list[float]:
+def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[float]:
     """Figure 3. Return how coloured each column is."""
-    sheets, shares = kernel_sheets(conv1, columns), colourfulness(conv1, columns)
+    sheets, shares = filter_sheets(conv1, columns), colourfulness(conv1, columns)
     height, width = sheets[0].shape[:2]
     figure = new_figure(9, columns * (9 * height / width + 0.4) + 0.5)
     for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
@@ -92,7 +91,10 @@ def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> T
 @torch.no_grad()
 def _embed(classifier: Classifier, pixels: Tensor) -> Tensor:
     centre = next(cut_views(pixels, classifier.config.crop_size, views=1))
-    return classifier.net.embed(subtract_mean(centre.to(classifier.mean.device), classifier.mean))
+    found: list[Tensor] = []
+    with classifier.net.after_fc7.register_forward_hook(lambda _, __, out: found.append(out)):
+        classifier.net(subtract_mean(centre.to(classifier.mean.device), classifier.mean))
+    return found[0]
 
 
 def _read(images: Images, indices: NDArray[np.int64]) -> Tensor:

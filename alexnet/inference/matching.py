@@ -3,20 +3,20 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from alexnet.data._reading.names import is_number
-from alexnet.data._reading.vocabulary import Vocabulary
 from alexnet.data.classes import display_some
 from alexnet.data.dataset import Dataset
+from alexnet.data.sources.names import is_number
+from alexnet.data.sources.vocabulary import Vocabulary
 from alexnet.errors import require
 from alexnet.training.checkpoint import Checkpoint
 
 
 def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     """The net's output for each validation image's class."""
-    return _outputs_for(checkpoint, dataset)[dataset.val.labels]
+    return outputs_for(checkpoint, dataset)[dataset.val.labels]
 
 
-def _outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
+def outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     """For each of the data's classes. -1 for one that has neither an output nor an image."""
     outputs = Vocabulary(list)
     numbers = outputs.enter(checkpoint.classes, are_folders=True)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.console import one_line
 from alexnet.data.classes import class_name, display_name
-from alexnet.reporting.tables import describe_views, one_line, plain_table
+from alexnet.reports.tables import describe_views, plain_table
 
 SHOWN = 10
 

@@ -53,7 +53,7 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         require_choice("model.activation", self.activation, ("relu", "tanh"))
-        require_at_least(1, {"model.columns": self.columns})
+        require_at_least(1, {"model.columns": self.columns, "model.crop_size": self.crop_size})
         require_at_least(
             0,
             {
@@ -70,16 +70,19 @@ class ModelConfig:
             self.input_std is None or (len(self.input_std) == 3 and min(self.input_std) > 0),
             f"model.input_std={self.input_std} must be three positive numbers, for R, G and B.",
         )
+        require(
+            self.crop_size <= self.image_size,
+            f"model.crop_size={self.crop_size} exceeds model.image_size={self.image_size}.",
+        )
+
+    def check_layers(self) -> None:
+        """Refuse what AlexNet cannot be built from, though another net may take it."""
         for layer, width in asdict(self.widths).items():
             require(
                 width % self.columns == 0 and (width > 0 or (layer, width) == ("conv6", 0)),
                 f"model.widths.{layer}={width} must be a positive multiple of "
                 f"model.columns={self.columns}.",
             )
-        require(
-            self.crop_size <= self.image_size,
-            f"model.crop_size={self.crop_size} exceeds model.image_size={self.image_size}.",
-        )
         require(
             self.final_side >= 1,
             f"model.crop_size={self.crop_size} leaves nothing after the third pool. "

@@ -6,37 +6,34 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from alexnet.model._released import ReleasedNames
 from alexnet.model.config import ModelConfig
-from alexnet.model.exchange import Exchange
 from alexnet.model.layers import Dropout, InputConv2d, Stage
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
 
-class AlexNet(ReleasedNames, nn.Module):
+class AlexNet(nn.Module):
     """Maps mean-subtracted N×3×H×W images on the 0–255 scale to logits.
 
     The columns lie side by side along the channels, column 0 first. A layer that reads only its own
-    column is a grouped convolution.
+    column is a grouped convolution. `parallel=split` gives each column its own GPU (section 3.2).
     """
 
-    def __init__(
-        self, config: ModelConfig, classes: Sequence[str], exchange: Exchange | None = None
-    ) -> None:
+    def __init__(self, config: ModelConfig, classes: Sequence[str]) -> None:
         super().__init__()
+        config.check_layers()
         self.config, self.classes = config, list(classes)
         width, columns = config.widths, config.columns
-        activation = nn.ReLU if config.activation == "relu" else nn.Tanh
+        activation = nn.ReLU if config.activation == "relu" else nn.Tanh  # section 3.1
 
         def pool() -> nn.Module:  # section 3.4
             return nn.MaxPool2d(config.pool_size, stride=2)
 
-        def lrn() -> nn.Module | None:
+        def lrn() -> nn.Module | None:  # section 3.3
             apart = 1 if config.lrn_across_columns else columns
             norm = LocalResponseNorm(config.lrn_alpha, apart, config.lrn_k)
             return norm if config.normalisation else None
 
-        def dropout() -> nn.Module:
+        def dropout() -> nn.Module:  # section 4.2
             return Dropout(config.dropout, config.inverted_dropout)
 
         has_spatial_norm = config.normalisation and config.spatial_alpha
@@ -64,7 +61,6 @@ class AlexNet(ReleasedNames, nn.Module):
         self.fc7 = nn.Linear(width.fc6, width.fc7)
         self.after_fc7, self.dropout7 = activation(), dropout()
         self.fc8 = nn.Linear(width.fc7, len(classes))
-        self._take(exchange)
 
     def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
         """`keep` holds the dropout masks of fc6 and fc7; without them, training draws its own."""
@@ -82,14 +78,10 @@ class AlexNet(ReleasedNames, nn.Module):
 
     @classmethod
     def from_weights(
-        cls,
-        config: ModelConfig,
-        classes: Sequence[str],
-        weights: Mapping[str, Tensor],
-        exchange: Exchange | None = None,
+        cls, config: ModelConfig, classes: Sequence[str], weights: Mapping[str, Tensor]
     ) -> Self:
         """Build the net around these tensors, which it takes over without a copy."""
         with torch.device("meta"):
-            net = cls(config, classes, exchange)
+            net = cls(config, classes)
         net.load_state_dict(weights, assign=True)
         return net

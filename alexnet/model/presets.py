@@ -6,11 +6,11 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from alexnet._conf import CONF
 from alexnet.errors import UserError, require, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
+from alexnet.resources import CONF
 
 
 def build(
@@ -21,13 +21,13 @@ def build(
     `classes` is their number or their ids. Further arguments change `model` keys, as in
     `build("tiny", dropout=0.2, widths={"fc6": 512})`.
     """
-    config = _configure(preset, **keys)
+    config = configure_model(preset, **keys)
     ids = [str(label) for label in range(classes)] if isinstance(classes, int) else list(classes)
     require(ids, f"classes={classes} leaves the net without an output.")
     return AlexNet.from_weights(config, ids, initial_weights(config, ids, seed))
 
 
-def _configure(preset: str, **keys: Any) -> ModelConfig:
+def configure_model(preset: str, **keys: Any) -> ModelConfig:
     require_choice("preset", preset, sorted(path.stem for path in CONF.glob("model/*.yaml")))
     try:
         merged = OmegaConf.merge(OmegaConf.structured(ModelConfig), *_files(preset), keys)

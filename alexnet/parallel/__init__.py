@@ -1,5 +1,5 @@
-"""Where the arithmetic runs. Start with `strategy.py`."""
+"""Section 3.2, training on multiple GPUs: where each part of the arithmetic runs.
 
-from pathlib import Path
-
-__path__.append(str(Path(__file__).with_name("_released")))  # the first release's modules
+`strategy.py` describes the ways to divide a net. `plan.py` applies one to a net's layers, and
+`context.py` carries the plan out on one rank.
+"""

@@ -4,15 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from alexnet.errors import require_at_least, require_choice
-from alexnet.parallel._released.config_names import ReleasedNames
-from alexnet.parallel._released.strategies import STRATEGIES as STRATEGIES
 from alexnet.parallel.strategy import BUILT_IN
-
-_CUTS = ("conv1", "conv2", "conv3", "conv4", "conv5", "conv6", "fc6", "fc7")
 
 
 @dataclass
-class ParallelConfig(ReleasedNames):
+class ParallelConfig:
     name: str
     world_size: int | None
     timeout: float
@@ -22,10 +18,8 @@ class ParallelConfig(ReleasedNames):
     cores_per_rank: int | None = None
 
     def __post_init__(self) -> None:
-        require_choice("parallel", self.name, [*(BUILT_IN | STRATEGIES), "auto"])
+        require_choice("parallel", self.name, [*BUILT_IN, "auto"])
         require_choice("parallel.backend", self.backend, ("auto", "gloo"))
-        if self.cut is not None:
-            require_choice("parallel.cut", self.cut, _CUTS)
         require_at_least(
             1,
             {

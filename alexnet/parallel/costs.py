@@ -1,14 +1,18 @@
 """What each rank would hold, compute and send in a training step, without starting any."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
+from math import prod
 from statistics import fmean
 
 import torch
 
 from alexnet.model.config import ModelConfig
-from alexnet.parallel._fitting import fit
-from alexnet.parallel._grid import Grid
-from alexnet.parallel._sizes import layer_sizes
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.mesh import Axes
+from alexnet.parallel.plan import Plan
+from alexnet.parallel.planner import Planner
 from alexnet.parallel.strategy import Strategy
 
 # Beside a layer's output lie those of its norms and its activation, and their gradients.
@@ -50,59 +54,104 @@ def step_costs(
     micro_batches: int | None = None,
 ) -> Costs:
     """`dtype` is the type computed in. What cannot run is refused, as `train` would refuse it."""
-    grid = fit(strategy, world_size, model, batch_size, cut, micro_batches)
-    return _costs(grid, model, batch_size, classes, dtype)
+    planner = Planner(trace_alexnet(model, classes), batch_size, cut, micro_batches)
+    return plan_costs(planner.plan(strategy, world_size), batch_size, dtype)
 
 
-def _costs(
-    grid: Grid, model: ModelConfig, batch_size: int, classes: int, dtype: torch.dtype
-) -> Costs:
-    layers, wide = layer_sizes(model, classes), max(dtype.itemsize, 4)
-    following = dict(zip(layers, list(layers)[1:], strict=False))
-
-    def ring(ranks: int) -> float:
-        return 2 * (ranks - 1) / ranks
-
-    def of_rank(rank: int) -> RankCosts:
-        parameters, flops, outputs, sent, summed = {}, 0.0, 0.0, 0.0, 0.0
-        arriving = 0.0  # the values that come from the layer below, on this rank or its counterpart
-        for name, layer in layers.items():
-            division = grid.division(name)
-            rows, parts = len(grid.rows(rank, name, batch_size)), grid.count(division.weights)
-            leaving = rows * layers[following[name]].inputs / parts if name in following else 0
-            if grid.holds(rank, name):
-                biases = layer.biases // grid.count(grid.shard(f"{name}.bias")[0])
-                parameters[name] = layer.weights // parts + biases
-                flops += rows * layer.flops / parts
-                outputs += rows * layer.outputs / parts
-                summed += ring(grid.count(division.batch)) * parameters[name]
-                if name in grid.cuts:
-                    sent += leaving
-                if len(parameters) == 1:  # a later stage returns its input's gradient
-                    sent += arriving
-                for axes, _ in grid.gathers(name):  # an all-gather, and a reduce-scatter back
-                    sent += 2 * (grid.count(axes) - 1) * arriving
-                    arriving *= grid.count(axes)
-                if name == "fc8":
-                    sent += ring(parts) * rows * classes * wide / dtype.itemsize
-            arriving = leaving
-        in_flight = min(1, (len(grid.cuts) + 1 - grid.stage(rank)) / grid.micro_batches)
-        # The weights, their gradients and their momentum, and autocast's copy.
-        per_parameter = 3 * wide + dtype.itemsize * (dtype.itemsize < wide)
-        maps = COPIES_OF_OUTPUTS * in_flight * outputs * dtype.itemsize
-        return RankCosts(
-            rank,
-            parameters,
-            images=len(grid.rows(rank, "conv1", batch_size)) if "conv1" in parameters else 0,
-            flops=flops,
-            memory_bytes=round(per_parameter * sum(parameters.values()) + maps),
-            activation_bytes_sent=round(sent * dtype.itemsize),
-            gradient_bytes_sent=round(summed * wide),
-        )
-
-    ranks = [of_rank(rank) for rank in range(grid.size)]
+def plan_costs(plan: Plan, batch_size: int, dtype: torch.dtype) -> Costs:
+    ranks = [_rank_costs(plan, rank, batch_size, dtype) for rank in range(plan.size)]
     # The first micro-batch passes through every stage, and the others follow at the slowest's pace.
-    stages = list({grid.stage(each.rank): each.flops for each in ranks}.values())
-    step = (sum(stages) + (grid.micro_batches - 1) * max(stages)) / grid.micro_batches
-    idle_share = 1 - fmean(stages) / step if grid.cuts else 0.0
-    return Costs(str(grid), ranks, idle_share, grid.reason)
+    stages = list({plan.stage(each.rank): each.flops for each in ranks}.values())
+    step = (sum(stages) + (plan.micro_batches - 1) * max(stages)) / plan.micro_batches
+    idle_share = 1 - fmean(stages) / step if plan.cuts else 0.0
+    return Costs(str(plan), ranks, idle_share, plan.reason)
+
+
+def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> RankCosts:
+    mesh, stage, flops = plan.mesh, plan.stage(rank), plan.trace.training_flops()
+    wide = max(dtype.itemsize, 4)  # the bytes of a weight, a gradient or a logit
+    held = [each for each in plan.layers if each.stage == stage]
+    parameters = {name: sum(each.values()) for name, each in _shard_sizes(plan, stage).items()}
+
+    work = outputs = sent = 0.0
+    for each in held:
+        rows = len(plan.rows(rank, each, batch_size))
+        if each.layer.is_weighted:
+            parts = mesh.count(each.writes | each.sums)
+            work += rows * flops[each.layer.name] / parts
+            outputs += rows * prod(each.layer.output) / parts
+        sent += _ring(plan, each.sums) * rows * prod(each.layer.output) * wide
+    for below, above in pairwise(plan.layers):
+        rows = len(plan.rows(rank, below, batch_size))
+        arriving = rows * prod(below.layer.output) / mesh.count(below.writes) * dtype.itemsize
+        if below.stage != above.stage and stage in (below.stage, above.stage):
+            sent += arriving  # the maps go up, and their gradient comes down
+        for axes, _ in above.gathers if above.stage == stage else ():
+            sent += 2 * (mesh.count(axes) - 1) * arriving  # an all-gather, and a reduce-scatter
+            arriving *= mesh.count(axes)
+
+    in_flight = min(1, (len(plan.cuts) + 1 - stage) / plan.micro_batches)
+    maps = COPIES_OF_OUTPUTS * in_flight * outputs * dtype.itemsize
+    # A parameter has its gradient and its momentum beside it, and under autocast a narrow copy.
+    per_parameter = 3 * wide + dtype.itemsize * (dtype.itemsize < wide)
+    return RankCosts(
+        rank,
+        parameters,
+        images=len(plan.rows(rank, plan.layers[0], batch_size)) if stage == 0 else 0,
+        flops=work,
+        memory_bytes=round(per_parameter * sum(parameters.values()) + maps),
+        activation_bytes_sent=round(sent),
+        gradient_bytes_sent=round(wide * sum(_reduced_values(plan, stage).values())),
+    )
+
+
+def project_step(
+    plan: Plan, batch_size: int, dtype: torch.dtype, step_ms: Mapping[str, float], rate: float
+) -> float:
+    """How many ms a measured step would take if each rank could send `rate` bytes a second.
+
+    `step_ms` has the first rank's time in each phase.
+    """
+    costs = plan_costs(plan, batch_size, dtype).ranks
+    exchanging = 1000 * max(each.activation_bytes_sent for each in costs) / rate
+    reducing = 1000 * max(each.gradient_bytes_sent for each in costs) / rate
+    step = sum(step_ms.values())
+    if plan.cuts:
+        # The stages keep their waiting, which no link would end. Each micro-batch's way there and
+        # back hides behind the work on the next, if that lasts long enough.
+        count = plan.micro_batches
+        return max(step + 2 * exchanging / count, exchanging + 2 * step / (count + 1)) + reducing
+
+    # A layer waits for its exchange, but a gradient travels while the backward pass goes on.
+    flops, values = plan.trace.training_flops(), _reduced_values(plan, stage=0)
+    passed = link_free = 0.0
+    for name, sent in reversed(values.items()):
+        passed += step_ms["backward"] * flops.get(name, 0) / sum(flops.values())
+        link_free = max(link_free, passed) + reducing * sent / max(sum(values.values()), 1)
+    return step - step_ms["communication"] + exchanging + link_free - passed
+
+
+def _shard_sizes(plan: Plan, stage: int) -> dict[str, dict[str, int]]:
+    """For each of a stage's layers that has parameters, the values that a rank holds of each."""
+    return {
+        each.layer.name: {
+            name: prod(shape) // plan.mesh.count(plan.tensor(name).shards)
+            for name, shape in each.layer.parameters.items()
+        }
+        for each in plan.layers
+        if each.stage == stage and each.layer.parameters
+    }
+
+
+def _reduced_values(plan: Plan, stage: int) -> dict[str, float]:
+    """By layer, the values that a rank sends in the all-reduce of the gradients."""
+    return {
+        layer: sum(size * _ring(plan, plan.tensor(name).reduces) for name, size in sizes.items())
+        for layer, sizes in _shard_sizes(plan, stage).items()
+    }
+
+
+def _ring(plan: Plan, axes: Axes) -> float:
+    """How many times a rank sends a tensor in a ring all-reduce."""
+    ranks = plan.mesh.count(axes)
+    return 2 * (ranks - 1) / ranks

@@ -1,8 +1,8 @@
 """A strategy is a description: a mesh of ranks, and what each of its axes divides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from alexnet.errors import require
 
@@ -22,9 +22,10 @@ class Division:
 class Strategy:
     name: str
     mesh: Mapping[str, AxisSize]  # neighbouring ranks differ in the last axis
-    conv: Division = Division()
-    fc: Division = Division()
+    conv: Division = Division()  # the layers below the first fully connected one
+    fc: Division = Division()  # that one and all above it
     depth: Sequence[str] = ()  # the axes whose ranks are the stages of a pipeline
+    context: Callable[..., Any] | None = None  # takes the place of `ParallelContext`
 
     def __post_init__(self) -> None:
         sizes = list(self.mesh.values())
@@ -48,7 +49,7 @@ class Strategy:
 
 SINGLE = Strategy("single", mesh={})
 
-# Section 3.2: a rank per column. Further ranks are replicas of the pair.
+# Section 3.2, model (tensor) parallelism: a rank per column. Further ranks are replicas.
 SPLIT = Strategy(
     "split",
     mesh={"replica": "rest", "column": "columns"},
@@ -80,4 +81,5 @@ PIPELINE = Strategy(
     depth=["stage"],
 )
 
-BUILT_IN = {each.name: each for each in (SINGLE, SPLIT, DATA, HYBRID, PIPELINE)}
+STANDARD = (SINGLE, SPLIT, DATA, HYBRID, PIPELINE)
+BUILT_IN = {each.name: each for each in STANDARD}  # the values of the `parallel` key

@@ -14,7 +14,7 @@ from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
 from alexnet.model.config import ModelConfig
 from alexnet.model.network import AlexNet
-from alexnet.training._exported import CONVERT_FIRST, read_exported
+from alexnet.training.exported import CONVERT_FIRST, read_exported
 from alexnet.training.records import Speed, Validation
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
@@ -43,9 +43,10 @@ class Checkpoint:
     log_sizes: dict[str, int]  # in bytes; a resume cuts off what was logged later
     # Of the epoch under way: the images trained on, and their top-1 and top-5 errors.
     training_counts: tuple[int, ...] = (0, 0, 0)
+    own_net: str | None = None  # the class and layers of a net that the `model` keys do not build
 
     def __post_init__(self) -> None:
-        self.config = {**self.config, "model": asdict(self.model_config)}  # with the optional keys
+        self.config = {**self.config, "model": asdict(self._model_keys)}  # with the optional keys
 
     @classmethod
     def of_weights(cls, step: int = 0, **known: Any) -> Self:
@@ -69,7 +70,20 @@ class Checkpoint:
 
     @property
     def model_config(self) -> ModelConfig:
+        require(
+            not self.own_net,
+            "This checkpoint holds a net that was passed to alexnet.fit, and only its own code can "
+            'build it.\nIn Python, use net.load_state_dict(torch.load(path)["model"]).',
+        )
+        return self._model_keys
+
+    @property
+    def _model_keys(self) -> ModelConfig:
         return ModelConfig.from_dict(self.config["model"])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in (*self.model.values(), *self.momentum.values()))
 
     @property
     def statistics(self) -> Statistics:
@@ -81,7 +95,7 @@ class Checkpoint:
         return AlexNet.from_weights(self.model_config, self.classes, weights).eval()
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
-        content = {**vars(self), "config": {**self.config, "model": self.model_config.to_dict()}}
+        content = {**vars(self), "config": {**self.config, "model": self._model_keys.to_dict()}}
         with atomic_write(path, keep_old_as=keep_old_as) as file:
             try:
                 torch.save({"format": FORMAT, "version": VERSION, **content}, file)
@@ -99,7 +113,7 @@ class Checkpoint:
         if path.suffix == ".safetensors":
             return cls.of_weights(**read_exported(path))
         require(path.suffix != ".onnx", f"{path} is not a checkpoint. {CONVERT_FIRST}")
-        _check_sums(path)
+        check_sums(path)
         try:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except (RuntimeError, pickle.UnpicklingError):
@@ -122,7 +136,7 @@ class Checkpoint:
         return cls(**{name: content[name] for name in names})
 
 
-def _check_sums(path: Path) -> None:
+def check_sums(path: Path) -> None:
     """`torch.load` ignores the archive's checksums, and would take flipped bits for weights."""
     with path.open("rb") as file:
         try:

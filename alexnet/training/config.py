@@ -6,7 +6,7 @@ from alexnet.data.augment import VIEWS
 from alexnet.data.config import DataConfig
 from alexnet.devices import DEVICES, DTYPES
 from alexnet.errors import require, require_at_least, require_choice
-from alexnet.model.acceleration import KERNELS
+from alexnet.kernels.acceleration import KERNELS
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.config import ParallelConfig
 from alexnet.training.recipe import RecipeConfig

@@ -17,13 +17,14 @@ from alexnet.training.config import RunConfig
 def inherited_weights(
     source: Checkpoint, config: ModelConfig, classes: Sequence[str]
 ) -> dict[str, Tensor]:
-    """The source's layers, from conv1 up to the first that has other inputs or outputs here."""
+    """The source's layers, from the first up to one that has other inputs or outputs here."""
     theirs = weight_shapes(source.model_config, source.classes)
+    last = list(theirs)[-1]
     weights: dict[str, Tensor] = {}
     for (layer, shape), their_layer in zip(
         weight_shapes(config, classes).items(), theirs, strict=False
     ):
-        if layer != their_layer or (layer == "fc8" and list(classes) != source.classes):
+        if layer != their_layer or (layer == last and list(classes) != source.classes):
             break
         require(
             shape == theirs[layer],
@@ -31,7 +32,7 @@ def inherited_weights(
             f"model's is {tuple(shape)}.\n"
             f"Use the widths of the checkpoint's model ({source.model_config.name}).",
         )
-        weights |= {name: source.model[name] for name in (f"{layer}.weight", f"{layer}.bias")}
+        weights |= {key: each for key, each in source.model.items() if key.startswith(f"{layer}.")}
     # These change what the same weights compute, so the net would start out damaged.
     keys = {**config.departures, **source.model_config.departures}
     needed = {key: getattr(source.model_config, key) for key in keys}
@@ -44,8 +45,8 @@ def inherited_weights(
     return weights
 
 
-def _first_statistics(source: Checkpoint, config: RunConfig, own: Statistics) -> Statistics:
-    """With the mean that the source's layers were trained for, if its model is inherited."""
+def inherited_statistics(source: Checkpoint, config: RunConfig, own: Statistics) -> Statistics:
+    """A run that inherits the source's model also takes the mean that it was trained for."""
     if not (config.train.inherit_model or source.model_config.departures):
         return own
     return replace(own, mean=F.interpolate(source.mean[None], own.mean.shape[1:], mode="area")[0])

@@ -5,8 +5,8 @@ from statistics import fmean
 
 import torch
 
+from alexnet.distributed.ranks import Ranks
 from alexnet.memory import private_bytes, release_freed_memory
-from alexnet.parallel.ranks import Ranks
 from alexnet.training.records import Speed
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning

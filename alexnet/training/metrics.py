@@ -1,5 +1,6 @@
-"""Section 6's measures: top-1 and top-5 error, over one view or ten."""
+"""Section 6's measures: top-1 and top-5 error, on the central crop or by 10-crop evaluation."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -7,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from alexnet.data.augment import cut_views, subtract_mean
 from alexnet.data.dataset import Images
 from alexnet.data.loader import load_batches
 from alexnet.data.sampling import uncropped
 from alexnet.devices import Precision, to_device
-from alexnet.model.network import AlexNet
-from alexnet.parallel._placement import Placement
+from alexnet.parallel.context import ParallelContext
+from alexnet.training.records import TrainingError
 
 PADDING = -1  # the label of a row that only fills up a batch
 
@@ -30,12 +31,12 @@ class Score:
 
 @torch.no_grad()
 def log_probabilities(
-    net: AlexNet, pixels: Tensor, mean: Tensor, views: int, precision: Precision
+    net: nn.Module, pixels: Tensor, mean: Tensor, views: int, precision: Precision
 ) -> Tensor:
     """The logarithm of the softmax outputs' mean over the views. `mean` is `central_mean`'s."""
     net.eval()
     with precision.autocast():
-        crops = cut_views(pixels, net.config.crop_size, views)
+        crops = cut_views(pixels, mean.shape[-1], views)
         logits = [net(subtract_mean(crop, mean)) for crop in crops]
     return average([each.log_softmax(1, dtype=precision.dtype) for each in logits])
 
@@ -50,7 +51,7 @@ def validation_batches(
     images: Images,
     labels: NDArray[np.int64],
     batch_size: int,
-    strategy: Placement,
+    strategy: ParallelContext,
     workers: int | None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""
@@ -88,3 +89,40 @@ def score(totals: Tensor, expected_images: int) -> Score:
     if images != expected_images:
         raise AssertionError(f"Scored {images:.0f} of {expected_images} validation images.")
     return Score(100 * top1 / images, 100 * top5 / images, loss / images, expected_images)
+
+
+def error_at_chance(labels: NDArray[np.int64]) -> float:
+    """The top-1 error, in percent, from which on a net cannot be told from one that guesses."""
+    guessed = float(np.bincount(labels).max()) / len(labels)  # by naming the commonest class
+    luck = 3 * math.sqrt(guessed * (1 - guessed) / len(labels))
+    return 100 * (1 - guessed - max(luck, 0.01))
+
+
+class ErrorCounter:
+    """The training error, counted on the device as the batches go by."""
+
+    def __init__(self, context: ParallelContext) -> None:
+        self._context = context
+        # This rank's counts change only in place, so that a CUDA graph's replays add to them.
+        self._own = torch.zeros(3, dtype=torch.int64, device=context.ranks.device)
+        self._earlier: tuple[int, ...] = (0, 0, 0)
+
+    def add(self, logits: Tensor, labels: Tensor) -> None:
+        best = logits.detach().topk(min(5, logits.shape[1])).indices
+        misses = best != labels[:, None]
+        self._own += torch.stack([labels >= 0, misses[:, 0], misses.all(1)]).sum(1)
+
+    def restart(self, counts: tuple[int, ...] = (0, 0, 0)) -> None:
+        self._own.zero_()
+        self._earlier = counts
+
+    def counts(self) -> tuple[int, ...]:
+        """Images, top-1 errors and top-5 errors. All ranks must call this together."""
+        latest = self._context.over_batch(self._own).tolist()
+        return tuple(a + b for a, b in zip(self._earlier, latest, strict=True))
+
+    def in_percent(self) -> TrainingError:
+        images, top1, top5 = self.counts()
+        if not images:
+            return {}
+        return {"train_top1_error": 100 * top1 / images, "train_top5_error": 100 * top5 / images}

@@ -12,12 +12,23 @@ from alexnet.training.recipe import RecipeConfig
 class Optimiser:
     """The paper's rule through PyTorch's fused SGD.
 
-    PyTorch keeps the rate outside its momentum buffer: `v = −lr·buffer`. Scaling the buffer
-    whenever the rate changes keeps `v` as it was, and makes the two rules equal.
+    PyTorch keeps the learning rate outside its momentum buffer: `v = −lr·buffer`. Scaling the
+    buffer whenever the rate changes keeps `v` as it was, and makes the two rules equal.
     """
 
-    def __init__(self, net: nn.Module, recipe: RecipeConfig, capturable: bool = False) -> None:
-        """`capturable` keeps the rates on the device, where a CUDA graph finds their changes."""
+    def __init__(
+        self,
+        net: nn.Module,
+        recipe: RecipeConfig,
+        capturable: bool = False,
+        first_layer: str = "conv1",
+        last_layer: str = "fc8",
+    ) -> None:
+        """`capturable` keeps the learning rates on the device, where a CUDA graph can read them.
+
+        The first layer takes the schedule's rates for conv1, whatever it is called. All layers but
+        the last have their rates multiplied by `recipe.lower_layers_rate`.
+        """
         self._recipe, self._capturable = recipe, capturable
         self._parameters = dict(net.named_parameters())
         # Fused SGD computes wrong weights if a buffer's memory format is not its parameter's.
@@ -25,10 +36,14 @@ class Optimiser:
         self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
         self._groups: dict[str, list[str]] = {}
         self._parts: dict[tuple[str, float], list[str]] = {}  # by group and factor on its rate
-        for name in self._parameters:
-            self._groups.setdefault(_group_of(name), []).append(name)
-            factor = 1.0 if name.startswith("fc8.") else recipe.lower_layers_rate
-            self._parts.setdefault((_group_of(name), factor), []).append(name)
+        for name, parameter in self._parameters.items():
+            layer = name.rpartition(".")[0]
+            kind = "bias" if name.endswith("bias") else "weight"
+            group = f"conv1.{kind}" if layer == first_layer else kind
+            factor = 1.0 if layer == last_layer else recipe.lower_layers_rate
+            self._groups.setdefault(group, []).append(name)
+            # A parameter that comes frozen stays so.
+            self._parts.setdefault((group, factor * parameter.requires_grad), []).append(name)
         device = next(net.parameters()).device
         self._device_rates = {group: torch.zeros((), device=device) for group in self._groups}
 
@@ -47,6 +62,12 @@ class Optimiser:
             if not (rates.get(group) and factor)
             for name in names
         }
+
+    def freeze(self, rates: Mapping[str, float]) -> None:
+        """Have the backward pass skip those parameters."""
+        frozen = self.frozen(rates)
+        for name, parameter in self._parameters.items():
+            parameter.requires_grad_(name not in frozen)
 
     def set_rates(self, rates: Mapping[str, float]) -> None:
         for group, rate in rates.items():
@@ -71,7 +92,8 @@ class Optimiser:
         """Update each group at its rate. The kernel skips the update if `overflowed` is 1."""
         self.set_rates(rates)
         for (group, factor), names in self._parts.items():
-            if not (rate := rates.get(group)) or not factor:
+            names = [name for name in names if self._parameters[name].grad is not None]
+            if not (rate := rates.get(group)) or not factor or not names:
                 continue
             lr = self._device_rates[group] if self._capturable else rate
             parameters: list[Tensor] = [self._parameters[name] for name in names]
@@ -90,7 +112,3 @@ class Optimiser:
                 nesterov=False,
                 maximize=False,
             )
-
-
-def _group_of(name: str) -> str:
-    return name if name.startswith("conv1.") else name.partition(".")[2]

@@ -6,7 +6,22 @@ from pathlib import Path
 
 from torch import profiler
 
+from alexnet.training.callbacks import Callback
+
 TRACED_STEPS = 3
+
+
+class Profiler(Callback):
+    def __init__(self, path: Path, steps: int) -> None:
+        self._path, self._steps = path, max(steps, 0)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with traced(self._path, self._steps) as self._end_step:
+            yield
+
+    def on_step_launched(self) -> None:
+        self._end_step()
 
 
 @contextmanager

@@ -3,6 +3,14 @@
 from typing import Any, NotRequired, TypedDict
 
 
+class Step(TypedDict):
+    """A line of `steps.jsonl`."""
+
+    step: int  # from 1
+    loss: float
+    lr: float
+
+
 class TrainingError(TypedDict, total=False):
     """In percent, over an epoch's batches as they were trained on: with dropout and augmentation.
 
@@ -52,7 +60,7 @@ class Metrics(Speed, Setting):
     steps: int
     grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
     cores_per_rank: NotRequired[int | None]  # of its own; None if the ranks shared them all
-    routes: NotRequired[dict[str, str]]
+    routes: NotRequired[dict[str, str]]  # the backends that ran
     batch_size: int
     data: str
     storage: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import MISSING, asdict, fields
+from itertools import zip_longest
 from typing import Any
 
 from alexnet.data.dataset import Dataset
@@ -15,6 +16,12 @@ DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rot
 
 def check_same_settings(config: RunConfig, checkpoint: Checkpoint) -> None:
     _refuse(config, _differences(config, checkpoint, DEFINING_KEYS))
+
+
+def check_same_net(config: RunConfig, checkpoint: Checkpoint, own_net: str | None) -> None:
+    was, now = ((each or "built-in").splitlines() for each in (checkpoint.own_net, own_net))
+    pairs = zip_longest(was, now, fillvalue="no further layer")
+    _refuse(config, [f"  the net: was {a}, now {b}" for a, b in pairs if a != b][:1])
 
 
 def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset) -> None:

@@ -1,161 +1,210 @@
 """A whole run, from its config to its metrics, however its ranks are started."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 
+from torch import nn
+
+from alexnet.console import log_to_file
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.devices import device_type
+from alexnet.distributed.cores import require_cores
+from alexnet.distributed.environment import RankInfo, rank_from_environment
+from alexnet.distributed.group import start_rank
+from alexnet.distributed.launch import launch
+from alexnet.distributed.ranks import Ranks
 from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
-from alexnet.parallel._choice import choose_grid
-from alexnet.parallel._cores import require_cores
-from alexnet.parallel._grid import Grid
-from alexnet.parallel.environment import RankInfo, rank_from_environment
-from alexnet.parallel.group import start_rank
-from alexnet.parallel.launch import launch
-from alexnet.parallel.ranks import Ranks
+from alexnet.model.tracing import Trace, trace_alexnet, trace_net
+from alexnet.parallel.choice import choose_plan
+from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.plan import Plan
 from alexnet.parallel.strategy import Strategy
-from alexnet.reporting.console import log_to_file
-from alexnet.signals import stop_requests
-from alexnet.training._guards import warn_of_a_slow_gpu_path, warn_of_idle_gpus
+from alexnet.signals import StopRequest, stop_requests
+from alexnet.training import guards
+from alexnet.training.callbacks import Callback
 from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.checkpointer import Checkpointer
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
-from alexnet.training.loop import Loop
+from alexnet.training.loggers import ConsoleLogger, JsonlLogger, TensorBoardLogger
+from alexnet.training.profiling import Profiler
 from alexnet.training.records import Metrics, Setting
 from alexnet.training.start import Start, settle_start
-from alexnet.training.state import RunState
+from alexnet.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
 
 
 def train(
-    config: RunConfig, *, isolated: bool = False, strategy: Strategy | None = None
+    config: RunConfig,
+    *,
+    isolated: bool = False,
+    strategy: Strategy | None = None,
+    model: nn.Module | None = None,
 ) -> Metrics:
     """Train, or resume, and return the content of `metrics.json`.
 
     `isolated` gives even a single rank a new process, so that its memory is measured alone.
-    `strategy` takes the place of the one that `config.parallel` names.
+    `strategy` and `model` are those of `alexnet.fit`.
     """
-    info = rank_from_environment()
-    with _start_rank(config, info or RankInfo()) as meet, ExitStack() as stack:
-        size = _grid(config, info, strategy).size  # a misfit shows before the data is prepared
-        cores = None if info else _own_cores(config)
+    info = rank_from_environment()  # of torchrun or srun; without them, this process is alone
+    with rank_for(config, info or RankInfo()) as meet, ExitStack() as stack:
+        # What does not fit is refused now, before the data is prepared.
+        trace = None if model is None else trace_net(model, config.model)
+        plan = plan_run(config, info, strategy, trace)
+        cores = None if info else own_cores(config)
         if cores:
-            require_cores(size, cores)
+            require_cores(plan.size, cores)
+
+        start = None
         if info and info.rank > 0:
             dataset = open_dataset(config.data, config.model.image_size)
-            return _train_rank(config, None, None, dataset, meet())
+        else:
+            folder = RunFolder(config.run_dir or default_run_dir())
+            config = replace(config, run_dir=str(folder.path))
+            stack.enter_context(folder.locked())
+            stack.enter_context(log_to_file(folder.log))
+            logger.info(f"Run folder: {folder.path}")
+            guards.warn_of_idle_gpus(config, plan.size)
+            start, dataset = settle_start(config, folder, model, trace)
+            plan = plan_run(config, info, strategy, trace, len(dataset.classes))
+            if plan.reason:
+                logger.info(f"parallel=auto chose {plan}: {plan.reason}")
+            guards.warn_of_a_changed_result(plan)
 
-        folder = RunFolder(config.run_dir or default_run_dir())
-        config = replace(config, run_dir=str(folder.path))
-        stack.enter_context(folder.locked())
-        stack.enter_context(log_to_file(folder.log))
-        logger.info(f"Run folder: {folder.path}")
-        warn_of_idle_gpus(config, size)
-        start, dataset = settle_start(config, folder)
-        grid = _grid(config, info, strategy, len(dataset.classes))
-        if grid.reason:
-            logger.info(f"parallel=auto chose {grid}: {grid.reason}")
-        if info or (grid.size == 1 and not isolated and not cores):
-            return _train_rank(config, start, grid, dataset, meet())
-        work = partial(_launched_rank, config, start, grid)
-        return start.final_metrics or launch(work, grid.size, cores_per_rank=cores)
+        if info or (plan.size == 1 and not isolated and not cores):
+            ranks = meet()
+            start, plan = _follow_the_first_rank(ranks, start, plan, model, dataset)
+            metrics = start.final_metrics or _train_rank(config, start, plan, model, dataset, ranks)
+        else:
+            assert start
+            work = partial(_launched_rank, config, start, plan, model)
+            metrics = start.final_metrics or launch(work, plan.size, cores_per_rank=cores)
+        if model is not None:
+            final = start.checkpoint if start.final_metrics else None
+            model.load_state_dict(Checkpoint.load(final or start.folder.last).model)
+        return metrics
 
 
-def count_ranks(config: RunConfig, seat: RankInfo | None = None) -> int:
-    return _grid(config, seat).size
-
-
-def _grid(
+def plan_run(
     config: RunConfig,
     info: RankInfo | None = None,
     strategy: Strategy | None = None,
+    trace: Trace | None = None,
     classes: int = 1000,
-) -> Grid:
-    return choose_grid(
+) -> Plan:
+    """Plan for the net of `trace`, or else for `config`'s AlexNet with this many `classes`."""
+    return choose_plan(
         config.parallel,
-        config.model,
+        trace or trace_alexnet(config.model, classes),
         config.train.batch_size,
         device_type(config.device),
         info,
         strategy=strategy,
-        classes=classes,
         precision=config.precision,
     )
 
 
-def _own_cores(config: RunConfig) -> int | None:
+def own_cores(config: RunConfig) -> int | None:
     return config.parallel.cores_per_rank if device_type(config.device) == "cpu" else None
 
 
-def _start_rank(config: RunConfig, info: RankInfo) -> AbstractContextManager[Callable[[], Ranks]]:
+def rank_for(config: RunConfig, info: RankInfo) -> AbstractContextManager[Callable[[], Ranks]]:
     parallel = config.parallel
     return start_rank(info, config.device, parallel.timeout, parallel.backend, config.deterministic)
 
 
-def _launched_rank(config: RunConfig, start: Start, grid: Grid, info: RankInfo) -> Metrics:
+def standard_callbacks(
+    trainer: Trainer, folder: RunFolder, stop: StopRequest, log_sizes: Mapping[str, int]
+) -> list[Callback]:
+    """The order matters: a diverged step is not logged, and a save follows the loggers' writes."""
+    callbacks = [guards.DivergenceGuard(), guards.ChanceGuard(trainer), ConsoleLogger(trainer)]
+    if trainer.ranks.is_first:
+        callbacks += [each(trainer, folder, log_sizes) for each in (JsonlLogger, TensorBoardLogger)]
+    if trainer.config.train.profile:
+        path = folder.path / f"trace-rank{trainer.ranks.rank}.json"
+        callbacks.append(Profiler(path, trainer.last_step - trainer.steps_done))
+    return [*callbacks, Checkpointer(trainer, folder, stop)]
+
+
+def _follow_the_first_rank(
+    ranks: Ranks, start: Start | None, plan: Plan, model: nn.Module | None, dataset: Dataset
+) -> tuple[Start, Plan]:
+    """Under torchrun or srun, each process has opened its own data and built its own net."""
+    identities = ranks.all_gather_object(dataset.identity)
+    require(len(set(identities)) == 1, "The machines hold different images under data.root.")
+    weights = model.state_dict() if model is not None and ranks.is_first else None
+    start, plan, weights = ranks.all_gather_object((start, plan, weights))[0]
+    if model is not None and weights and not ranks.is_first:
+        model.load_state_dict(weights)
+    assert start
+    return start, plan
+
+
+def _launched_rank(
+    config: RunConfig, start: Start, plan: Plan, model: nn.Module | None, info: RankInfo
+) -> Metrics:
     keep_freed_memory()
-    with _start_rank(config, info) as meet, log_to_file(start.folder.log):
+    with rank_for(config, info) as meet, log_to_file(start.folder.log):
         verified = replace(config.data, verify=False)  # by the launcher
         dataset = open_dataset(verified, config.model.image_size)
-        return _train_rank(config, start, grid, dataset, meet())
+        return _train_rank(config, start, plan, model, dataset, meet())
 
 
 def _train_rank(
-    config: RunConfig, start: Start | None, grid: Grid | None, dataset: Dataset, ranks: Ranks
+    config: RunConfig,
+    start: Start,
+    plan: Plan,
+    model: nn.Module | None,
+    dataset: Dataset,
+    ranks: Ranks,
 ) -> Metrics:
-    """The first rank brings `start` and `grid`, and tells the others."""
-    brought = ranks.all_gather_object((start, grid, dataset.identity))
-    starts, grids, identities = zip(*brought, strict=True)
-    require(len(set(identities)) == 1, "The machines hold different images under data.root.")
-    agreed: Start = starts[0]
-    if agreed.final_metrics:
-        return agreed.final_metrics
     require(
-        agreed.checkpoint is None or agreed.checkpoint.exists(),
-        f"Rank {ranks.rank} cannot see {agreed.checkpoint}. Put run_dir on a shared disk.",
+        start.checkpoint is None or start.checkpoint.exists(),
+        f"Rank {ranks.rank} cannot see {start.checkpoint}. Put run_dir on a shared disk.",
     )
-    saved = Checkpoint.load(agreed.checkpoint) if agreed.checkpoint else None
-    state = RunState(config, dataset, ranks, saved, grids[0])
+    saved = Checkpoint.load(start.checkpoint) if start.checkpoint else None
+    trainer = Trainer(config, dataset, ParallelContext.of(plan, ranks), model, saved)
+    log_sizes = saved.log_sizes if saved else {}
     del saved
     setting = Setting(
-        model=config.model.name,
-        parallel=grids[0].strategy.name,
+        model=type(model).__name__ if trainer.own_net else config.model.name,
+        parallel=plan.strategy.name,
         world_size=ranks.size,
         device=ranks.device.type,
-        precision=state.learner.precision.name,
+        precision=trainer.precision.name,
     )
     logger.info("Training with " + ", ".join(f"{key}={each}" for key, each in setting.items()))
     if ranks.size > 1:
-        logger.info(f"Ranks: {grids[0]}.")
+        logger.info(f"Ranks: {plan}.")
     if ranks.device.type == "cuda":
-        warn_of_a_slow_gpu_path(config, state.learner.net, setting["precision"])
+        guards.warn_of_a_slow_gpu_path(config, trainer.net, setting["precision"])
     if ranks.is_first:
-        agreed.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
+        start.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
     with stop_requests() as stop:
-        loop = Loop(state, agreed.folder, stop)
-        result = loop.run()
+        score = trainer.fit(standard_callbacks(trainer, start.folder, stop, log_sizes))
+        guards.require_finite(score.loss, "The validation loss", trainer.steps_done)
         metrics: Metrics = {
-            "top1_error": result.top1_error,
-            "top5_error": result.top5_error,
+            "top1_error": score.top1_error,
+            "top5_error": score.top5_error,
             "views": config.eval.views,
-            "val_images": result.images,
-            "steps": state.step,
-            **state.speed(),
+            "val_images": score.images,
+            "steps": trainer.steps_done,
+            **trainer.speed(),
             **setting,
-            "grid": str(grids[0]),
-            "cores_per_rank": None if rank_from_environment() else _own_cores(config),
-            "routes": loop.stepper.routes(),
+            "grid": str(plan),
+            "cores_per_rank": None if rank_from_environment() else own_cores(config),
+            "routes": trainer.backends(),
             "batch_size": config.train.batch_size,
             "data": dataset.description,
             "storage": dataset.storage,
-            "history": state.history,
+            "history": trainer.history,
         }
         if ranks.is_first:
-            write_json(agreed.folder.metrics, metrics)
+            write_json(start.folder.metrics, metrics)
     return metrics

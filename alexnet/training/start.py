@@ -7,19 +7,22 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import yaml
+from torch import nn
 
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
-from alexnet.reporting.machine import describe_machine
-from alexnet.training._guards import announce_schedule, warn_of_an_unscaled_rate
+from alexnet.machine import describe_machine
+from alexnet.model.tracing import Trace
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
+from alexnet.training.guards import announce_schedule, warn_of_an_unscaled_rate
 from alexnet.training.records import Metrics
-from alexnet.training.resume import check_same_data, check_same_settings
+from alexnet.training.resume import check_same_data, check_same_net, check_same_settings
 from alexnet.training.schedule import ScheduleState
+from alexnet.training.starting_net import describe_own_net
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +34,14 @@ class Start:
     final_metrics: Metrics | None = None  # if there is nothing left to do
 
 
-def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
+def settle_start(
+    config: RunConfig, folder: RunFolder, model: nn.Module | None = None, trace: Trace | None = None
+) -> tuple[Start, Dataset]:
+    """`model` is the user's own net, and comes with its `trace`."""
+    require(
+        model is None or not config.train.init_from,
+        "A net that is passed to fit starts from its own weights. Leave train.init_from out.",
+    )
     path, saved = folder.latest() or (None, None)
     source = None
     require(
@@ -43,6 +53,8 @@ def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
     if saved:
         require(saved.schedule, f"{path} holds only weights. Start from it with train.init_from.")
         check_same_settings(config, saved)
+        own_net = describe_own_net(config, saved.classes, model, trace) if trace else None
+        check_same_net(config, saved, own_net)
         if config.train.init_from not in (None, saved.config["train"]["init_from"]):
             logger.warning(f"train.init_from is ignored: {folder.path} holds a run to resume.")
     elif config.train.init_from:
@@ -57,12 +69,17 @@ def settle_start(config: RunConfig, folder: RunFolder) -> tuple[Start, Dataset]:
         f"The {len(dataset.train)} training images do not fill one batch of "
         f"train.batch_size={config.train.batch_size}. Lower it, or use more images.",
     )
+    if trace:
+        require(
+            trace.outputs >= len(dataset.classes),
+            f"The net has {trace.outputs} outputs, for {len(dataset.classes)} classes.",
+        )
     if saved:
         check_same_data(config, saved, dataset)
         is_trained = saved.step >= config.train.last_step(steps_per_epoch)
         if is_trained and (metrics := _metrics_of(folder, saved.step, config.eval.views)):
             logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
-            return Start(folder, final_metrics=metrics), dataset
+            return Start(folder, path, metrics), dataset
         folder.keep_records_past(saved.step)
         logger.info(f"Resuming after step {saved.step}.")
     announce_schedule(config, steps_per_epoch, ScheduleState(**saved.schedule) if saved else None)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 from alexnet.files import write_json, write_text
-from alexnet.reporting.plots import new_figure, save_figure
-from alexnet.reporting.tables import Row, markdown_table
+from alexnet.reports.plots import new_figure, save_figure
+from alexnet.reports.tables import Row, markdown_table
 from alexnet.training.folder import RunFolder
 
 # Each makes the paper's net worse. Its figures are points of top-1 / top-5 error on ImageNet.

@@ -13,9 +13,9 @@ import numpy as np
 from alexnet import cli
 from alexnet.errors import Diverged
 from alexnet.files import write_json
+from alexnet.machine import describe_machine
 from alexnet.memory import keep_freed_memory
-from alexnet.reporting.machine import describe_machine
-from alexnet.reporting.plots import new_figure, save_figure
+from alexnet.reports.plots import new_figure, save_figure
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.run import train

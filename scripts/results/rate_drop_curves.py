@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from alexnet.files import write_json
-from alexnet.reporting.plots import new_figure, save_figure
+from alexnet.reports.plots import new_figure, save_figure
 from alexnet.training.folder import RunFolder
 
 RULES = {"True": "the paper's: rate inside the velocity", "False": "PyTorch's: rate outside it"}

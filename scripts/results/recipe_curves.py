@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from alexnet.files import write_json
-from alexnet.reporting.machine import summarise_machine
-from alexnet.reporting.plots import new_figure, save_figure
+from alexnet.machine import summarise_machine
+from alexnet.reports.plots import new_figure, save_figure
 from alexnet.training.folder import RunFolder
 
 CHANGES = {

@@ -5,9 +5,12 @@ import shlex
 from collections import defaultdict
 from dataclasses import asdict
 
+import pytest
+
+from alexnet import configure
 from alexnet.training.resume import DEFINING_KEYS, flatten
 from tests.conftest import ROOT
-from tests.support import configure
+from tests.support import SMALL
 
 PAGES = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs/*.md"))]
 TEXT = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
@@ -41,3 +44,21 @@ def test_each_run_dir_of_the_manual_holds_one_experiment():
             defining = [each for each in settings if each[0].startswith(DEFINING_KEYS)]
             experiments[run_dir(arguments)].add(str(defining))
     assert experiments and not [folder for folder, each in experiments.items() if len(each) > 1]
+
+
+def test_each_file_that_the_manual_names_exists():
+    named = set(re.findall(r"`((?:\w+/)+\w+\.py)`", TEXT))
+    missing = [n for n in named if not any((top / n).exists() for top in (ROOT, ROOT / "alexnet"))]
+    assert named and not missing
+
+
+@pytest.mark.parametrize(
+    ("page", "word"), [("using", "fit("), ("strategies", "fit("), ("architecture", "Callback")]
+)
+def test_the_python_examples_train(page, word, tmp_path, monkeypatch, forked_ranks, capsys):
+    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    (code,) = (each for each in re.findall(r"(?s)```python\n(.*?)```", text) if word in each)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("alexnet.configure", lambda *keys: configure(*keys, *SMALL))
+    exec(code, {})
+    assert list(tmp_path.glob("runs/*/metrics.json")) or "top1_error" in capsys.readouterr().out

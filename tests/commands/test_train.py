@@ -13,9 +13,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alexnet import cli
+from alexnet import cli, configure
 from tests.conftest import ROOT
-from tests.support import SMALL, configure
+from tests.support import SMALL
 
 GROUPS = ("model", "recipe", "data", "parallel", "experiment", "ablation")
 

@@ -6,9 +6,9 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 from alexnet import cli
-from alexnet.data._scoring import open_whole
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
+from alexnet.data.scoring import open_whole
 from tests.data.forms import SIZE, class_folders, photographs
 
 

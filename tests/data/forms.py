@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 from scipy.io import savemat
 
-from alexnet.data._reading.answers import OFFICIAL_IMAGES, answers
 from alexnet.data.classes import imagenet_classes
+from alexnet.data.sources.answers import OFFICIAL_IMAGES, answers
 
 SIZE = 16
 LABELS = {"n01440764": 0, "n01751748": 65, "n15075141": 999}

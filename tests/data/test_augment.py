@@ -3,15 +3,16 @@ import pytest
 import torch
 from alexnet.parallel.single import Single
 
+from alexnet import configure
 from alexnet.data.augment import colour_offsets
 from alexnet.data.dataset import open_dataset
 from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
 from alexnet.devices import Precision
-from alexnet.parallel.ranks import Ranks
-from alexnet.training.feed import feed
+from alexnet.distributed.ranks import Ranks
+from alexnet.training.loader import feed
 from alexnet.training.schedule import Schedule
-from tests.support import SMALL, configure
+from tests.support import SMALL
 
 
 def test_an_epoch_shows_each_image_at_most_once_in_a_new_order():

@@ -6,14 +6,14 @@ import shutil
 from contextlib import closing
 
 import pytest
-
-from alexnet.data.catalogue import Catalogue
 from alexnet.data.layouts import caffe, labels, tars
 from alexnet.data.layouts import folders as class_folders
 from alexnet.data.layouts.numbering import Numbering
 from alexnet.data.layouts.parquet import parquet_source
 from alexnet.data.layouts.recognise import recognise
 from alexnet.data.layouts.webdataset import webdataset_source
+
+from alexnet.data.catalogue import Catalogue
 from alexnet.data.packing import Draft
 from alexnet.data.source import Source
 from alexnet.data.survey import Survey

@@ -1,11 +1,15 @@
 import shutil
 import unicodedata
+import zipfile
 
 import pytest
 
-from alexnet.data._reading.answers import answers
 from alexnet.data.classes import are_wordnet_ids, class_name, display_name, imagenet_classes
-from alexnet.data.layouts import labels
+from alexnet.data.sources.answers import answers
+from alexnet.data.sources.listing import Listing
+from alexnet.data.sources.places import Request
+from alexnet.data.sources.plan import make_plan
+from alexnet.data.survey import Survey
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import WORDS, contents, labelled, lay, photographs, truth, write
@@ -176,16 +180,24 @@ def test_classes_have_names():
     assert not are_wordnet_ids(["n01440764", "cat"])
 
 
-def test_the_three_official_label_files_agree_on_all_images(shared_data):
-    folder, ids = shared_data / "ilsvrc2012", list(imagenet_classes())
-    devkit = labels.read_devkit(folder / "meta.mat", folder / TRUTH)
-    assert len(devkit) == 50_000
-    assert devkit["ilsvrc2012_val_00000001"] == "n01751748" == ids[65]
-    assert devkit == labels.read_solution(folder / "LOC_val_solution.csv")
-    caffe = labels.read_list(folder / "val.txt")
-    assert devkit == {labels.image_key(path): ids[number] for _, path, number in caffe}
-    assert all(devkit[f"ilsvrc2012_val_{n:08}"] == each for n, each in answers().items())
-    assert labels.read_class_ids(folder / "LOC_synset_mapping.txt") == ids
+def test_the_three_official_label_files_agree_on_all_images(shared_data, tmp_path):
+    folder, ids, found = shared_data / "ilsvrc2012", list(imagenet_classes()), []
+    with zipfile.ZipFile(tmp_path / "val.zip", "w") as archive:
+        for number in range(1, 50_001):
+            archive.writestr(f"ILSVRC2012_val_{number:08}.JPEG", b"\xff\xd8\xff")
+    for files in ([TRUTH, "meta.mat"], ["LOC_val_solution.csv"], ["val.txt"]):
+        root = tmp_path / files[0]
+        root.mkdir()
+        for path in (tmp_path / "val.zip", *(folder / name for name in files)):
+            shutil.copy(path, root)
+        source = make_plan(Listing(Survey()), Request(root, "validation", imagenet=True)).source
+        found.append({int(entry.name[-13:-5]): entry.class_id for entry in source.val})
+    devkit, kaggle, caffe = found
+    assert len(devkit) == 50_000 and devkit == kaggle == caffe
+    assert devkit[1] == "n01751748" == ids[65]
+    assert all(devkit[number] == each for number, each in answers().items())
+    mapping = (folder / "LOC_synset_mapping.txt").read_text().splitlines()
+    assert [line.split()[0] for line in mapping] == ids
 
 
 def test_real_images_give_one_result_through_each_label_file(shared_data, tmp_path, open_data):

@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 from PIL import Image
 
-from alexnet.data._reading import listing
+from alexnet.data.sources import listing
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import (

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from alexnet import machine
 from alexnet.data.loader import Crops, default_workers, load_batches
 from alexnet.data.pack import ROW
-from alexnet.reporting import machine
-from alexnet.training import _loading_advice
+from alexnet.training import loading_advice
 from tests.data.forms import SIZE
 
 
@@ -100,8 +100,8 @@ def test_a_starved_run_is_told_of_the_pack_that_fits(
     """`memory` is a container's limit, in raw packs."""
     dataset, limit = open_data(folders, size=128, storage=storage), tmp_path / "memory.max"
     limit.write_text(f"{memory * (len(dataset.train) + len(dataset.val)) * 3 * 128**2:.0f}\n")
-    monkeypatch.setattr(_loading_advice, "CONTAINER_LIMIT", limit)
-    assert re.search(advice, _loading_advice.advise_on_loading(dataset, None))
+    monkeypatch.setattr(loading_advice, "CONTAINER_LIMIT", limit)
+    assert re.search(advice, loading_advice.advise_on_loading(dataset, None))
 
 
 @pytest.mark.parametrize(

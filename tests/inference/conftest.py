@@ -1,8 +1,9 @@
 import pytest
 from PIL import Image
 
+from alexnet import configure
 from alexnet.data.dataset import open_dataset
-from tests.support import SMALL, configure, train_small
+from tests.support import SMALL, train_small
 
 LEARNS = ["data.train_per_class=32", "train.epochs=8", "recipe.lr=0.002"]
 

@@ -12,7 +12,7 @@ from PIL import Image
 import alexnet
 from alexnet.data.classes import imagenet_classes
 from alexnet.errors import UserError
-from alexnet.inference._foreign import convert
+from alexnet.inference.foreign import convert
 
 onnx, runtime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 

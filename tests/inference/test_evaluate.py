@@ -10,7 +10,7 @@ import torch
 from hydra import compose, initialize_config_dir
 
 import alexnet
-from alexnet import cli
+from alexnet import cli, configure
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
@@ -21,7 +21,7 @@ from alexnet.inference.scorecard import describe_scorecard, interval, scorecard
 from alexnet.training.checkpoint import Checkpoint
 from tests.data import forms
 from tests.data.forms import photographs
-from tests.support import configure, train_small
+from tests.support import train_small
 
 DATA = ["data.train_per_class=32", "data.val_per_class=3", "device=cpu"]
 

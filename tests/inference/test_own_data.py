@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from alexnet import configure
 from alexnet.data.classes import imagenet_classes
-from alexnet.inference._feature_maps import feature_maps
+from alexnet.inference.feature_maps import feature_maps
 from alexnet.inference.published import published_errors
 from alexnet.training.checkpoint import Checkpoint
-from tests.support import configure, train_small
+from tests.support import train_small
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from PIL import Image
 
 import alexnet
 from alexnet.inference.figures import nearest_images
-from alexnet.reporting.kernels import colourfulness, kernel_sheets
+from alexnet.model.filters import colourfulness, filter_sheets
 from tests.inference.test_evaluate import DATA, by_hand
 
 
@@ -93,4 +93,4 @@ def test_kernels_are_shown_and_rated_by_column():
     opponent *= torch.tensor([1.0, -1, 0])[:, None, None]
     conv1 = torch.cat([grey, opponent])
     assert colourfulness(conv1, 2) == [0, 1]
-    assert kernel_sheets(conv1, 2)[1][5, 5].tolist() == [255, 0, 127]
+    assert filter_sheets(conv1, 2)[1][5, 5].tolist() == [255, 0, 127]

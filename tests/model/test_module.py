@@ -9,11 +9,11 @@ from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
 
 import alexnet
+from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.model.initialisation import initial_weights
 from tests.conftest import ROOT
 from tests.model.test_network import draw
-from tests.support import configure
 
 LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7", "fc8")
 

@@ -4,14 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from alexnet import configure
 from alexnet.errors import UserError
-from alexnet.model import cpu
-from alexnet.model.acceleration import accelerate
+from alexnet.kernels import cpu
+from alexnet.kernels.acceleration import accelerate
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
 from alexnet.model.normalisation import local_response_norm, spatial_norm
 from tests.model import reference
-from tests.support import configure
 
 CLASSES = list("abcdefg")
 NARROW = [

@@ -5,12 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from alexnet import configure
+from alexnet.distributed.environment import RankInfo
 from alexnet.errors import UserError
 from alexnet.parallel.costs import step_costs
-from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.strategy import BUILT_IN, PIPELINE, Division, Strategy
-from alexnet.training.run import _grid
-from tests.support import configure, train_small
+from alexnet.training.run import plan_run
+from tests.support import train_small
 
 
 @pytest.fixture
@@ -69,13 +70,13 @@ def test_a_description_that_makes_no_sense_is_refused(description):
 )
 def test_the_usual_number_of_ranks(gpus, name, ranks):
     gpus(8)
-    assert _grid(configure(f"parallel={name}")).size == ranks
+    assert plan_run(configure(f"parallel={name}")).size == ranks
 
 
 def test_more_ranks_than_gpus_are_refused(gpus):
     gpus(2)
     with pytest.raises(UserError, match="needs 4 GPUs here, but PyTorch sees 2"):
-        _grid(configure("parallel=split", "parallel.world_size=4"))
+        plan_run(configure("parallel=split", "parallel.world_size=4"))
 
 
 def test_the_default_cut_leaves_the_stages_least_idle():
@@ -115,13 +116,13 @@ def test_auto_minds_the_devices_their_memory_the_batch_and_the_model(
     gpus, count, gigabytes, keys, chosen, reason
 ):
     gpus(count, gigabytes)
-    grid = _grid(configure("parallel=auto", *keys))
+    grid = plan_run(configure("parallel=auto", *keys))
     assert str(grid).startswith(chosen) and reason in grid.reason
 
 
 def test_auto_takes_the_ranks_that_a_launcher_gives_it(gpus):
     gpus(1)  # as srun's --gpus-per-task leaves it
-    assert _grid(configure("parallel=auto"), RankInfo(rank=5, size=8)).size == 8
+    assert plan_run(configure("parallel=auto"), RankInfo(rank=5, size=8)).size == 8
 
 
 @pytest.mark.usefixtures("forked_ranks")

@@ -8,21 +8,21 @@ import sys
 import pytest
 import torch
 
-from alexnet.comparison import strategies
+from alexnet import configure
+from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
-from alexnet.parallel._projection import project_step
-from alexnet.parallel.costs import _costs
-from alexnet.parallel.launch import launch
-from alexnet.reporting.machine import usable_cores
-from alexnet.training.run import _grid, _start_rank
+from alexnet.machine import usable_cores
+from alexnet.parallel.costs import plan_costs, project_step
+from alexnet.reports.comparison import strategies
+from alexnet.training.run import plan_run, rank_for
 from tests.conftest import ROOT
-from tests.support import SMALL, configure, train_small
+from tests.support import SMALL, train_small
 
 STEP_MS = {"data": 0, "forward": 100, "backward": 200, "communication": 0, "update": 10}
 
 
 def everyones_cores(info):
-    with _start_rank(configure(*SMALL), info) as meet:
+    with rank_for(configure(*SMALL), info) as meet:
         return meet().all_gather_object((os.sched_getaffinity(0), torch.get_num_threads()))
 
 
@@ -45,8 +45,8 @@ def test_too_few_cores_are_refused_by_train_and_shared_by_compare(tmp_path, capl
 def projected(strategy, transfer_ms):
     """The full-size net's step, over a link that needs this long for a step's bytes."""
     config = configure("device=cpu", f"parallel={strategy}")
-    step = _grid(config), config.model, 128, 1000, torch.float32
-    return project_step(*step, STEP_MS, _costs(*step).ranks[0].bytes_sent / transfer_ms * 1000)
+    step = plan_run(config), 128, torch.float32
+    return project_step(*step, STEP_MS, plan_costs(*step).ranks[0].bytes_sent / transfer_ms * 1000)
 
 
 def test_the_projection_hides_gradients_behind_the_backward_pass_but_no_exchange():

@@ -8,18 +8,11 @@ from math import prod
 import pytest
 import torch
 
-from alexnet import cli
+from alexnet import cli, configure
 from alexnet.parallel.costs import step_costs
 from alexnet.parallel.strategy import BUILT_IN, Division, Strategy
 from alexnet.training.run import train
-from tests.support import (
-    SMALL,
-    assert_same_run,
-    configure,
-    read_losses,
-    read_steps,
-    train_small,
-)
+from tests.support import SMALL, assert_same_run, read_losses, read_steps, train_small
 
 pytestmark = pytest.mark.usefixtures("forked_ranks")
 

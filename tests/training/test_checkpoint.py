@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import alexnet
+from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.model.initialisation import initial_weights
 from alexnet.training.checkpoint import Checkpoint
@@ -14,7 +15,6 @@ from alexnet.training.folder import RunFolder
 from tests.support import (
     SMALL,
     assert_same_run,
-    configure,
     count_steps,
     read_checkpoint,
     read_losses,

@@ -5,10 +5,11 @@ import torch
 from PIL import Image
 
 import alexnet
+from alexnet import configure
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
 from alexnet.training.checkpoint import Checkpoint
-from tests.support import SMALL, configure, read_checkpoint, train_small
+from tests.support import SMALL, read_checkpoint, train_small
 
 RELATIVE = ["model.input_std=[2,3,4]", "model.inverted_dropout=true", "model.conv1_padding=2"]
 

@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 from alexnet.errors import UserError
 from alexnet.stopwatch import Stopwatch
-from alexnet.training.learner import Learner
 from alexnet.training.optimiser import Optimiser
+from alexnet.training.trainer import Trainer
 from tests.forks import launch_forks
 from tests.simulated_graph import SimulatedGraph, simulated_graphs
 from tests.support import assert_same_run, read_checkpoint, read_losses, read_steps, train_small
@@ -66,7 +66,7 @@ def test_the_graph_equals_the_eager_step_through_the_schedule_and_a_resume(
 def test_a_baked_in_learning_rate_is_caught(tmp_path, monkeypatch):
     train_small(tmp_path / "eager", *SCHEDULE)
     monkeypatch.setattr(
-        "alexnet.training.learner.Optimiser", lambda net, recipe, _: Optimiser(net, recipe)
+        "alexnet.training.trainer.Optimiser", lambda net, recipe, *_: Optimiser(net, recipe)
     )
     with simulated_graphs():
         train_small(tmp_path / "graph", *SCHEDULE)
@@ -77,8 +77,8 @@ def test_a_baked_in_learning_rate_is_caught(tmp_path, monkeypatch):
 
 
 def test_a_step_that_reads_from_the_device_runs_eagerly(small_run, tmp_path, monkeypatch, caplog):
-    step = Learner.step
-    monkeypatch.setattr(Learner, "step", lambda *given: torch.tensor(step(*given).item()))
+    step = Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *given: torch.tensor(step(*given).item()))
     with simulated_graphs():
         assert train_small(tmp_path)["routes"]["step"] == "eager"
     assert "Going without a CUDA graph" in caplog.text

@@ -8,17 +8,19 @@ import numpy as np
 import pytest
 import torch
 
+from alexnet import configure
 from alexnet.errors import UserError
-from alexnet.model.acceleration import accelerate
+from alexnet.kernels.acceleration import accelerate
 from alexnet.model.network import AlexNet
-from alexnet.training import _guards
-from tests.support import SMALL, configure, read_steps, train_small
+from alexnet.training import guards
+from alexnet.training.metrics import error_at_chance
+from tests.support import SMALL, read_steps, train_small
 
 
 @pytest.fixture
 def warnings(monkeypatch):
     messages = []
-    monkeypatch.setattr(_guards.logger, "warning", messages.append)
+    monkeypatch.setattr(guards.logger, "warning", messages.append)
     return messages
 
 
@@ -52,7 +54,7 @@ def test_more_epochs_resume_with_a_warning_that_the_milestones_stay(tmp_path, wa
     ],
 )
 def test_a_far_batch_needs_a_scaled_rate(overrides, warns, warnings):
-    _guards.warn_of_an_unscaled_rate(configure(*overrides))
+    guards.warn_of_an_unscaled_rate(configure(*overrides))
     assert ["recipe.scale_lr=true" in each for each in warnings] == [True] * warns
 
 
@@ -67,9 +69,9 @@ def test_a_far_batch_needs_a_scaled_rate(overrides, warns, warnings):
     ],
 )
 def test_unused_gpus(device, gpus, ranks, remedy, warnings, monkeypatch, tmp_path):
-    monkeypatch.setattr(_guards, "DRIVER_FILE", tmp_path)
+    monkeypatch.setattr(guards, "DRIVER_FILE", tmp_path)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    _guards.warn_of_idle_gpus(configure(f"device={device}"), ranks)
+    guards.warn_of_idle_gpus(configure(f"device={device}"), ranks)
     assert [remedy in each for each in warnings] == [True] * bool(remedy)
 
 
@@ -90,21 +92,21 @@ def test_a_gpu_s_slow_paths(overrides, precision, kernels, remedies, warnings):
         pytest.importorskip("triton")
     config = configure(*SMALL, *overrides)
     net = AlexNet(config.model, "ab").to("cuda" if torch.cuda.is_available() else "cpu")
-    _guards.warn_of_a_slow_gpu_path(config, accelerate(net, kernels=kernels), precision)
+    guards.warn_of_a_slow_gpu_path(config, accelerate(net, kernels=kernels), precision)
     assert all(remedy in each for remedy, each in zip(remedies, warnings, strict=True))
 
 
 def test_chance_allows_for_luck_and_for_a_common_class():
-    assert _guards.error_at_chance(np.arange(50_000) % 1000) == pytest.approx(98.9)
-    assert _guards.error_at_chance(np.arange(100) % 10) == pytest.approx(81)
-    assert _guards.error_at_chance(np.arange(10_000) // 9000) == pytest.approx(9)
+    assert error_at_chance(np.arange(50_000) % 1000) == pytest.approx(98.9)
+    assert error_at_chance(np.arange(100) % 10) == pytest.approx(81)
+    assert error_at_chance(np.arange(10_000) // 9000) == pytest.approx(9)
 
 
 def test_epochs_at_chance_bring_a_warning_and_are_no_plateau(tmp_path, warnings):
     train_small(tmp_path, "recipe=paper", "recipe.lr=1e-6", "recipe.plateau.patience=1")
     assert {step["lr"] for step in read_steps(tmp_path)} == {1e-6}
     assert ["After 3 epochs the net is no better" in each for each in warnings] == [True]
-    _guards.warn_if_still_at_chance([90, 90, 70], 81)
+    guards.warn_if_still_at_chance([90, 90, 70], 81)
     assert len(warnings) == 1
 
 

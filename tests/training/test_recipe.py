@@ -4,15 +4,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from alexnet.devices import Precision
+from alexnet import configure
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.network import AlexNet
-from alexnet.parallel._placement import Placement
-from alexnet.training.feed import Batch
-from alexnet.training.learner import Learner
+from alexnet.training.loader import Batch
 from alexnet.training.optimiser import Optimiser
 from alexnet.training.schedule import Schedule
-from tests.support import SMALL, configure
+from tests.support import SMALL
+from tests.training.test_step import first_step
 
 
 def plan(*overrides, epochs, steps_per_epoch=10, batch_size=128):
@@ -68,13 +67,11 @@ def test_with_the_rate_outside_the_velocity_it_is_torch_s_rule():
 
 
 def test_without_masks_the_net_trains_as_it_is_evaluated():
-    config, cpu = configure(*SMALL, "ablation=no_masks"), torch.device("cpu")
-    weights = initial_weights(config.model, "ab", 0)
-    learner = Learner(config, "ab", weights, Placement.alone(cpu), Precision.choose("fp64", cpu))
+    trainer, _, _ = first_step("cpu", *SMALL, "ablation=no_masks", "precision=fp64")
     images, labels = 50 * torch.randn(16, 3, 68, 68).double(), torch.arange(16) % 2
-    expected = F.cross_entropy(learner.net.eval()(images), labels)
+    expected = F.cross_entropy(trainer.net.eval()(images), labels)
     keep_none = [torch.zeros(16, 32, dtype=torch.bool)] * 2
-    loss = learner.step(Batch(images, labels, keep_none), plan(epochs=1).rates(0))
+    loss = trainer.step(Batch(images, labels, keep_none), plan(epochs=1).rates(0))
     assert loss.item() == pytest.approx(expected.item(), abs=1e-12)
 
 

@@ -31,7 +31,7 @@ def test_a_run_changes_strategy_and_ranks_mid_epoch_and_across_a_drop(tmp_path):
     ids=["milestones", "plateau", "warm-up", "loss scaler"],
 )
 def test_every_kind_of_state_is_restored(tmp_path, overrides, monkeypatch):
-    monkeypatch.setattr("alexnet.training.loop.error_at_chance", lambda labels: 101)
+    monkeypatch.setattr("alexnet.training.metrics.error_at_chance", lambda labels: 101)
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     train_small(unbroken, *overrides)
     for last_step in (3, 10, 13, 21, 25):

@@ -5,30 +5,30 @@ from collections import Counter
 import pytest
 import torch
 
+from alexnet import configure
 from alexnet.data.dataset import open_dataset
+from alexnet.distributed.failures import explained_failures
 from alexnet.errors import Diverged, UserError
-from alexnet.parallel.failures import explained_failures
-from alexnet.parallel.ranks import Ranks
-from alexnet.training.feed import feed
-from alexnet.training.state import RunState
-from tests.support import SMALL, configure, read_checkpoint, read_losses, train_small
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.context import ParallelContext
+from alexnet.training.trainer import Trainer
+from tests.support import SMALL, read_checkpoint, read_losses, train_small
 
 
 def first_step(device, *overrides):
     config = configure(*overrides)
     dataset = open_dataset(config.data, config.model.image_size)
-    state = RunState(config, dataset, Ranks(torch.device(device)))
-    precision, schedule = state.learner.precision, state.schedule
-    arguments = config, dataset.train, dataset.statistics, schedule, state.strategy, precision
-    (batch,) = feed(*arguments, range(1))
-    return state.learner, batch, schedule.rates(0)
+    trace = trace_alexnet(config.model, len(dataset.classes))
+    trainer = Trainer(config, dataset, ParallelContext.alone(trace, torch.device(device)))
+    (buffer,) = trainer.loader.buffers(range(1))
+    return trainer, trainer.loader.unpack(buffer), trainer.schedule.rates(0)
 
 
 def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     """A tensor left on the CPU, or a value read by the host, would raise here."""
-    learner, batch, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
-    assert learner.step(batch, rates).is_meta
-    assert all(each.grad.is_meta for each in learner.net.parameters())
+    trainer, batch, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
+    assert trainer.step(batch, rates).is_meta
+    assert all(each.grad.is_meta for each in trainer.net.parameters())
 
 
 @pytest.mark.parametrize(
@@ -40,10 +40,10 @@ def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     ],
 )
 def test_a_frozen_layer_gets_no_gradient(overrides, zero_rates, learning):
-    learner, batch, rates = first_step("cpu", *SMALL, *overrides)
-    learner.step(batch, rates)
-    learner.step(batch, rates | dict.fromkeys(zero_rates, 0.0))
-    named = learner.net.named_parameters()
+    trainer, batch, rates = first_step("cpu", *SMALL, *overrides)
+    trainer.step(batch, rates)
+    trainer.step(batch, rates | dict.fromkeys(zero_rates, 0.0))
+    named = trainer.net.named_parameters()
     assert {name[:-7] for name, each in named if each.grad is not None and "weight" in name} == set(
         learning.split()
     )
@@ -57,15 +57,15 @@ def test_a_frozen_layer_s_gradient_is_not_sent(tmp_path, forked_ranks):
 
 
 def test_an_fp16_overflow_skips_the_update_and_halves_the_scale():
-    learner, batch, rates = first_step("cpu", *SMALL, "precision=fp16")
-    before = learner.net.fc8.bias.clone()
-    learner.scaler.scale.fill_(2.0**40)
-    learner.step(batch, rates)
-    assert learner.net.fc8.bias.equal(before)
-    assert learner.scaler.state() == (2.0**39, 0)
-    learner.scaler.scale.fill_(2.0**8)
-    learner.step(batch, rates)
-    assert not learner.net.fc8.bias.equal(before)
+    trainer, batch, rates = first_step("cpu", *SMALL, "precision=fp16")
+    before = trainer.net.fc8.bias.clone()
+    trainer.scaler.scale.fill_(2.0**40)
+    trainer.step(batch, rates)
+    assert trainer.net.fc8.bias.equal(before)
+    assert trainer.scaler.state() == (2.0**39, 0)
+    trainer.scaler.scale.fill_(2.0**8)
+    trainer.step(batch, rates)
+    assert not trainer.net.fc8.bias.equal(before)
 
 
 @pytest.mark.parametrize(("precision", "strategy"), [("bf16", "hybrid"), ("fp16", "split")])

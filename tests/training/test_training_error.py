@@ -3,7 +3,7 @@ import shutil
 
 import torch
 
-from alexnet.training._errors import ErrorCounter
+from alexnet.training.metrics import ErrorCounter
 from tests.support import read_checkpoint, train_small
 from tests.training.test_checkpoint import FIXTURE
 

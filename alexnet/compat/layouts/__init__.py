@@ -1,0 +1,1 @@
+"""The first release's readers. The project itself reads data through `data.sources`."""

@@ -1,0 +1,103 @@
+"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tqdm import tqdm
+
+logger = logging.getLogger("alexnet")
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class _AboveTheBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+def log_to_console(level: int = logging.INFO) -> None:
+    """Send messages to standard error, which leaves standard output to results."""
+    logger.handlers = [_AboveTheBar()]
+    logger.setLevel(level)
+    logger.propagate = False
+
+
+@contextmanager
+def console_unless_configured() -> Iterator[None]:
+    """Within the block, show the messages in a program that has not set up logging itself."""
+    before = logger.handlers, logger.level, logger.propagate
+    if not logger.hasHandlers():
+        log_to_console(logger.level or logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)
+
+
+def one_line(text: object) -> str:
+    """Without line breaks, terminal escapes, or bytes that are not text."""
+    return "".join(each if each.isprintable() else " " for each in str(text))
+
+
+@contextmanager
+def log_to_file(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.handleError = lambda record: None  # type: ignore[method-assign]  # a save reports it
+    logger.addHandler(handler)
+    try:
+        yield
+    except Exception as error:  # the console gets it from the command
+        handler.handle(logging.makeLogRecord({"levelname": "ERROR", "msg": str(error)}))
+        raise
+    finally:
+        logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+class Progress:
+    def __init__(self, title: str, total: int, unit: str, done: int) -> None:
+        self._title, self._total, self._unit = title, total, unit
+        self._done = self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = tqdm(
+            desc=title,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            leave=False,
+            dynamic_ncols=True,
+            disable=not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)),
+        )
+
+    def advance(self, count: int = 1, status: str = "") -> None:
+        self._done += count
+        now = time.monotonic()
+        if not self._bar.disable:
+            self._bar.set_postfix_str(status, refresh=False)
+            self._bar.update(count)
+        elif count and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            pace = (now - self._started) / (self._done - self._done_at_start)
+            left = f"{tqdm.format_interval(pace * (self._total - self._done))} left"
+            position = f"{self._title}: {self._done:,}/{self._total:,} {self._unit}"
+            logger.info(", ".join(filter(None, [position, status, left])))
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+@contextmanager
+def progress(title: str, total: int, unit: str = "images", done: int = 0) -> Iterator[Progress]:
+    shown = Progress(title, total, unit, done)
+    try:
+        yield shown
+    finally:
+        shown.close()

@@ -1,1 +1,0 @@
-"""Released names, kept for their callers. The project itself reads data through `_reading`."""

@@ -1,0 +1,1 @@
+"""Starting ranks, the collectives between them, and what happens when one fails."""

@@ -1,0 +1,36 @@
+"""Advice in place of PyTorch's tracebacks, for failures of the machine rather than the code."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+from alexnet.errors import UserError
+
+
+class LostPeerError(UserError):
+    """An effect, whose cause lies on another rank."""
+
+
+@contextmanager
+def explained_failures() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = error.__cause__ or error  # a pipeline's stage wraps what its layers raise
+        first_line = re.sub(r"^\[.*?\] ", "", str(cause).partition("\n")[0])[:300]
+        if isinstance(cause, torch.OutOfMemoryError) or "can't allocate memory" in first_line:
+            raise UserError(
+                f"Out of memory: {first_line}\n"
+                "Lower train.batch_size or eval.batch_size, use precision=bf16, spread the net "
+                "with parallel=split or hybrid, or end other programs on the device."
+            ) from error
+        if isinstance(error, dist.DistError) or "gloo" in f"{error} {cause}":
+            raise LostPeerError(
+                f"Another rank has died or stopped answering: {first_line}\n"
+                "If it is only slow, raise parallel.timeout (seconds). "
+                "The same command with the same run_dir resumes."
+            ) from error
+        raise

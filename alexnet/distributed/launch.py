@@ -1,0 +1,164 @@
+"""Starting a job's ranks on this machine, and leaving none behind however the job ends.
+
+Each rank is a fresh interpreter that receives its work through a pipe. It never sees the command
+line, so it cannot repeat a sweep or a script, and nothing is forked after CUDA has started.
+"""
+
+import logging
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any, TypeVar
+
+import cloudpickle
+import torch
+
+from alexnet.console import log_to_console
+from alexnet.distributed.cores import pin, require_cores
+from alexnet.distributed.environment import RankInfo
+from alexnet.distributed.failures import LostPeerError
+from alexnet.errors import UserError, require
+from alexnet.machine import usable_cores
+from alexnet.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
+
+T = TypeVar("T")
+
+_SECONDS_FOR_THE_CAUSE = 3
+
+# Until a rank has work to save, Ctrl-C ends it without a traceback.
+_RANK_PROGRAM = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+sys.path[:] = sys.argv[2:]
+from alexnet.distributed.launch import serve
+serve(int(sys.argv[1]))
+"""
+
+
+def launch(
+    work: Callable[[RankInfo], T],
+    size: int,
+    time_limit: float = math.inf,
+    cores_per_rank: int | None = None,
+) -> T:
+    """Run `work` in `size` new processes. Return the first rank's result, or raise the cause."""
+    require_posix()
+    pickled_work = _pickle(work)
+    deadline = time.monotonic() + time_limit
+    if cores_per_rank:
+        require_cores(size, cores_per_rank)
+    threads = cores_per_rank or max(1, min(torch.get_num_threads(), usable_cores()) // size)
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    env = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, "OMP_NUM_THREADS": str(threads)}
+    env["LOCAL_WORLD_SIZE"] = str(size)
+    env.pop("MKL_NUM_THREADS", None)  # it would outrank OMP_NUM_THREADS
+    with ExitStack() as stack:
+        request = stack.enter_context(stop_requests())
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="alexnet-"))
+        ranks: dict[Connection, subprocess.Popen[bytes]] = {}
+        for rank in range(size):
+            ours, theirs = Pipe()
+            command = [sys.executable, "-c", _RANK_PROGRAM, str(theirs.fileno()), *sys.path]
+            with theirs:
+                process = subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()])
+            stack.enter_context(ours)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            ranks[ours] = process
+            if cores_per_rank:
+                pin(process.pid, rank, cores_per_rank)
+        for rank, pipe in enumerate(ranks):
+            with suppress(OSError):  # a rank that has died already is reported below
+                pipe.send(
+                    (pickled_work, RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous"))
+                )
+        result: T = _supervise(ranks, request, deadline)
+        return result
+
+
+def _pickle(work: object) -> bytes:
+    """Unlike `pickle`, this also sends the classes and functions of a script or a notebook."""
+    try:
+        return bytes(cloudpickle.dumps(work))
+    except (TypeError, pickle.PicklingError) as error:
+        raise UserError(
+            f"What you passed cannot be sent to the ranks: {error}.\n"
+            "Keep open files, locks and generators out of the net, or use parallel=single."
+        ) from error
+
+
+def _supervise(
+    ranks: dict[Connection, "subprocess.Popen[bytes]"], request: StopRequest, deadline: float
+) -> Any:
+    pipes, passed_on, patience = list(ranks), False, math.inf
+    outcomes: dict[Connection, Any] = {}
+    while len(outcomes) < len(pipes):
+        require(time.monotonic() < deadline, "The ranks did not finish within the time limit.")
+        if request.signal_number and not passed_on:
+            passed_on = True
+            for process in ranks.values():
+                process.send_signal(request.signal_number)
+        ready = wait([pipe for pipe in pipes if pipe not in outcomes], timeout=0.1)
+        # Hear all before judging: a dead rank is the cause, and its peers' errors are effects.
+        for rank, pipe in enumerate(pipes):
+            if pipe in ready:
+                try:
+                    outcomes[pipe] = pipe.recv()
+                except (EOFError, OSError):
+                    raise _death(rank, ranks[pipe].wait(), request) from None
+        for outcome in outcomes.values():
+            if isinstance(outcome, Stopped):
+                raise Stopped(request.signal_number or outcome.signal)
+            if isinstance(outcome, LostPeerError):
+                # A dying rank's connections can close before its pipe does.
+                patience = min(patience, time.monotonic() + _SECONDS_FOR_THE_CAUSE)
+            elif isinstance(outcome, BaseException):
+                raise outcome
+        if time.monotonic() > patience:
+            break
+    for outcome in outcomes.values():
+        if isinstance(outcome, LostPeerError):
+            raise outcome
+    return outcomes[pipes[0]]
+
+
+def _death(rank: int, status: int, request: StopRequest) -> BaseException:
+    if -status in STOP_SIGNALS:  # before its first step, or after its save
+        return Stopped(request.signal_number or -status)
+    cause = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited ({status})"
+    hints: dict[int, str] = {
+        signal.SIGKILL: " The machine may have run out of memory.",
+        signal.SIGABRT: " NCCL does that when a peer has not answered within parallel.timeout.",
+    }
+    hint = hints.get(-status, "")
+    return UserError(f"Rank {rank} {cause}, so the other ranks were stopped.{hint}")
+
+
+def serve(descriptor: int) -> None:
+    """A rank's main function."""
+    pipe = Connection(descriptor)
+    pickled_work, info = pipe.recv()
+    # The launcher sends nothing more, so the pipe stirs only when the launcher has died.
+    watcher = threading.Thread(target=lambda: (pipe.poll(None), os._exit(1)), daemon=True)
+    watcher.start()
+    log_to_console(logging.INFO if info.rank == 0 else logging.ERROR)
+    try:
+        outcome = pickle.loads(pickled_work)(info)
+    except (UserError, OSError, Stopped, KeyboardInterrupt) as error:
+        outcome = error
+    except Exception:
+        outcome = RuntimeError(f"Rank {info.rank} failed:\n{traceback.format_exc()}")
+    sys.stdout.flush()
+    with suppress(OSError):
+        pipe.send(outcome)
+    watcher.join()  # keep the connections open, so that no peer fails for want of them

@@ -1,0 +1,54 @@
+"""What each convolution makes of one photograph, column by column."""
+
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torchvision.utils import make_grid
+
+from alexnet.data.augment import central_mean, cut_views, subtract_mean
+from alexnet.reports.plots import new_figure, save_figure
+from alexnet.training.checkpoint import Checkpoint
+
+GAP = torch.nan  # drawn as the background
+
+
+@torch.no_grad()
+def feature_maps(saved: Checkpoint, crop: Tensor) -> dict[str, Tensor]:
+    """Of a uint8 crop: each convolution's C×H×W output, through the activation function."""
+    net, maps = saved.network().float(), {}
+    for name in net.config.sides:
+        activation = net.get_submodule(f"after_{name}.activation")
+        net.get_submodule(name).register_forward_hook(
+            lambda _, __, output, name=name, f=activation: maps.update({name: f(output[0])})
+        )
+    net(subtract_mean(crop[None], central_mean(saved.mean, net.config.crop_size).float()))
+    return maps
+
+
+def draw_feature_maps(saved: Checkpoint, pixels: Tensor, folder: Path, caption: str) -> None:
+    """A picture per convolution: the photograph, and a sheet of maps for each column."""
+    model = saved.model_config
+    crop = next(cut_views(pixels[None], model.crop_size, views=1))[0]
+    for name, maps in feature_maps(saved, crop).items():
+        figure = new_figure(2.2 + 5.5 * model.columns, 6.3)
+        photograph, *panels = figure.subplots(
+            1, 1 + model.columns, width_ratios=[2] + [5] * model.columns
+        )
+        photograph.imshow(crop)
+        for column, (axes, own) in enumerate(zip(panels, maps.chunk(model.columns), strict=True)):
+            axes.imshow(_sheet(own), cmap="magma", vmax=1, interpolation="nearest")
+            count, height, width = own.shape
+            axes.set_title(f"{name}, column {column}: {count} maps of {height}×{width}")
+        for axes in figure.axes:
+            axes.set_axis_off()
+        note = "After the activation function, before any norm or pool; each map to its own peak."
+        save_figure(figure, folder / f"{name}.png", f"{note} {caption}")
+
+
+def _sheet(maps: Tensor) -> Tensor:
+    scaled = maps / maps.abs().amax((1, 2), keepdim=True).clamp(min=1e-12)
+    per_row = math.ceil(math.sqrt(len(maps)))
+    sheet: Tensor = make_grid(scaled[:, None], per_row, padding=1, pad_value=GAP)[0]
+    return sheet

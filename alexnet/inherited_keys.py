@@ -1,0 +1,142 @@
+"""Keys that a command takes from a checkpoint, unless its command line says otherwise."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig, OmegaConf
+
+from alexnet import cli
+from alexnet.data.config import DataConfig
+from alexnet.data.download import download_path
+from alexnet.errors import UserError
+from alexnet.model.presets import configure_model
+from alexnet.resources import CONF
+from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.folder import RunFolder, default_run_dir
+from alexnet.training.resume import flatten
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+PARTS = ("train", "val", "labels")
+
+
+def take_model(raw: DictConfig, overrides: list[str] | None = None) -> None:
+    """Set the `model` keys to those of `train.init_from`, where they come with its weights.
+
+    `overrides` stand for the command line, in a program that has none.
+    """
+    given, job_folder = _given(overrides), cli.sweep_job_folder() if overrides is None else None
+    if not raw.train.init_from or "model" in given or raw.model.name != "original":
+        return
+    # A run that is resumed no longer needs the file that it started from.
+    first = Path(str(raw.train.init_from)).expanduser()
+    folder = RunFolder(str(job_folder or raw.run_dir or default_run_dir()))
+    kept = next(filter(Path.exists, (first, folder.last, folder.previous)), first)
+    try:
+        source = Checkpoint.load(kept)
+    except UserError:
+        return  # the run explains this, if it needs the file
+    if raw.train.inherit_model or source.model_config.departures:
+        original = flatten(asdict(configure_model("original")), "model.")
+        ablated = {k: now for k, was in original if (now := OmegaConf.select(raw, k)) != was}
+        _inherit(raw, "model", source.config["model"], ablated | given)
+
+
+def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | None:
+    """A command's config, with the `data` that the net was trained on unless `data=` is given.
+
+    None if neither the command nor the checkpoint names any.
+    """
+    given = _given()
+    if "data" in given or raw.data.name != "synthetic" or not HydraConfig.initialized():
+        return cli.structured(schema, raw)
+    is_placed = any(raw.data[key] for key in ("root", "train", "val"))
+    if stored := _stored_data(saved):
+        if "data.root" in given and not stored["root"]:  # its parts had whole paths
+            stored |= dict.fromkeys(PARTS)
+    elif is_placed:
+        stored = {"name": "folder"} | dict.fromkeys(("classes", "train_per_class", "val_per_class"))
+    elif not saved.data["description"].startswith("synthetic"):  # the first release's exports
+        return None
+    raw.data.name = stored.get("name", "synthetic")
+    config: Any = cli.structured(schema, raw)
+    # Not through `raw`, which would read a stored "${" as an interpolation.
+    taken = {key: each for key, each in stored.items() if f"data.{key}" not in given}
+    config.data = replace(config.data, **taken)
+    if "url" in taken and _would_download_from_elsewhere(config.data):
+        logger.warning(f"To fetch {config.data.url}, give it as data.url, with data.md5.")
+        return None
+    place = config.data.root or config.data.train
+    if place and not is_placed and not _exists(Path(place).expanduser()):
+        logger.warning(
+            f"The net's data is no longer at {place}. If it has moved, add data.root=FOLDER."
+        )
+    return cast(T, config)
+
+
+def names_data() -> bool:
+    """Whether the command line itself says where the images are."""
+    return bool({"data", "data.root", "data.train", "data.val"} & set(_given()))
+
+
+def describe_no_data(checkpoint: object) -> str:
+    return (
+        f"{checkpoint} does not say where its images are.\n"
+        "Add data.root=FOLDER, and for the whole of ImageNet also data=imagenet."
+    )
+
+
+def _stored_data(saved: Checkpoint) -> dict[str, Any]:
+    """The keys that choose the images, with paths that hold from any folder."""
+    known = {field.name for field in fields(DataConfig)} - {"workers", "verify"}
+    stored = {key: each for key, each in saved.config.get("data", {}).items() if key in known}
+    if not stored:
+        return {}
+    started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
+    for key in ("cache_dir", *(("root",) if stored["root"] else PARTS)):
+        if stored.get(key) not in (None, "folders") and not str(stored[key]).startswith("~"):
+            there = started_in / stored[key]
+            if _exists(there) or not _exists(Path(stored[key])):
+                stored[key] = str(there)
+    if not _exists(Path(stored["cache_dir"]).expanduser()):  # that of another machine
+        del stored["cache_dir"]
+    if isinstance(stored["classes"], str):  # a file, which may be gone
+        stored["classes"] = saved.classes
+    return stored
+
+
+def _would_download_from_elsewhere(data: DataConfig) -> bool:
+    """Than a preset's address. A file from someone else does not get to choose a download."""
+    presets = (yaml.safe_load(path.read_text()) for path in CONF.glob("data/*.yaml"))
+    is_known = data.url in {None, *(each.get("url") for each in presets)}
+    return not (is_known or data.root or data.train or data.val or _exists(download_path(data)))
+
+
+def _exists(path: Path) -> bool:
+    """Up to any `*`. A folder that may not be searched counts as absent."""
+    return os.access(re.sub(r"[^/\\]*\*.*", "", str(path)) or ".", os.F_OK)
+
+
+def _inherit(raw: DictConfig, group: str, stored: Mapping[str, Any], kept: dict[str, Any]) -> None:
+    for key, value in flatten(dict(stored), f"{group}."):
+        OmegaConf.update(raw, key, value, merge=False)
+    for key, value in kept.items():
+        if key.startswith(f"{group}."):
+            OmegaConf.update(raw, key, value)
+
+
+def _given(overrides: list[str] | None = None) -> dict[str, Any]:
+    """The groups and keys on the command line."""
+    if overrides is None:
+        overrides = list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
+    parsed = OverridesParser.create().parse_overrides(overrides)
+    return {each.key_or_group: each.value() for each in parsed}

@@ -1,0 +1,1 @@
+"""Faster forms of the same layers, which `acceleration.accelerate` swaps into a finished net."""

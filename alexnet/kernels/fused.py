@@ -1,0 +1,178 @@
+"""A convolution's bias and the stage after it, through the kernels of `triton_kernels.py`."""
+
+from dataclasses import dataclass
+from math import ceil, gcd
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from alexnet.model.layers import Stage
+from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
+
+HALO = 4  # the LRN's gradient reaches across two windows
+# Per kernel: a tile's pixels, its channels, and the warps that work on it.
+TILES = {
+    "normalise": (16, 128, 4),
+    "pool": (32, 32, 4),
+    "spread_pulls": (32, 32, 4),
+    "backward": (8, 128, 4),
+}
+INTERPRETED_ROWS = 4096  # the interpreter pays for each program more than for its size
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A stage as the kernels see it: ReLU, LRN, spatial norm, pool, ReLU, each of them optional."""
+
+    relu_first: bool = False
+    columns: int = 0  # 0 for no LRN
+    k: float = 0.0
+    lrn_alpha: float = 0.0
+    spatial_alpha: float = 0.0
+    pool: int = 0
+    relu_last: bool = False
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Formula | None":
+        """`None` if the kernels do not cover these layers."""
+        layers = list(stage)
+
+        def take(kind: type[nn.Module]) -> Any:
+            return layers.pop(0) if layers and isinstance(layers[0], kind) else None
+
+        relu_first, lrn = take(nn.ReLU), take(LocalResponseNorm)
+        spatial, pool = lrn and take(SpatialNorm), take(nn.MaxPool2d)
+        relu_last = pool and take(nn.ReLU)
+        if layers or (spatial and not pool):
+            return None
+        return cls(
+            relu_first=bool(relu_first),
+            **({"columns": lrn.columns, "k": lrn.k, "lrn_alpha": lrn.alpha} if lrn else {}),
+            spatial_alpha=spatial.alpha if spatial else 0.0,
+            pool=pool.kernel_size if pool else 0,
+            relu_last=bool(relu_last),
+        )
+
+
+class FusedStage(nn.Module):
+    """Adds the convolution's bias too, which saves a pass over the maps in each direction."""
+
+    def __init__(self, formula: Formula, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.formula = formula
+        self._convolution = (convolution,)  # in a tuple, or the state dict would list it again
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = _Fused.apply(x, self._convolution[0].bias, self.formula)
+        return output
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{key}={each}" for key, each in vars(self.formula).items() if each)
+
+
+class _Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, bias: Tensor, formula: Formula) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last)
+        _, channels, side, _ = x.shape
+        output = normalised = _maps(x, side)
+        _launch("normalise", x, x, bias, normalised, **_lrn_arguments(formula, channels))
+        winners = scales = pulls = None
+        if formula.pool:
+            pooled = (side - formula.pool) // 2 + 1
+            output, winners = _maps(x, pooled), _maps(x, pooled, torch.int8)
+            if formula.spatial_alpha:
+                scales, pulls = (_maps(x, pooled, _with_range(x.dtype)) for _ in range(2))
+            _launch(
+                "pool",
+                output,
+                *(normalised, output, winners, scales, pulls),
+                alpha=formula.spatial_alpha,
+                SIDE=side,
+                POOL=formula.pool,
+                SPATIAL=bool(formula.spatial_alpha),
+                RELU=formula.relu_last,
+            )
+        ctx.save_for_backward(x, bias, winners, scales, pulls)
+        ctx.formula = formula
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        x, bias, winners, scales, pulls = ctx.saved_tensors
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        _, channels, side, _ = x.shape
+        window = {"SIDE": side, "POOL": ctx.formula.pool}
+        terms = None
+        if pulls is not None:
+            terms = _maps(x, side, pulls.dtype)
+            _launch("spread_pulls", x, gradient, winners, pulls, terms, **window)
+        slopes = _maps(x, side)
+        bias_sums = bias.new_empty(ceil(_pixels(x) / _rows("backward", x)), channels)
+        _launch(
+            "backward",
+            x,
+            *(x, bias, gradient, winners, scales, terms, slopes, bias_sums),
+            SPATIAL=terms is not None,
+            **window,
+            **_lrn_arguments(ctx.formula, channels),
+        )
+        return slopes, bias_sums.sum(0), None
+
+
+def _lrn_arguments(formula: Formula, channels: int) -> dict[str, Any]:
+    column = channels // formula.columns if formula.columns else 0
+    return {
+        "k": formula.k,
+        "alpha": formula.lrn_alpha,
+        "COLUMN": column,
+        "RELU": formula.relu_first,
+    }
+
+
+def _launch(name: str, maps: Tensor, *tensors: Tensor | None, **arguments: Any) -> None:
+    """Run a kernel over the pixels and channels of `maps`."""
+    from alexnet.kernels import triton_kernels
+
+    channels, rows, (_, tile, warps) = maps.shape[1], _rows(name, maps), TILES[name]
+    step = tile = min(tile, _power_of_two(channels))
+    if (column := arguments.get("COLUMN")) is not None:
+        # A tile holds whole columns, or else overlaps its neighbours.
+        halo = HALO if column > tile else 0
+        step = tile - 2 * halo if halo else tile - tile % (column or 1)
+        group = 16 // maps.element_size()  # the channels of a thread's widest load
+        arguments |= {"STEP": step, "HALO": halo, "GROUP": gcd(group, column, halo, tile)}
+    grid = (ceil(_pixels(maps) / rows) * ceil(channels / step),)
+    getattr(triton_kernels, name)[grid](
+        *tensors,
+        _pixels(maps),
+        CHANNELS=channels,
+        ROWS=rows,
+        TILE=tile,
+        num_warps=warps,
+        **arguments,
+    )
+
+
+def _rows(name: str, maps: Tensor) -> int:
+    return min(INTERPRETED_ROWS, _power_of_two(_pixels(maps))) if maps.is_cpu else TILES[name][0]
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _pixels(maps: Tensor) -> int:
+    return maps.numel() // maps.shape[1]
+
+
+def _maps(like: Tensor, side: int, dtype: torch.dtype | None = None) -> Tensor:
+    return like.new_empty((len(like), side, side, like.shape[1]), dtype=dtype).permute(0, 3, 1, 2)
+
+
+def _with_range(dtype: torch.dtype) -> torch.dtype:
+    """The spatial norm's terms are too small for fp16."""
+    return torch.float32 if dtype == torch.float16 else dtype

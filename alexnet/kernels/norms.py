@@ -1,0 +1,123 @@
+"""The normalisations in few passes over memory, from stock operations."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from alexnet.kernels.cpu import runs_eagerly_on_cpu
+from alexnet.model.normalisation import BETA, LocalResponseNorm, SpatialNorm, sum_of_five
+
+LONGEST_BAND = 32  # up to here, one product with a band matrix is quicker than three additions
+VALUES_PER_THREAD = 2**16  # in a block, so that its few tensors stay in a core's own cache
+
+
+class FastLocalResponseNorm(LocalResponseNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        by_column = x.permute(0, 2, 3, 1).unflatten(3, (self.columns, -1))
+        return _normalise(by_column, self.k, self.alpha, (4,)).flatten(3).permute(0, 3, 1, 2)
+
+
+class FastSpatialNorm(SpatialNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        return _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, (1, 2)).permute(0, 3, 1, 2)
+
+
+def _normalise(x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    if len(dims) == 1 and x.shape[-1] > LONGEST_BAND and runs_eagerly_on_cpu(x):
+        normalised = _NormaliseRows.apply(wide.reshape(-1, x.shape[-1]), k, alpha).view(x.shape)
+    else:
+        normalised = _Normalise.apply(wide, k, alpha, dims)
+    return cast(Tensor, normalised).to(x.dtype)
+
+
+def _window_sum(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    for dim in dims:
+        is_short = x.shape[dim] <= LONGEST_BAND and runs_eagerly_on_cpu(x)
+        x = _sum_by_band(x, dim) if is_short else sum_of_five(x, dim)
+    return x
+
+
+def _sum_by_band(x: Tensor, dim: int) -> Tensor:
+    band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-2).tril_(2)
+    with torch.autocast("cpu", enabled=False):
+        return x @ band if dim == x.dim() - 1 else (band @ x.flatten(dim + 1)).view(x.shape)
+
+
+class _Normalise(torch.autograd.Function):
+    """The formula in few passes over memory, and with square roots in place of the slow `pow`.
+
+    With `d = k + α·Σx²`, the output is `x·d^-0.75`. The window is symmetric, so an output gradient
+    `g` gives `g·d^-0.75 − 1.5·α·x·Σ(g·x·d^-1.75)`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
+        root = _window_sum(x * x, dims).mul_(alpha).add_(k).rsqrt_()  # d^-0.5
+        fourth_root = root.sqrt()
+        ctx.save_for_backward(x, fourth_root)
+        ctx.alpha, ctx.dims = alpha, dims
+        return root.mul_(fourth_root).mul_(x)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        x, fourth_root = ctx.saved_tensors
+        scale = fourth_root.pow(3)
+        direct = scale * gradient
+        through_sum = _window_sum(scale.mul_(fourth_root).mul_(direct).mul_(x), ctx.dims)
+        return direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha), None, None, None
+
+
+class _NormaliseRows(torch.autograd.Function):
+    """The same along each row of a matrix on a CPU, a block of rows at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, k: float, alpha: float) -> Tensor:
+        output, fourth_roots = torch.empty_like(x), []
+        share = x.new_tensor(k / 5)  # each of a window's five terms brings a fifth of k
+        for terms, (rows, out) in _blocks(k / 5, x, output):
+            torch.addcmul(share, rows, rows, value=alpha, out=terms[:-1, 2:])
+            root = _sum_along_rows(terms).rsqrt_()
+            fourth_roots.append(root.sqrt())
+            torch.mul(root.mul_(fourth_roots[-1])[:, :-2], rows, out=out)
+        ctx.save_for_backward(x, *fourth_roots)
+        ctx.alpha = alpha
+        return output
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        x, *fourth_roots = ctx.saved_tensors
+        output = torch.empty_like(x)
+        blocks = zip(_blocks(0, x, gradient, output), fourth_roots, strict=True)
+        for (terms, (rows, slope, out)), fourth_root in blocks:
+            scale = fourth_root.pow(3)
+            direct = torch.mul(scale[:, :-2], slope, out=out)
+            torch.mul(scale.mul_(fourth_root)[:, :-2].mul_(direct), rows, out=terms[:-1, 2:])
+            direct.addcmul_(rows, _sum_along_rows(terms)[:, :-2], value=-2 * BETA * ctx.alpha)
+        return output, None, None
+
+
+def _blocks(padding: float, *matrices: Tensor) -> Iterator[tuple[Tensor, tuple[Tensor, ...]]]:
+    """Each block of the matrices' rows, with a buffer for the terms of its window sums.
+
+    The buffer has two values of `padding` before each row, and a row of them at the end. So no
+    window reaches from one row into another.
+    """
+    width, terms = matrices[0].shape[1], matrices[0].new_empty(0)
+    rows = VALUES_PER_THREAD * torch.get_num_threads() // width + 1
+    for block in zip(*(each.split(rows) for each in matrices), strict=True):
+        if len(terms) != len(block[0]) + 1:
+            terms = terms.new_full((len(block[0]) + 1, 2 + width), padding)
+        yield terms, block
+
+
+def _sum_along_rows(terms: Tensor) -> Tensor:
+    """Sums of five, over the buffer as one long row. Each row of the result ends in two spares."""
+    flat, size = terms.view(-1), terms[:-1].numel()
+    pairs = flat[: size + 2] + flat[1 : size + 3]
+    return (pairs[:size] + pairs[2:]).add_(flat[4 : size + 4]).view(-1, terms.shape[1])

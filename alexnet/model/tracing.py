@@ -1,0 +1,274 @@
+"""A net's layers in the order in which they run, found by running it once.
+
+The strategies, the fused layers, the parameter groups and `summary` all work from this list, so
+none of them needs to know a layer by its name.
+"""
+
+import copy
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from alexnet.errors import UserError, require
+from alexnet.model.config import ModelConfig
+from alexnet.model.layers import Dropout, InputConv2d
+from alexnet.model.network import AlexNet
+from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
+
+Shape = tuple[int, ...]
+
+
+class Kind(Enum):
+    CONVOLUTION = auto()
+    LINEAR = auto()
+    DROPOUT = auto()
+    PER_CHANNEL = auto()  # each output channel depends on one input channel
+    ACROSS_CHANNELS = auto()
+    UNKNOWN = auto()
+
+
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+# Only these exact types count, since a subclass may compute anything.
+TYPES: dict[Kind, tuple[type[nn.Module], ...]] = {
+    Kind.CONVOLUTION: (nn.Conv2d, InputConv2d),
+    Kind.LINEAR: (nn.Linear,),
+    Kind.DROPOUT: (Dropout, nn.Dropout, nn.Dropout2d),
+    Kind.PER_CHANNEL: (
+        *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU),
+        *(nn.Mish, nn.Tanh, nn.Sigmoid, nn.Softplus, nn.Softsign, nn.Hardtanh, nn.Hardswish),
+        *(nn.Hardsigmoid, nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d),
+        *(nn.LPPool2d, nn.ZeroPad2d, nn.ReflectionPad2d, nn.Flatten, nn.Identity, nn.Sequential),
+        *(*BATCH_NORMS, nn.InstanceNorm2d, SpatialNorm),
+    ),
+    Kind.ACROSS_CHANNELS: (LocalResponseNorm, nn.LocalResponseNorm, nn.GroupNorm, nn.LayerNorm),
+}
+# The attributes in which layers keep the number of groups that their channels fall into.
+GROUP_COUNTS = ("groups", "columns", "num_groups")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One call of a module that has no children. The shapes are those of one image."""
+
+    name: str
+    type: str
+    kind: Kind
+    input: Shape
+    output: Shape
+    groups: int  # of channels that do not affect each other
+    parameters: dict[str, Shape]  # by their names in the state dict
+    buffers: dict[str, Shape]
+    p: float = 0.0  # of dropout
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.kind in (Kind.CONVOLUTION, Kind.LINEAR)
+
+    @property
+    def is_batch_norm(self) -> bool:
+        return self.type in (each.__name__ for each in BATCH_NORMS)
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of one image's forward pass through a convolution or a fully connected layer."""
+        if not self.is_weighted:
+            return 0
+        weight = max(self.parameters.values(), key=len)
+        return prod(self.output) * prod(weight[1:])
+
+    def __str__(self) -> str:
+        return f"{self.name or 'the net'} ({self.type})"
+
+
+@dataclass(frozen=True)
+class Trace:
+    layers: list[Layer]
+    outputs: int
+    columns: int
+    is_chain: bool  # each layer reads the output of the one before, and nothing else happens
+    obstacle: str | None  # why the net cannot be divided between ranks, if it cannot
+    takes_channels_last: bool
+    draws_at_random: bool  # from PyTorch's global generator, apart from its dropout layers
+    mixes_images: bool  # an image's output depends on the rest of its batch, as with BatchNorm
+
+    @property
+    def weighted(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.is_weighted]
+
+    def training_flops(self) -> dict[str, int]:
+        """Per image and weighted layer: the forward pass, and the gradients of both its factors."""
+        # The first layer needs only one gradient, since its input is the image.
+        return {
+            layer.name: 2 * layer.multiply_adds * (3 if index else 2)
+            for index, layer in enumerate(self.weighted)
+        }
+
+    def describe(self) -> str:
+        """A line per layer, by which a resumed run can tell that its net is the same."""
+        return "\n".join(
+            f"{layer} → {'×'.join(map(str, layer.output))}" + f", p={layer.p}" * bool(layer.p)
+            for layer in self.layers
+        )
+
+
+def copy_net(net: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """A copy on the CPU. A layer without weights that stands in two places becomes two layers."""
+    require(
+        not any(map(nn.parameter.is_lazy, net.parameters())),
+        "The net has lazy layers. Call it once on a batch, so that they get their weights.",
+    )
+    net, seen = copy.deepcopy(net).to("cpu", dtype), set()
+    for name, module in list(net.named_modules(remove_duplicate=False)):
+        if module in seen and not module.state_dict():
+            net.set_submodule(name, copy.deepcopy(module))
+        seen.add(module)
+    return net
+
+
+def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
+    """Trace any net, and leave it as it is. Only `crop_size` and `columns` are read of `config`."""
+    require(any(True for _ in net.parameters()), "The net has no parameters to train.")
+    with suppress(RuntimeError, ValueError):  # `x.view(len(x), -1)` fails on channels-last maps
+        return _trace(copy_net(net, torch.float32), config, 2, channels_last=True)
+    try:
+        return _trace(copy_net(net, torch.float32), config, 2, channels_last=False)
+    except (RuntimeError, ValueError) as error:
+        side = config.crop_size
+        raise UserError(
+            f"The net fails on a batch of 3×{side}×{side} images: {error}\n"
+            "Set model.crop_size to the size that it takes, and model.image_size to at least that."
+        ) from error
+
+
+def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
+    """Trace the net that `config` describes, with an empty batch and no memory for its weights."""
+    with torch.device("meta"):
+        net = AlexNet(config, [""] * classes)
+    zeros = {
+        name: torch.zeros((), dtype=each.dtype, device="cpu").expand(each.shape)
+        for name, each in net.state_dict().items()
+    }
+    net.load_state_dict(zeros, assign=True)
+    with suppress(
+        RuntimeError, ValueError
+    ):  # a changed net may have an operation that needs an image
+        return _trace(net, config, 0, channels_last=True)
+    return trace_net(net, config)
+
+
+@torch.no_grad()
+def _trace(net: nn.Module, config: ModelConfig, rows: int, channels_last: bool) -> Trace:
+    """This leaves hooks on `net` and changes its buffers, so it must be a copy."""
+    memory_format = torch.channels_last if channels_last else torch.contiguous_format
+    if channels_last:
+        net.to(memory_format=memory_format)
+    draws, side = torch.Generator().manual_seed(0), config.crop_size
+    images = 50 * torch.randn(rows, 3, side, side, generator=draws, device="cpu")
+    images = images.contiguous(memory_format=memory_format)
+    for module in net.train().modules():
+        if type(module) in TYPES[Kind.DROPOUT]:
+            module.eval()
+
+    recorder = _Recorder(net, rows)
+    logits, draws_at_random = _run(net, recorder.start(images.clone()))
+    require(
+        isinstance(logits, Tensor) and logits.dim() == 2 and len(logits) == rows,
+        "The net must return one tensor of logits, with a row for each image.",
+    )
+    layers, gap = recorder.finish(logits)
+
+    mixes_images = any(type(module) in BATCH_NORMS for module in net.modules())
+    if rows > 1 and not mixes_images:
+        images[1:] = 3 * images[1:] + 50
+        mixes_images = not torch.allclose(_run(net, images)[0][0], logits[0], equal_nan=True)
+    return Trace(
+        layers=layers,
+        outputs=logits.shape[1],
+        columns=config.columns,
+        is_chain=gap is None,
+        obstacle=gap or _find_obstacle(net, layers),
+        takes_channels_last=channels_last,
+        draws_at_random=draws_at_random,
+        mixes_images=mixes_images,
+    )
+
+
+def _run(net: nn.Module, images: Tensor) -> tuple[Any, bool]:
+    """Return the output, and whether the net drew from PyTorch's generator, which is restored."""
+    with torch.random.fork_rng(devices=[]):
+        before = torch.get_rng_state()
+        return net(images), not torch.get_rng_state().equal(before)
+
+
+class _Recorder:
+    """Notes each layer as it runs, and the first place where `forward` computes by itself."""
+
+    def __init__(self, net: nn.Module, rows: int) -> None:
+        self._rows, self._gap = rows, ""
+        self._layers: list[Layer] = []
+        self._names = {each: name for name, each in net.named_modules() if not any(each.children())}
+        for module in self._names:
+            module.register_forward_pre_hook(self._enter)
+            module.register_forward_hook(self._leave)
+
+    def start(self, x: Any) -> Any:
+        """Expect `x` to reach the next layer as it is."""
+        self._expected, self._version = x, getattr(x, "_version", None)
+        return x
+
+    def finish(self, logits: Tensor) -> tuple[list[Layer], str | None]:
+        self._check(logits, "after its last layer")
+        return list(self._layers), self._gap or None
+
+    def _enter(self, module: nn.Module, inputs: tuple[Any, ...]) -> None:
+        self._check(inputs[0] if inputs else None, f"before {self._names[module]}")
+
+    def _leave(self, module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        shapes = self._shape(inputs[0] if inputs else None), self._shape(output)
+        self._layers.append(_describe(self._names[module], module, *shapes))
+        self.start(output)
+
+    def _check(self, x: Any, place: str) -> None:
+        # An operation in place keeps the tensor, but raises its version.
+        if not (x is self._expected and getattr(x, "_version", None) == self._version):
+            self._gap = self._gap or f"its forward computes something outside a layer {place}"
+
+    def _shape(self, x: Any) -> Shape:
+        has_rows = isinstance(x, Tensor) and x.dim() > 1 and len(x) == self._rows
+        return tuple(x.shape[1:]) if has_rows else ()
+
+
+def _describe(name: str, module: nn.Module, input: Shape, output: Shape) -> Layer:
+    def shapes(tensors: Any) -> dict[str, Shape]:
+        return {key: tuple(each.shape) for key, each in tensors(name)}
+
+    tensors = shapes(module.named_parameters), shapes(module.named_buffers)
+    layer = Layer(name, type(module).__name__, Kind.UNKNOWN, input, output, 1, *tensors)
+    kind = next((kind for kind, types in TYPES.items() if type(module) in types), Kind.UNKNOWN)
+    if kind is Kind.UNKNOWN or not (input and output):
+        return layer
+    if kind is Kind.DROPOUT:
+        return replace(layer, kind=kind, groups=input[0], p=module.p)  # type: ignore[arg-type]
+    if kind is Kind.PER_CHANNEL:
+        return replace(layer, kind=kind, groups=input[0])
+    groups = next((getattr(module, key) for key in GROUP_COUNTS if hasattr(module, key)), 1)
+    return replace(layer, kind=kind, groups=groups)
+
+
+def _find_obstacle(net: nn.Module, layers: list[Layer]) -> str | None:
+    for layer in layers:
+        dimensions = (1,) if layer.kind is Kind.LINEAR else (1, 3)  # units, or maps
+        if layer.kind is Kind.UNKNOWN or len(layer.output) not in dimensions:
+            return f"it does not know how to divide {layer}"
+    owned = sorted(name for layer in layers for name in layer.parameters | layer.buffers)
+    shared = [name for name, following in pairwise(owned) if name == following]
+    if strays := shared + [name for name in net.state_dict() if name not in owned]:
+        return f"{strays[0]} does not belong to exactly one layer that runs"
+    tensors = [each for _, each in net.named_parameters(remove_duplicate=False)]
+    return "some of its layers share weights" if len(set(tensors)) < len(tensors) else None

@@ -1,1 +1,0 @@
-from alexnet.parallel._released.strategies import Hybrid as Hybrid

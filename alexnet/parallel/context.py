@@ -1,0 +1,169 @@
+"""One rank's side of a plan: its part of the net and of the batch, and the ranks it talks to."""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import chain
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from alexnet.distributed.autograd import all_gather, all_reduce, channels_first, channels_last
+from alexnet.distributed.ranks import Ranks
+from alexnet.model.tracing import Kind, Trace
+from alexnet.parallel.dropout import Mask, SeededDropout, plan_masks
+from alexnet.parallel.layers import OnAnotherRank, cut_by_inputs, relay_in_evaluation, resize
+from alexnet.parallel.mesh import NO_AXES, Axes
+from alexnet.parallel.plan import BATCH, LayerPlan, Plan
+from alexnet.parallel.reducer import Reducer
+
+Net = TypeVar("Net", bound=nn.Module)
+
+
+class ParallelContext:
+    def __init__(self, plan: Plan, ranks: Ranks) -> None:
+        """All ranks must call this together."""
+        self.plan, self.ranks = plan, ranks
+        self._groups = _make_groups(plan, ranks)
+        self.stages = self._groups[plan.depth]
+        self._reducer = Reducer({}, plan.micro_batches)
+
+    @staticmethod
+    def of(plan: Plan, ranks: Ranks) -> "ParallelContext":
+        """The context that the plan's strategy asks for. All ranks must call this together."""
+        context: ParallelContext = (plan.strategy.context or ParallelContext)(plan, ranks)
+        return context
+
+    @staticmethod
+    def alone(trace: Trace, device: torch.device) -> "ParallelContext":
+        return ParallelContext(Plan.alone(trace), Ranks(device))
+
+    def parallelize(self, net: Net, dtype: torch.dtype) -> Net:
+        """Turn a whole net on the CPU into this rank's part of it, on its device, in place.
+
+        The parameters keep their names. Called on its rows of the batch, the part returns the
+        same logits as the whole net, and its backward pass starts the gradients' all-reduce.
+        """
+        for each in self.plan.layers:
+            name = each.layer.name
+            module = net.get_submodule(name)
+            if each.stage != self.stages.rank:
+                net.set_submodule(name, OnAnotherRank())
+            elif each.layer.kind is Kind.DROPOUT:
+                net.set_submodule(name, SeededDropout(module))  # type: ignore[arg-type]
+            else:
+                resize(module, each, self.plan.mesh)
+                if each.gathers or each.slices:
+                    module.register_forward_pre_hook(partial(self._exchange, each))
+                if each.sums:
+                    cut_by_inputs(module, partial(all_reduce, self._groups[each.sums]))
+        if self.plan.cuts:
+            relay_in_evaluation(net, self.stages)
+
+        for name, tensor in chain(net.named_parameters(), net.named_buffers()):
+            is_map = tensor.dim() == 4 and self.plan.trace.takes_channels_last
+            order = torch.channels_last if is_map else torch.contiguous_format
+            kept = dtype if tensor.is_floating_point() else tensor.dtype
+            tensor.data = self._shard(name, tensor.data).to(kept, copy=True, memory_format=order)
+        net.to(self.ranks.device)
+        if not self.plan.trace.takes_channels_last:
+            net.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
+        reduced = ((each, self.plan.tensor(name).reduces) for name, each in net.named_parameters())
+        groups: dict[Tensor, Ranks] = {
+            parameter: self._groups[axes] for parameter, axes in reduced if axes
+        }
+        self._reducer = Reducer(groups, self.plan.micro_batches)
+        return net
+
+    def _exchange(self, layer: LayerPlan, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        """Make a layer's input from this rank's part of the output below. The columns meet here."""
+        (x,) = inputs
+        for axes, dim in layer.gathers:
+            along = 0 if dim == BATCH else x.dim() - 1
+            x = channels_first(all_gather(self._groups[axes], channels_last(x), along))
+        for axes, dim in layer.slices:
+            own = self.plan.mesh.share(self.ranks.rank, axes, range(x.shape[dim]))
+            x = x.narrow(dim, own.start, len(own))
+        return x
+
+    def finish_gradients(self) -> None:
+        """Complete the all-reduce. This is called between the backward pass and the update."""
+        self._reducer.finish()
+
+    def abandon_gradients(self) -> None:
+        """Forget the all-reduce of a step that broke off."""
+        self._reducer.reset()
+
+    def share_buffers(self, net: nn.Module) -> None:
+        """Give all replicas the first one's buffers, which are those that a checkpoint holds."""
+        for name, buffer in net.named_buffers():
+            if replicas := self.plan.tensor(name).replicas:
+                buffer.copy_(self._groups[replicas].broadcast(buffer.contiguous(), 0))
+
+    def image_rows(self, batch_size: int) -> slice:
+        """The rows of the global batch that this rank loads."""
+        rows = self.plan.rows(self.ranks.rank, self.plan.layers[0], batch_size)
+        return slice(rows.start, rows.stop if self.stages.is_first else rows.start)
+
+    def logit_rows(self, batch_size: int) -> slice:
+        """The rows that it needs labels for."""
+        rows = self.plan.rows(self.ranks.rank, self.plan.layers[-1], batch_size)
+        return slice(rows.start, rows.stop)
+
+    def dropout_masks(self, batch_size: int) -> list[Mask]:
+        return list(plan_masks(self.plan, self.ranks.rank, batch_size))
+
+    def over_batch(self, partial_sums: Tensor) -> Tensor:
+        """Complete the last stage's sums over `logit_rows` to sums over the global batch."""
+        own = partial_sums if self.stages.is_last else torch.zeros_like(partial_sums)
+        return self._groups[self.plan.layers[-1].rows | self.plan.depth].all_reduce(own)
+
+    def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Views of this rank's parts of the whole net's state dict or momentum."""
+        held = (name for name in canonical if self.plan.tensor(name).stage == self.stages.rank)
+        return {name: self._shard(name, canonical[name]) for name in held}
+
+    def _shard(self, name: str, whole: Tensor) -> Tensor:
+        mesh, where = self.plan.mesh, self.plan.tensor(name)
+        if not where.shards:
+            return whole
+        parts = whole.chunk(mesh.count(where.shards), where.dim)
+        return parts[mesh.index(self.ranks.rank, where.shards)]
+
+    def unshard(self, own: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The inverse of `shard`, on the first rank's CPU. The other ranks get nothing."""
+        mesh, rank, wholes = self.plan.mesh, self.ranks.rank, {}
+        for name, part in own.items():
+            where = self.plan.tensor(name)
+            if mesh.index(rank, where.replicas) == 0:
+                holders = self._groups[where.shards]
+                wholes[name] = holders.gather(part.detach().contiguous(), where.dim)
+        if mesh.index(rank, self.plan.within_stage) > 0:
+            return {}
+        # The first rank of each stage now holds that stage's tensors, and passes them on.
+        canonical = {name: whole for name, whole in wholes.items() if whole is not None}
+        for stage, names in list(enumerate(self.stages.all_gather_object(list(canonical))))[1:]:
+            for name in names:
+                sent = canonical[name].to(self.ranks.device) if stage == self.stages.rank else None
+                canonical[name] = self.stages.broadcast(sent, stage).cpu()
+        return canonical if self.ranks.is_first else {}
+
+
+def _make_groups(plan: Plan, ranks: Ranks) -> dict[Axes, Ranks]:
+    """For each set of axes that the plan uses, the ranks that differ from this one along them.
+
+    Making a group is itself a collective, so every rank makes them all, in the same order.
+    """
+    used = {plan.depth, plan.within_stage, plan.layers[-1].rows | plan.depth}
+    used |= {axes for layer in plan.layers for axes, _ in layer.gathers}
+    for each in plan.tensors.values():
+        used |= {each.shards, each.replicas, each.reduces}
+    sizes = {axis: size for axis, size in plan.mesh.sizes.items() if size > 1}
+    groups = {frozenset(sizes): ranks, NO_AXES: ranks.within(None)}
+    if smaller := sorted(used - set(groups), key=sorted):
+        device_mesh = ranks.mesh(sizes)
+        for axes in smaller:
+            part = device_mesh[tuple(axis for axis in sizes if axis in axes)]
+            groups[axes] = ranks.within((part._flatten() if len(axes) > 1 else part).get_group())
+    return groups

@@ -1,0 +1,141 @@
+"""What a strategy means for each layer of a net: its rows, its shard and its exchanges.
+
+This is arithmetic alone and needs no processes. `context.py` carries a plan out, and `costs.py`
+counts what it would cost.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from alexnet.model.tracing import Kind, Layer, Trace
+from alexnet.parallel.mesh import NO_AXES, Axes, Mesh
+from alexnet.parallel.strategy import SINGLE, Strategy
+
+BATCH, CHANNELS = 0, 1  # the dimensions of a layer's input
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    layer: Layer
+    stage: int  # of the pipeline
+    rows: Axes  # the axes that divide its batch
+    reads: Axes  # those that divide its input's channels
+    writes: Axes  # and those that divide its output's
+    # How its input is made from the output below: all-gathers, and then each rank's own part.
+    gathers: list[tuple[Axes, int]]
+    slices: list[tuple[Axes, int]]
+    sums: Axes = NO_AXES  # the last layer's outputs are partial sums along these
+
+
+@dataclass(frozen=True)
+class TensorPlan:
+    """Where a parameter or a buffer lies."""
+
+    stage: int
+    shards: Axes
+    dim: int  # along which the shards are cut
+    replicas: Axes  # the ranks along these axes hold the same values
+    reduces: Axes  # and along these, each computes only a part of the gradient
+
+
+@dataclass(frozen=True)
+class Plan:
+    strategy: Strategy
+    mesh: Mesh
+    trace: Trace
+    cuts: tuple[str, ...] = ()  # the last weighted layer of each pipeline stage but the last
+    micro_batches: int = 1
+    reason: str = ""  # why `parallel=auto` chose this plan
+
+    @classmethod
+    def alone(cls, trace: Trace) -> "Plan":
+        return cls(SINGLE, Mesh({}), trace)
+
+    @cached_property
+    def layers(self) -> list[LayerPlan]:
+        return list(self._lay_out())
+
+    def _lay_out(self) -> Iterator[LayerPlan]:
+        """Follow the batch through the net, and note how it is divided at each layer."""
+        mesh, strategy, weighted = self.mesh, self.strategy, self.trace.weighted
+        division = strategy.fc if weighted and weighted[0].kind is Kind.LINEAR else strategy.conv
+        rows, channels = mesh.axes(division.batch), NO_AXES
+        stage, below = 0, None
+        for layer in self.trace.layers:
+            if not layer.is_weighted:  # it goes along with the layer before it
+                yield LayerPlan(layer, stage, rows, channels, channels, [], [])
+                continue
+            stage += below in self.cuts
+            if layer.kind is Kind.LINEAR:
+                division = strategy.fc
+            batch, weights = mesh.axes(division.batch), mesh.axes(division.weights)
+            sums = NO_AXES
+            if layer is weighted[-1]:  # cut by its inputs, so that any number of classes will do
+                reads, writes, sums = weights, NO_AXES, weights
+            elif layer.groups % mesh.count(weights) == 0:  # it stays within its column
+                reads, writes = weights, weights
+            elif layer.groups == 1:  # it crosses the columns, and is cut by its outputs
+                reads, writes = NO_AXES, weights
+            else:  # its groups straddle the columns, so every rank computes all of it
+                reads, writes = NO_AXES, NO_AXES
+
+            gathers, slices = [(rows - batch, BATCH)], [(batch - rows, BATCH)]
+            if reads != channels:
+                gathers.insert(0, (channels, CHANNELS))
+                slices.append((reads, CHANNELS))
+            gathers, slices = ([each for each in steps if each[0]] for steps in (gathers, slices))
+            yield LayerPlan(layer, stage, batch, reads, writes, gathers, slices, sums)
+            rows, channels, below = batch, writes, layer.name
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorPlan]:
+        plans, summed = {}, NO_AXES
+        for each in self.layers:
+            summed |= each.sums  # from here on, these ranks all compute the same gradients
+            for name, shape in (each.layer.parameters | each.layer.buffers).items():
+                if each.sums and len(shape) > 1:
+                    shards, dim = each.sums, 1
+                else:  # a scalar, such as BatchNorm's count of batches, has no shards
+                    shards, dim = each.writes if shape[:1] == each.layer.output[:1] else NO_AXES, 0
+                replicas = self.within_stage - shards
+                plans[name] = TensorPlan(each.stage, shards, dim, replicas, replicas - summed)
+        return plans
+
+    def tensor(self, name: str) -> TensorPlan:
+        """A tensor of no traced layer lies whole on every rank."""
+        whole = TensorPlan(0, NO_AXES, 0, self.within_stage, self.within_stage)
+        return self.tensors.get(name, whole)
+
+    @property
+    def size(self) -> int:
+        return self.mesh.size
+
+    @property
+    def depth(self) -> Axes:
+        return self.mesh.axes(self.strategy.depth)
+
+    @property
+    def within_stage(self) -> Axes:
+        return self.mesh.axes(self.mesh.sizes) - self.depth
+
+    def stage(self, rank: int) -> int:
+        return self.mesh.index(rank, self.depth)
+
+    def rows(self, rank: int, layer: LayerPlan, batch_size: int) -> range:
+        """The rows of the global batch that pass through this rank's part of a layer."""
+        # The axes that divide the batch throughout come first. Then the rows that the first fully
+        # connected layer gathers are neighbours.
+        throughout = self.mesh.axes(set(self.strategy.conv.batch) & set(self.strategy.fc.batch))
+        rows = self.mesh.share(rank, throughout, range(batch_size))
+        return self.mesh.share(rank, layer.rows - throughout, rows)
+
+    def rows_at_once(self, rank: int, batch_size: int) -> int:
+        """The number of rows in one pass through the first layers."""
+        return len(self.rows(rank, self.layers[0], batch_size)) // self.micro_batches
+
+    def __str__(self) -> str:
+        text = f"{self.strategy.name} on {self.mesh}"
+        if self.cuts:
+            text += f", cut after {' and '.join(self.cuts)}"
+        return text + f", in {self.micro_batches} micro-batches" * (self.micro_batches > 1)

@@ -1,0 +1,82 @@
+"""The all-reduce of the gradients, which goes on during the backward pass.
+
+`DistributedDataParallel` reduces a whole net over one group, through a copy. Here each parameter
+has its own group, and a large gradient is reduced in place.
+"""
+
+from collections import Counter, deque
+from collections.abc import Mapping
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from alexnet.distributed.autograd import channels_last
+from alexnet.distributed.ranks import Ranks
+from alexnet.errors import require
+
+LARGE_BYTES = 2**20  # smaller gradients wait for the end, and travel together in a bucket
+
+
+class Reducer:
+    def __init__(self, groups: Mapping[Tensor, Ranks], passes: int) -> None:
+        """A gradient is complete after `passes` backward passes, one for each micro-batch."""
+        self._groups, self._passes = groups, passes
+        self._large = [each for each in reversed(list(groups)) if each.nbytes >= LARGE_BYTES]
+        self._small: dict[Ranks, list[Tensor]] = {}
+        for parameter, ranks in groups.items():
+            if parameter.nbytes < LARGE_BYTES:
+                self._small.setdefault(ranks, []).append(parameter)
+            elif parameter.requires_grad:
+                parameter.register_post_accumulate_grad_hook(self._arrived)
+        self.reset()
+
+    def finish(self) -> None:
+        """Send what is left, and wait. On a GPU it is the stream that waits, and not the host."""
+        # Another rank's images may have reached a parameter that this rank's did not.
+        unused = [each for each in self._groups if each.requires_grad and each.grad is None]
+        for parameter in unused:
+            parameter.grad = torch.zeros_like(parameter)
+        while self._queue:
+            self._start(self._queue.popleft())
+        buckets = []
+        for ranks, parameters in self._small.items():
+            if gradients := [_flat_view(p.grad) for p in parameters if p.grad is not None]:
+                buckets.append((gradients, bucket := torch.cat(gradients)))
+                self._under_way.append((ranks, ranks.start_all_reduce(bucket)))
+        for ranks, work in self._under_way:
+            with ranks.stopwatch.detour("communication"):
+                work.wait()
+        for gradients, bucket in buckets:
+            torch._foreach_copy_(gradients, bucket.split([len(each) for each in gradients]))
+        for parameter in unused:
+            if parameter.grad is not None and not parameter.grad.any():
+                parameter.grad = None
+        self.reset()
+
+    def reset(self) -> None:
+        self._queue = deque(self._large)
+        self._arrivals: Counter[Tensor] = Counter()
+        self._under_way: list[tuple[Ranks, dist.Work]] = []
+
+    def _arrived(self, parameter: Tensor) -> None:
+        self._arrivals[parameter] += 1
+        require(
+            self._arrivals[parameter] <= self._passes,
+            "A gradient changed after it was sent. In activation checkpoints, set "
+            "use_reentrant=False.",
+        )
+        # NCCL pairs collectives by their order, so that is the same on every rank.
+        queue = self._queue
+        while queue and (self._arrivals[queue[0]] == self._passes or not queue[0].requires_grad):
+            self._start(queue.popleft())
+
+    def _start(self, parameter: Tensor) -> None:
+        if parameter.grad is not None:
+            ranks = self._groups[parameter]
+            self._under_way.append((ranks, ranks.start_all_reduce(_flat_view(parameter.grad))))
+
+
+def _flat_view(gradient: Tensor) -> Tensor:
+    """A gradient has the memory format of its parameter, on every rank."""
+    return (gradient if gradient.is_contiguous() else channels_last(gradient)).view(-1)

@@ -1,1 +1,0 @@
-"""What a run shows and records: console, TensorBoard, tables and plots."""

@@ -1,0 +1,1 @@
+"""What the commands print and draw: comparisons, the benchmark, tables and plots."""

@@ -1,0 +1,150 @@
+"""All cases in turn, round after round, so that the machine's drift touches them alike."""
+
+import logging
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from alexnet.data.dataset import open_dataset
+from alexnet.devices import device_type
+from alexnet.distributed.cores import require_cores
+from alexnet.distributed.launch import launch
+from alexnet.errors import UserError, require, require_at_least, require_choice
+from alexnet.machine import describe_machine
+from alexnet.model.config import ModelConfig
+from alexnet.reports.benchmark.arithmetic import matrix_rate, training_flops
+from alexnet.reports.benchmark.backends import BACKENDS
+from alexnet.reports.benchmark.baselines import StockAlexNet
+from alexnet.reports.benchmark.trial import Case, run_trial
+from alexnet.training.config import RunConfig
+from alexnet.training.run import own_cores, plan_run
+
+logger = logging.getLogger(__name__)
+
+BASELINES = {
+    "stock": "same net, stock layers",
+    "torchvision": "torchvision's AlexNet",
+    "stock_compiled": "same net, stock layers, compiled",
+    "torchvision_compiled": "torchvision's AlexNet, compiled",
+}
+
+
+@dataclass
+class BenchmarkConfig:
+    strategies: list[str]
+    baselines: list[str]
+    paper: ModelConfig | None
+    classes: int
+    rounds: int
+    warmup: int | None
+    steps: int | None
+    output: str | None
+    routes: list[str] = field(default_factory=list)
+    ranks: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(1, {"rounds": self.rounds, "steps": self.steps, "warmup": self.warmup})
+        require_at_least(1, {"ranks": min(self.ranks or [1])})
+        for baseline in self.baselines:
+            require_choice("baselines", baseline, BASELINES)
+        for route in self.routes:
+            require_choice("routes", route, BACKENDS)
+
+
+def run_benchmark(
+    config: RunConfig,
+    options: BenchmarkConfig,
+    report: Callable[[dict[str, Any]], None] = lambda _: None,
+) -> dict[str, Any]:
+    """`report` gets the results so far after each trial, so that a time limit loses none."""
+    device = device_type(config.device)
+    warmup = options.warmup or (40 if device == "cuda" else 2)
+    steps = options.steps or (500 if device == "cuda" else 3)
+    dataset = open_dataset(config.data, config.model.image_size)
+    require(
+        len(dataset.train) >= config.train.batch_size and len(dataset.classes) <= options.classes,
+        f"The benchmark needs at least train.batch_size={config.train.batch_size} images in at "
+        f"most classes={options.classes} classes, but the data is {dataset.description}.",
+    )
+    cases = _cases(config, options)
+    require(cases, "There is nothing to time. Name some strategies, routes or baselines.")
+    if cores := own_cores(config):
+        require_cores(max(plan_run(each.config).size for each in cases), cores)
+    results: dict[str, Any] = {
+        "machine": describe_machine(),
+        "device": device,
+        "cores_per_rank": cores,
+        "data": dataset.description,
+        "batch_size": config.train.batch_size,
+        "classes": options.classes,
+        "warmup": warmup,
+        "steps": steps,
+        "matrix_flops": launch(partial(matrix_rate, config), 1, cores_per_rank=cores),
+    }
+    trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in cases}
+    summaries = {}
+    for round_number in range(1, options.rounds + 1):
+        for each in cases:
+            work = partial(run_trial, each, warmup, steps)
+            trial = launch(work, plan_run(each.config).size, cores_per_rank=cores)
+            logger.info(f"Round {round_number}, {each.name}: {trial['training']:,.1f} images/s")
+            trials[each.name].append(trial)
+            summaries[each.name] = _summarise(each, trials[each.name])
+            results |= {"rounds": round_number, "contenders": list(summaries.values())}
+            report(results)
+    return results
+
+
+def _cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
+    single = replace(config, parallel=config.parallel.under("single"))
+    cases = []
+    for strategy in dict.fromkeys(options.strategies):
+        sizes = [] if strategy == "single" else sorted(set(options.ranks or ()))
+        for size in sizes or [0]:  # which stands for the strategy's usual number
+            name = f"{strategy} ×{size}" if size else strategy
+            under = replace(config, parallel=config.parallel.under(strategy, size))
+            try:
+                plan_run(under)
+            except UserError as error:
+                logger.warning(f"Leaving out {name}. {error}")
+                continue
+            cases.append(Case(f"{config.model.name}, {name}", under, options.classes))
+    for backend in (BACKENDS[name] for name in dict.fromkeys(options.routes)):
+        name = f"{config.model.name}, {backend.title}"
+        cases.append(Case(name, backend.apply(single), options.classes))
+    if options.paper and config.model.name == "original":
+        paper = replace(single, model=options.paper)
+        cases.append(Case("paper, single", paper, options.classes))
+    for baseline in dict.fromkeys(options.baselines):
+        if baseline.startswith("stock") and not StockAlexNet.can_build(config.model):
+            logger.warning("Leaving out the stock baseline, which has the original layers only.")
+            continue
+        name = BASELINES[baseline]
+        cases.append(Case(name, single, options.classes, baseline, keeps_memory=False))
+        if device_type(config.device) == "cpu":  # the setting does not touch a GPU's memory
+            tuned = f"{name}, our allocator setting"
+            cases.append(Case(tuned, single, options.classes, baseline))
+    return cases
+
+
+def _summarise(case: Case, trials: list[dict[str, Any]]) -> dict[str, Any]:
+    config = case.config
+    flops = training_flops(case.plain_net(), config.model.crop_size)
+    summary = {
+        "name": case.name,
+        "baseline": case.baseline,
+        "keeps_memory": case.keeps_memory,
+        "world_size": plan_run(config).size,
+        "precision": trials[0]["precision"],
+        "routes": trials[0]["routes"],
+        "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
+        "peak_memory_bytes": max(trial["peak_memory_bytes"] for trial in trials),
+        "saving_seconds": statistics.median(trial["saving_seconds"] for trial in trials),
+        "flops_per_image": flops,
+    }
+    for task in ("training", "inference"):
+        speeds = [trial[task] for trial in trials]
+        summary[task] = {"median": statistics.median(speeds), "rounds": speeds}
+    return summary

@@ -1,0 +1,140 @@
+"""One case's timed steps, loader included, in processes of its own."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from alexnet.data.dataset import open_dataset
+from alexnet.devices import Precision, copy_to_host
+from alexnet.distributed.environment import RankInfo
+from alexnet.distributed.ranks import Ranks
+from alexnet.memory import keep_freed_memory
+from alexnet.model.network import AlexNet
+from alexnet.parallel.context import ParallelContext
+from alexnet.reports.benchmark.baselines import (
+    StockAlexNet,
+    stock_inference,
+    stock_step,
+    torchvision_alexnet,
+)
+from alexnet.training.config import RunConfig
+from alexnet.training.loader import TrainLoader
+from alexnet.training.meter import Meter
+from alexnet.training.run import plan_run, rank_for
+from alexnet.training.schedule import Schedule
+from alexnet.training.trainer import GPU_STEPS_PER_READING, Trainer
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    config: RunConfig
+    classes: int
+    baseline: str | None = None  # a key of `rounds.BASELINES`; None is this project's net
+    keeps_memory: bool = True
+
+    @property
+    def class_ids(self) -> list[str]:
+        return [str(label) for label in range(self.classes)]
+
+    def plain_net(self) -> nn.Module:
+        if self.baseline in ("stock", "stock_compiled"):
+            return StockAlexNet(self.config.model, self.class_ids)
+        if self.baseline:
+            return torchvision_alexnet(self.class_ids)
+        return AlexNet(self.config.model, self.class_ids)
+
+
+def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, Any]:
+    config, size = case.config, case.config.train.batch_size
+    if case.keeps_memory:
+        keep_freed_memory()
+    dataset = replace(open_dataset(config.data, config.model.image_size), classes=case.class_ids)
+    plan = plan_run(config, info, classes=case.classes)
+    with rank_for(config, info) as meet:
+        ranks = meet()
+        context, precision = (
+            ParallelContext.of(plan, ranks),
+            Precision.choose(config.precision, ranks.device),
+        )
+        schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
+        trainer = None if case.baseline else Trainer(config, dataset, context)
+        if trainer:
+            net, loader, meter = trainer.net, trainer.loader, trainer.meter
+        else:  # a baseline is fed by this project's loader too, so that only the nets differ
+            loader = TrainLoader(
+                config, dataset.train, dataset.statistics, schedule, context, precision
+            )
+            meter = Meter(ranks, size)
+            net = case.plain_net().to(ranks.device, precision.dtype)
+            compiled = str(case.baseline).endswith("compiled")
+            step = stock_step(net, config.recipe, precision, compiled)
+            classify = stock_inference(net, precision, compiled)
+        meter.forget_other_work()
+
+        def train(buffer: Tensor) -> Tensor:
+            if trainer:
+                return trainer.train_on(buffer, schedule.rates(0))
+            batch = loader.unpack(buffer)
+            return step(batch.images, batch.labels)
+
+        @torch.no_grad()
+        def infer(buffer: Tensor) -> Tensor:
+            images = loader.unpack(buffer).images
+            if case.baseline:
+                return classify(images)
+            with precision.autocast():
+                logits: Tensor = net(images)
+            return logits
+
+        def take_snapshot() -> object:
+            """A save holds training up for this long. The file is written in the background."""
+            if trainer:
+                return trainer.checkpoint()
+            # The momentum is as large as the weights.
+            return [copy_to_host(each.detach()) for each in 2 * list(net.parameters())]
+
+        # The loader reads ahead to the end, or the last steps would have the cores to themselves.
+        with closing(loader.buffers(range(10**9))) as buffers:
+            training = _seconds(lambda: train(next(buffers)), warmup, steps, ranks, meter)
+            sent = ranks.bytes_sent / steps
+            meter.read(steps)
+            peak = meter.peak_bytes()
+            routes = trainer.backends() if trainer else {}
+            if trainer:
+                trainer.graph.close()
+            net.eval()
+            # A compiled net is compiled in its first call, and captured as a graph in its second.
+            inference = _seconds(lambda: infer(next(buffers)), max(warmup, 2), steps, ranks, meter)
+        saving = _seconds(take_snapshot, 1, 1, ranks, meter)
+    return {
+        "training": size / training,
+        "inference": size / inference,
+        "saving_seconds": saving,
+        "bytes_sent_per_step": round(sent),
+        "peak_memory_bytes": peak,
+        "precision": precision.name,
+        "routes": routes,
+    }
+
+
+def _seconds(
+    step: Callable[[], object], warmup: int, steps: int, ranks: Ranks, meter: Meter
+) -> float:
+    """Per step, on the slowest rank."""
+    for _ in range(warmup):
+        step()
+    meter.read(warmup)  # waits for the GPU, and forgets the memory that autotuning tried
+    ranks.barrier()
+    start = time.perf_counter()
+    for done in range(1, steps + 1):
+        step()
+        if done % GPU_STEPS_PER_READING == 0:  # as in a run, or batches would pile up on the card
+            ranks.stopwatch.read()
+    ranks.stopwatch.read()
+    return max(ranks.all_gather_object(time.perf_counter() - start)) / steps

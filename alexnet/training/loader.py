@@ -1,0 +1,130 @@
+"""A rank's share of each step: its images, their labels and its dropout masks, on its device."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from alexnet.data.augment import central_mean, centre, colour_offsets, crop, crop_and_centre
+from alexnet.data.dataset import Images
+from alexnet.data.loader import fill, load_ahead
+from alexnet.data.sampling import Sampler, uncropped
+from alexnet.data.statistics import Statistics
+from alexnet.devices import DTYPES, Precision, to_device
+from alexnet.errors import fall_back
+from alexnet.kernels.acceleration import choose_kernels
+from alexnet.parallel.context import ParallelContext
+from alexnet.seeds import generator
+from alexnet.training.config import RunConfig
+from alexnet.training.schedule import Schedule
+from alexnet.training.staging import StagingLayout
+
+
+@dataclass
+class Batch:
+    images: Tensor  # centred, with colour noise (PCA colour augmentation)
+    labels: Tensor
+    keep: list[Tensor]  # a mask for each dropout layer that this rank holds
+
+
+class TrainLoader:
+    """Threads draw all that a step needs into one staging buffer, and the device unpacks it."""
+
+    def __init__(
+        self,
+        config: RunConfig,
+        images: Images,
+        statistics: Statistics,
+        schedule: Schedule,
+        context: ParallelContext,
+        precision: Precision,
+    ) -> None:
+        self._config, self._images, self._statistics = config, images, statistics
+        self._schedule, self._precision = schedule, precision
+        model, recipe, size = config.model, config.recipe, config.train.batch_size
+        device, dtype = precision.device, precision.dtype
+        self._sampler = Sampler(
+            config.seed,
+            len(images),
+            size,
+            images.size,
+            model.crop_size,
+            recipe.crops,
+            recipe.mirrors,
+        )
+        self._image_rows, self._logit_rows = context.image_rows(size), context.logit_rows(size)
+        self._masks = {f"mask{i}": each for i, each in enumerate(context.dropout_masks(size))}
+        self._mean = central_mean(statistics.mean, model.crop_size).to(device, dtype)
+        kernels = choose_kernels(config.train.kernels, device.type, dtype)
+        self.is_fused = kernels == "triton" and self._kernel_passes()
+        # Cropping and mirroring cost a GPU almost nothing, and the threads a third more time.
+        self._crops_on_device = self.is_fused or device.type == "cuda"
+
+        rows, labels = len(range(size)[self._image_rows]), len(range(size)[self._logit_rows])
+        side = images.size if self._crops_on_device else model.crop_size
+        self._layout = StagingLayout(
+            pixels=(torch.uint8, (rows, side, side, 3)),
+            corners=(torch.int32, (rows, 3)),
+            offsets=(dtype, (rows, 3)),
+            divisor=(dtype, ()),
+            labels=(torch.int64, (labels,)),
+            **{name: (torch.bool, mask.shape) for name, mask in self._masks.items()},
+        )
+
+    def buffers(self, steps: range) -> Generator[Tensor, None, None]:
+        """Each step's buffer, on the device. Closing this stops the threads."""
+        device, workers = self._precision.device, self._config.data.workers
+        drawn = load_ahead(self._draw, steps, self._images, workers, pin=device.type == "cuda")
+        with closing(drawn):
+            for buffer in drawn:
+                yield to_device(device, buffer)[0]
+
+    def unpack(self, buffer: Tensor) -> Batch:
+        parts = self._layout.on_device(buffer)
+        pixels, corners = parts["pixels"], parts["corners"]
+        offsets, divisor = parts["offsets"], parts["divisor"]
+        if self.is_fused:
+            dtype = DTYPES[self._precision.name]
+            images = crop_and_centre(pixels, corners, self._mean, offsets, divisor, dtype)
+        else:
+            if self._crops_on_device:
+                pixels = crop(pixels, corners, self._config.model.crop_size)
+            images = centre(pixels, self._mean, offsets, divisor)
+        return Batch(images, parts["labels"], [parts[name] for name in self._masks])
+
+    def _draw(self, step: int) -> Tensor:
+        config, recipe = self._config, self._config.recipe
+        buffer, parts = self._layout.on_host(pin=self._precision.device.type == "cuda")
+        crops = self._sampler.request(step, self._image_rows)
+        whole = uncropped(crops.indices, self._images.size)
+        fill(parts["pixels"], self._images, whole if self._crops_on_device else crops)
+        parts["corners"][...] = np.stack([crops.top, crops.left, crops.mirror], axis=1)
+        parts["offsets"][...], parts["divisor"][...] = 0, 1
+        if self._schedule.has_colour_noise(step):
+            std, size = recipe.colour_noise, config.train.batch_size
+            offsets = colour_offsets(self._statistics, std, config.seed, step, size)
+            parts["offsets"][...] = offsets.numpy()[self._image_rows]
+            parts["divisor"][...] = recipe.colour_divisor
+        parts["labels"][...] = self._images.labels[self._sampler.indices(step)[self._logit_rows]]
+        for name, mask in self._masks.items():
+            parts[name][...] = mask.draw(config.seed, step)
+        return buffer
+
+    def _kernel_passes(self) -> bool:
+        mean, side = self._mean, self._images.size
+        size, dtype = mean.shape[-1], DTYPES[self._precision.name]
+        draws = generator(0, "input check")
+        pixels = torch.from_numpy(draws.integers(0, 256, (2, side, side, 3), np.uint8))
+        corners = torch.tensor([[side - size, 0, 0], [0, side - size, 1]], dtype=torch.int32)
+        pixels, corners = pixels.to(mean.device), corners.to(mean.device)
+        offsets, divisor = mean.new_tensor(draws.normal(0, 20, (2, 3))), mean.new_tensor(1.1)
+        with fall_back("the Triton kernel for the input"):
+            found = crop_and_centre(pixels, corners, mean, offsets, divisor, dtype)
+            expected = centre(crop(pixels, corners, size), mean, offsets, divisor)
+            if not torch.allclose(found.float(), expected, rtol=0.01, atol=0.01):
+                raise ArithmeticError("the output differs from the plain operations'")
+            return True
+        return False

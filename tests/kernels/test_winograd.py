@@ -1,0 +1,111 @@
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from alexnet.kernels import norms, winograd
+from alexnet.kernels.acceleration import accelerate
+from alexnet.model import presets
+from alexnet.model.network import AlexNet
+from alexnet.model.normalisation import local_response_norm
+from tests.model import reference
+from tests.model.test_network import NARROW, build, draw, gradients
+from tests.support import assert_same_run, train_small
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The kernel shapes of the layers that took this route."""
+    shapes, real = [], winograd.winograd
+    monkeypatch.setattr(winograd, "winograd", lambda *a: shapes.append(a[1].shape) or real(*a))
+    return shapes
+
+
+def results(convolve, *arguments):
+    output = convolve(*arguments)
+    weights = torch.linspace(-1, 2, output.numel()).view(output.shape).sin().to(output.dtype)
+    return output, *torch.autograd.grad(output, arguments, weights)
+
+
+@given(st.integers(1, 28), st.sampled_from([3, 5]), st.integers(1, 3), st.integers(1, 3))
+def test_it_is_the_stock_convolution(side, size, groups, images):
+    torch.manual_seed(0)
+    shapes = (images, 2 * groups, side, side), (3 * groups, 2, size, size), (3 * groups,)
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    found = results(lambda *each: winograd.winograd(*each, groups), *tensors)
+    expected = results(lambda *each: F.conv2d(*each, padding="same", groups=groups), *tensors)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.parametrize("preset", ["original", "paper"])
+def test_the_full_size_routes_match_the_formulas(preset, calls, monkeypatch):
+    monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
+    monkeypatch.setattr(winograd, "LEAST_TILES", 1)
+    monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
+    monkeypatch.setattr(norms, "LONGEST_BAND", 0)
+    net = accelerate(build(f"model={preset}", *NARROW))
+    images, keep = draw(net, 3)
+    expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
+    found = net(images, keep)
+    assert len(calls) == 4
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
+    torch.testing.assert_close(
+        gradients(net, found), gradients(net, expected), rtol=1e-9, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("channels", "side", "size"), [(96, 27, 5), (384, 13, 3)])
+def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
+    channels, side, size, calls, monkeypatch
+):
+    monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
+    torch.manual_seed(0)
+    layer = winograd.SameSizeConv2d(channels, 64, size, groups=2)
+    x = torch.randn(22, channels, side, side).relu()
+    exact = F.conv2d(x.double(), layer.weight.double(), layer.bias.double(), 1, "same", 1, 2)
+    assert (layer(x) - exact).norm() < 1e-5 * exact.norm()
+    with torch.autocast("cpu", torch.bfloat16):
+        layer(x)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("slow_blas", "preset", "images", "expected"),
+    [
+        (False, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
+        (True, "original", 128, ["conv2", "conv3"]),
+        (False, "original", 1, []),
+        (False, "tiny", 128, []),
+    ],
+)
+def test_only_layers_that_gain_take_this_route(slow_blas, preset, images, expected, monkeypatch):
+    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
+    config = presets.configure_model(preset)
+    with torch.device("meta"):
+        net = AlexNet(config, ["a", "b"])
+    pays_off = winograd.SameSizeConv2d._pays_off
+    layers = list(config.sides.items())[1:]
+    assert [n for n, side in layers if pays_off(getattr(net, n), images, side)] == expected
+
+
+@given(st.integers(1, 4), st.integers(33, 50), st.integers(1, 2), st.integers(1, 400))
+def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block):
+    torch.manual_seed(0)
+    x = (100 * torch.randn(images, width * columns, 3, 3, dtype=torch.float64)).requires_grad_()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(norms, "VALUES_PER_THREAD", block)
+        found = results(norms.FastLocalResponseNorm(1e-4, columns), x)
+    expected = results(lambda x: local_response_norm(x, 1e-4, columns), x)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
+
+
+def test_split_matches_single_by_this_route(tmp_path, calls):
+    """conv2 is so wide that it takes the route on every processor."""
+    wide = ["model.widths={conv1:160,conv2:256}", "train.batch_size=48", "train.epochs=2"]
+    for strategy in ("single", "split"):
+        train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")
+    assert calls
+    assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)

@@ -1,0 +1,105 @@
+"""That the benchmark and the doctor measure the right things. No test here judges a speed."""
+
+import json
+
+import pytest
+import torch
+
+from alexnet import configure
+from alexnet.distributed.environment import RankInfo
+from alexnet.model.network import AlexNet
+from alexnet.reports.benchmark.arithmetic import training_flops
+from alexnet.reports.benchmark.baselines import StockAlexNet
+from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
+from alexnet.reports.benchmark.table import describe_benchmark
+from alexnet.reports.benchmark.trial import Case, run_trial
+from tests.conftest import ROOT
+from tests.support import SMALL
+
+
+def first_row(results):
+    titles, _, first, *_ = (line.split("|") for line in describe_benchmark(results).splitlines())
+    return dict(zip(map(str.strip, titles), map(str.strip, first), strict=True))
+
+
+def test_the_stock_baseline_is_the_same_net_with_none_of_our_layers():
+    model = configure(*SMALL, "model.dropout=0").model
+    stock = StockAlexNet(model, list("abc")).double()
+    ours = AlexNet.from_weights(model, "abc", stock.state_dict())
+    torch.manual_seed(0)
+    images = 70 * torch.randn(2, 3, 68, 68, dtype=torch.float64)
+    torch.testing.assert_close(stock(images), ours(images))
+    assert all(type(layer).__module__.startswith("torch.nn.") for layer in stock.children())
+
+
+def test_a_step_is_four_gflop_per_image():
+    with torch.device("meta"):
+        net = AlexNet(configure().model, [str(label) for label in range(1000)])
+        assert training_flops(net, 224) == 3 * 2 * 724_406_816 - 2 * 105_415_200
+
+
+def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
+    quick = ["strategies=[single]", "routes=[dense_columns]", "baselines=[stock]", "rounds=1"]
+    table = run_command("benchmark", *SMALL, *quick, "output=out").stdout
+    results = json.loads((tmp_path / "out" / "benchmark.json").read_text())
+    ours, dense, stock, tuned = results["contenders"]
+    assert "conv2" not in ours["routes"] and dense["routes"]["conv2"] == "dense columns"
+    assert (stock["keeps_memory"], tuned["keeps_memory"]) == (False, True)
+    assert ours["flops_per_image"] == stock["flops_per_image"]
+    assert f" {ours['training']['median'] / tuned['training']['median']:.2f} " in table
+    assert results["machine"]["versions"]["torch"] in table
+
+
+@pytest.mark.parametrize(("device", "ratio"), [("cpu", "2.00"), ("cuda", "4.00")])
+def test_the_speed_up_is_not_the_allocator_s(device, ratio):
+    results = json.loads((ROOT / "results/benchmark/baselines/benchmark.json").read_text())
+    ours, _, stock, tuned, *_ = results["contenders"]
+    for each, speed in ((ours, 40), (stock, 10), (tuned, 20)):
+        each["training"]["median"] = speed
+    # A GPU has no tuned baseline, since the setting does not touch its memory.
+    results |= {"device": device, "contenders": [ours, stock, *[tuned] * (device == "cpu")]}
+    results["machine"]["gpus"] = ["a card"] * (device == "cuda")
+    assert first_row(results)["× stock"] == ratio
+
+
+def test_the_hours_include_validation_and_saving():
+    results = json.loads((ROOT / "results/benchmark/baselines/benchmark.json").read_text())
+    ours = results["contenders"][0]
+    # An epoch then trains for 40 seconds, validates for 4, and saves for 2.
+    ours["training"]["median"], ours["inference"]["median"] = 1_281_167 / 40, 50_000 / 4
+    ours["saving_seconds"] = 2
+    assert first_row(results)["90 ImageNet epochs, h"] == "1.15"
+
+
+def test_a_compiled_baseline_s_inference_is_compiled(monkeypatch):
+    real, needed_gradients = torch.compile, []
+
+    def backend(graph, _inputs):
+        needed_gradients.append(torch.is_grad_enabled())
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", lambda mode, disable: lambda f: real(f, backend=backend, disable=disable)
+    )
+    case = Case("compiled", configure(*SMALL), 10, "stock_compiled", keeps_memory=False)
+    assert run_trial(case, 1, 1, RankInfo())["saving_seconds"] > 0
+    assert needed_gradients == [True, False]
+
+
+def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks):
+    options = BenchmarkConfig(["single", "pipeline"], [], None, 10, 1, 1, 1, None, ranks=[3, 4])
+    reports = []
+    results = run_benchmark(configure(*SMALL), options, lambda so_far: reports.append(dict(so_far)))
+    assert [len(each["contenders"]) for each in reports] == [1, 2]
+    assert [each["world_size"] for each in results["contenders"]] == [1, 4]
+    assert results["contenders"][1]["bytes_sent_per_step"] > 0
+    assert results["contenders"][1]["peak_memory_bytes"] > 0
+    assert "tiny, pipeline ×4" in describe_benchmark(results)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU tests run the doctor there")
+def test_the_doctor_goes_through_all_checks_and_names_a_remedy(tmp_path, run_command):
+    (tmp_path / "file").touch()
+    report = run_command("doctor", "data.cache_dir=file/cache", succeeds=False).stdout
+    assert "2 ranks on cpu agree" in report
+    assert "FAILED  Cache" in report and "Set data.cache_dir" in report

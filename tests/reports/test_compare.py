@@ -1,0 +1,90 @@
+import csv
+import json
+
+import pytest
+from PIL import Image
+
+from alexnet import configure
+from alexnet.errors import UserError
+from alexnet.machine import usable_cores
+from alexnet.reports.comparison.report import write_report
+from alexnet.reports.comparison.strategies import run_strategies
+from alexnet.reports.tables import csv_table, markdown_table
+from tests.support import SMALL, read_checkpoint
+
+
+def test_compare_reports_what_the_runs_did(tmp_path, run_command):
+    strategies = "strategies=[single,split,data,hybrid]"
+    table = run_command("compare", *SMALL, "precision=fp64", strategies, "run_dir=out").stdout
+    assert "synthetic" in table and "A projection" in table
+    out = tmp_path / "out"
+    runs = {run["parallel"]: run for run in json.loads((out / "comparison.json").read_text())}
+
+    # The traffic, from the sizes alone: 16 images, 8 bytes a value, 2 ranks.
+    sizes = {name: each.numel() for name, each in read_checkpoint(out / "single")["model"].items()}
+    kernels = sum(size for name, size in sizes.items() if name.startswith("conv"))
+    conv3_inputs, classifier = 16 * 12 * 3 * 3, 16 * (8 + 32 + 10)
+    assert {name: run["bytes_sent_per_step"] / 8 for name, run in runs.items()} == {
+        "single": 0,
+        "split": conv3_inputs + classifier,
+        "data": sum(sizes.values()),
+        "hybrid": kernels + classifier,
+    }
+    for name, run in runs.items():
+        assert run["loss_difference"] < 1e-9
+        assert run["peak_memory_bytes"] > 0
+        assert run["cores_per_rank"] == (1 if usable_cores() > 1 else None)
+        assert (run["step_ms"]["communication"] > 0) == (name != "single")
+        assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
+    rows = csv.DictReader((out / "comparison.csv").read_text().splitlines())
+    assert [row["Strategy"] for row in rows] == list(runs)
+    for name in ("curves.png", "costs.png"):
+        assert name in (out / "comparison.md").read_text()
+        Image.open(out / name).verify()
+
+
+def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path, run_command):
+    result = run_command("compare", *SMALL, "model.columns=1", "run_dir=out", succeeds=False)
+    assert "has one column" in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
+    config = configure(*SMALL, "precision=fp64", "train.max_steps=3")
+    runs = run_strategies(config, ["data", "pipeline", "auto"], tmp_path, [4, 1, 3, 2])
+    found = [(run["parallel"], run["world_size"]) for run in runs]
+    assert found[:6] == [
+        ("single", 1),
+        *(("data", n) for n in (2, 3, 4)),
+        ("pipeline", 2),
+        ("pipeline", 4),
+    ]
+    assert len(set(found)) == len(found)  # on 3 ranks, auto can only repeat data
+    assert "Leaving out pipeline on 3 ranks" in caplog.text
+    assert all(run["loss_difference"] < 1e-9 for run in runs)
+    assert all(0 < run["idle_share"] < 1 for run in runs[1:])
+    assert "pipeline on 2 replicas × 2 stages, cut after conv1" in write_report(runs, tmp_path)
+    assert "scaling.png" in (tmp_path / "comparison.md").read_text()
+    Image.open(tmp_path / "scaling.png").verify()
+
+
+@pytest.mark.parametrize(
+    ("strategies", "ranks", "message"),
+    [
+        (["split"], [2, 3], "not 3"),
+        (["data", "split"], [3], "not 3"),
+        (["single"], [1, 2], "Add strategies"),
+        (["data"], [0, 2], "at least 1"),
+        (["data"], [], "ranks is empty"),
+    ],
+)
+def test_a_strategy_or_number_left_without_a_run_is_refused(tmp_path, strategies, ranks, message):
+    with pytest.raises(UserError, match=message):
+        run_strategies(configure(*SMALL), strategies, tmp_path / "out", ranks)
+    assert not (tmp_path / "out").exists()
+
+
+def test_users_text_stays_text():
+    rows = [{"name": '=1+1,"x"', "error": -1.5}]
+    assert list(csv.reader(csv_table(rows).splitlines()))[1] == ['\'=1+1,"x"', "-1.5"]
+    assert r"a\|b \<i> \_c\_ d_e" in markdown_table([{"name": "a|b\n<i> _c_ d_e"}])
