@@ -7,9 +7,11 @@ from alexnet.kernels.acceleration import accelerate
 from alexnet.model.network import AlexNet
 from alexnet.model.presets import build
 from alexnet.parallel.strategy import Division, Strategy
+from alexnet.training.callbacks import Callback
 
 __all__ = [
     "AlexNet",
+    "Callback",
     "Classifier",
     "Division",
     "Prediction",

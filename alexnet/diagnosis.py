@@ -89,7 +89,7 @@ def gpu(index: int, _seat: RankInfo) -> str:
     return found
 
 
-def triton_kernels(_seat: RankInfo) -> str:
+def triton_kernels(_info: RankInfo) -> str:
     """Compile and launch a fused normalisation, and hold it to the plain layers."""
     device = open_device("auto")
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < OLDEST_GPU:
@@ -136,8 +136,8 @@ def peer_copies(_seat: RankInfo) -> str:
             torch.cuda.synchronize(second)
             rate = source.nbytes / (time.perf_counter() - start) / GB
         require(target.cpu().equal(source.cpu()), f"GPU {first} to {second} delivers wrong values.")
-        route = "direct" if torch.cuda.can_device_access_peer(first, second) else "through the host"
-        lines.append(f"{first} to {second}: {route}, {rate:.0f} GB/s")
+        link = "direct" if torch.cuda.can_device_access_peer(first, second) else "through the host"
+        lines.append(f"{first} to {second}: {link}, {rate:.0f} GB/s")
     return "\n".join(lines)
 
 

@@ -45,7 +45,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 @contextmanager
 def fall_back(route: str) -> Iterator[None]:
-    """Leave the block with a warning if it fails, for a quick route that a run can do without."""
+    """If the block fails, warn and go on. `route` names the optional backend that it sets up."""
     try:
         yield
     except Exception as error:  # compilers and drivers fail in many ways

@@ -33,7 +33,7 @@ def main(raw: DictConfig) -> None:
     )
     cli.output_folder(folder.path)
     metrics = evaluate(config)
-    if (seat := rank_from_environment()) is None or seat.rank == 0:
+    if (info := rank_from_environment()) is None or info.rank == 0:
         print(describe_scorecard(metrics))
         write_json(folder.metrics, metrics)
         write_text(folder.path / "classes.csv", csv_table(metrics["per_class"]))
