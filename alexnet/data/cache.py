@@ -22,6 +22,7 @@ from alexnet.data.locks import exclusive
 from alexnet.data.notes import Notes
 from alexnet.data.pack import FORMAT, MANIFEST, STAMPS, DamagedPackError, Manifest, Pack
 from alexnet.data.packing import Draft
+from alexnet.data.source import Source
 from alexnet.data.sources.legends import read_class_list
 from alexnet.data.sources.listing import Listing
 from alexnet.data.sources.places import Purpose, Request
@@ -50,7 +51,13 @@ class _Planned(NamedTuple):
 
 
 class Cache:
-    def __init__(self, config: DataConfig, size: int) -> None:
+    def __init__(
+        self, config: DataConfig, size: int, given: tuple[Source, str] | None = None
+    ) -> None:
+        """`given` is a source that no key names, with a digest of its contents."""
+        self._given = given
+        if config.name == "synthetic":
+            config = synthetic.with_default_counts(config)
         if config.classes and not isinstance(config.classes, int):
             listed = config.classes
             listed = read_class_list(listed, config.root) if isinstance(listed, str) else listed
@@ -67,7 +74,7 @@ class Cache:
         elif self._downloads:
             self.root = download_path(config)
         require(
-            self.root or config.name == "synthetic",
+            self.root or given or config.name == "synthetic",
             f"data={config.name} needs data.root=FOLDER: where the images, or their archives, lie.",
         )
         self.roots = [str(self.root), os.path.realpath(self.root)] if self.root else []
@@ -169,7 +176,7 @@ class Cache:
     def _plan(self, listing: Listing, purpose: Purpose) -> Plan:
         config = self._config
         if not self.root:
-            return Plan(synthetic.synthetic_source(config))
+            return Plan(self._given[0] if self._given else synthetic.synthetic_source(config))
         request = Request(
             self.root.resolve(),
             purpose,
@@ -247,6 +254,8 @@ class Cache:
         settings = {key: getattr(config, key) for key in _CONTENT_KEYS + SUBSET_KEYS}
         if config.name == "synthetic":
             settings["generator"] = synthetic.VERSION
+        if self._given:
+            settings["contents"] = self._given[1]
         if self._downloads:
             settings["md5"] = config.md5
         # Only where they are set, so that packs from before these keys keep their names.

@@ -34,7 +34,7 @@ _FIRST_OF_CLASS = f"SELECT rowid FROM found WHERE split = ? AND class = ? ORDER 
 
 class Catalogue:
     def __init__(self, source: Source, config: DataConfig, *, training: bool) -> None:
-        self._config = config
+        self._config, self._root = config, config.root or "the data set"
         self._db = sqlite3.connect("")
         self._db.execute(
             "CREATE TABLE found (split, class, name, path, start, length, container, lot)"
@@ -86,19 +86,21 @@ class Catalogue:
         needs_train = training or self.held_out or (is_wanted and source.train is not None)
         require(
             source.train is not None or not needs_train,
-            f"{config.root} holds only validation images. Training needs a train split too.\n"
-            "If it is there under another name, give that as data.train=PATH.",
+            f"There are only validation images in {self._root}. Training needs a train split too."
+            "\nIf it is there under another name, give that as data.train=PATH.",
         )
         train = self._add("train", source.train or ()) if needs_train else Counter[str]()
         val = self._add("val", source.val or ())
-        require(train or not needs_train, f"Found no training images in {config.root}.")
-        require(val or self.held_out, f"The validation split of {config.root} holds no images.")
+        require(train or not needs_train, f"Found no training images in {self._root}.")
+        require(val or self.held_out, f"The validation split of {self._root} holds no images.")
         if config.name == "imagenet":
             _check_imagenet({"train": train, "val": val} if needs_train else {"val": val})
-        self.classes = self._choose_classes(train or val)
+        self.classes = self._choose_classes(train or val, source.classes)
+        self.trained = train.keys() & self.classes
         if train:
-            self.untrained.update({each: val[each] for each in val.keys() - train.keys()})
-            _check_classes(train, val, config.root, is_listed=isinstance(config.classes, list))
+            known = {*train, *(source.classes or ())}
+            self.untrained.update({each: val[each] for each in val.keys() - known})
+            _check_classes(known, val, self._root, is_listed=isinstance(config.classes, list))
         self._db.execute("CREATE INDEX lots ON found (split, class, lot)")
         chosen = set(self.classes)
         for class_id in train | val:
@@ -134,15 +136,21 @@ class Catalogue:
         text = os.fsencode(f"{self._config.subset_seed}/{name}")
         return hashlib.blake2b(text, digest_size=8).digest()
 
-    def _choose_classes(self, found: Iterable[str]) -> list[str]:
+    def _choose_classes(self, found: Iterable[str], declared: list[str] | None) -> list[str]:
+        """In label order. A declared class keeps its label even if it has no images."""
         ids, wanted = sorted(found, key=self._lot), self._config.classes
+        ordered = declared or sorted(ids, key=os.fsencode)
+        if not wanted:
+            return ordered
         if isinstance(wanted, list):
-            return sorted(_named_among(wanted, ids, self._config.root), key=os.fsencode)
-        require(
-            (wanted or 0) <= len(ids),
-            f"data.classes={wanted}, but {self._config.root} has only {len(ids):,} classes.",
-        )
-        return sorted(ids[:wanted], key=os.fsencode)
+            chosen = _named_among(wanted, ids, self._root)
+        else:
+            require(
+                wanted <= len(ids),
+                f"data.classes={wanted}, but {self._root} has only {len(ids):,} classes.",
+            )
+            chosen = set(ids[:wanted])
+        return [each for each in ordered if each in chosen]
 
     def _cut(self, class_id: str, count: int, training: bool, *, is_chosen: bool) -> None:
         config, key = self._config, os.fsencode(class_id)
@@ -164,31 +172,29 @@ class Catalogue:
         return self._db.execute(f"SELECT {columns} FROM plan ORDER BY rowid")
 
 
-def _named_among(wanted: list[str], found: list[str], root: str | None) -> set[str]:
+def _named_among(wanted: list[str], found: list[str], root: str) -> set[str]:
     vocabulary = Vocabulary(list)
     vocabulary.enter(found, are_folders=True)
     numbers = dict(zip(wanted, vocabulary.find_all(wanted), strict=True))
     missing = [name for name in wanted if numbers[name] is None]
     require(
         not missing,
-        f"data.classes names classes that {root or 'the data'} lacks: {display_some(missing)}.\n"
+        f"data.classes names classes that {root} lacks: {display_some(missing)}.\n"
         f"It has {display_some(found)}. Check their spelling, or take them off the list.",
     )
     return {vocabulary.names[number] for number in numbers.values() if number is not None}
 
 
-def _check_classes(
-    train: Counter[str], val: Counter[str], root: str | None, *, is_listed: bool
-) -> None:
+def _check_classes(train: set[str], val: Counter[str], root: str, *, is_listed: bool) -> None:
     require(
         len(train) > 1,
-        f"{root} has only one class, {display_some(train)}. Training needs at least two.\n"
+        f"There is only one class, {display_some(train)}, in {root}. Training needs at least two.\n"
         "Point data.root at the folder that holds train/, or at one with a folder per class.",
     )
-    unknown = val.keys() - train.keys()
+    unknown = val.keys() - train
     # Some classes beside the whole validation split, and not just a name that is spelled otherwise.
     is_subset = are_wordnet_ids(train) and are_wordnet_ids(unknown)
-    is_subset |= train.keys() <= val.keys() and not are_wordnet_ids(train)
+    is_subset |= train <= val.keys() and not are_wordnet_ids(train)
     require(
         not unknown or is_subset or is_listed,
         f"Validation has classes that training lacks: {display_some(unknown)}.\n"

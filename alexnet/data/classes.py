@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from importlib import resources
 
 WORDNET_ID = re.compile(r"n\d{8}")
+MOST_CLASSES = 100_000
 
 
 @functools.cache

@@ -32,7 +32,9 @@ class DataConfig:
     repeats: int = 1
 
     def __post_init__(self) -> None:
-        require_choice("data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder"))
+        require_choice(
+            "data.name", self.name, ("synthetic", "imagenette", "imagenet", "folder", "given")
+        )
         require_choice("data.storage", self.storage, ("raw", "jpeg"))
         require_at_least(0, {"data.workers": self.workers, "data.subset_seed": self.subset_seed})
         self._check_classes()

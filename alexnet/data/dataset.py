@@ -3,15 +3,17 @@
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from alexnet.data.cache import find_or_prepare
+from alexnet.data.cache import PART_KEYS, Cache, find_or_prepare
 from alexnet.data.config import DataConfig
+from alexnet.data.map_style import MapStyle, map_style_source
 from alexnet.data.notes import Notes
 from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
 from alexnet.data.packing import check_skipped
 from alexnet.data.statistics import Statistics
 
-__all__ = ["Dataset", "Images", "open_dataset"]
+__all__ = ["Dataset", "Images", "open_dataset", "pack_datasets"]
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +44,20 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
     """
     dataset = dataset_of(find_or_prepare(config, image_size, training=training), config, training)
     return _repeated(dataset, config.repeats) if training and config.repeats > 1 else dataset
+
+
+def pack_datasets(
+    train: MapStyle, val: MapStyle | None, config: DataConfig, image_size: int
+) -> Dataset:
+    """Pack map-style data sets of (PIL image or uint8 C×H×W tensor, label).
+
+    Every item is read at each call, and a pack is reused only if it has the same contents. Labels
+    keep their numbers, unless `data.classes` picks some. Without `val`, a share is held out.
+    """
+    unset: dict[str, Any] = dict.fromkeys(("root", "url", *PART_KEYS))
+    config = replace(config, name="given", blend=0.0, repeats=1, **unset)
+    given = map_style_source("map-style data sets", train, val)
+    return dataset_of(Cache(config, image_size, given).pack("training"), config, training=True)
 
 
 def _repeated(dataset: Dataset, times: int) -> Dataset:

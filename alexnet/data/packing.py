@@ -253,7 +253,7 @@ class Draft:
                     per_class += np.bincount(kept["label"], minlength=len(classes))
                 identity.update(str(per_class.sum()).encode())
         see = f"See {self.folder / pack.SKIPPED}, and replace the images listed there."
-        empty = [each for each, count in zip(classes, counts[0], strict=True) if count == 0]
+        empty = catalogue.trained - set(itertools.compress(classes, counts[0]))
         require(
             not (empty and self._train_count),
             f"No training image of {display_some(empty)} can be read.\n{see}",

@@ -52,3 +52,5 @@ class Source:
     fetch: Callable[[Iterable[Entry]], Iterator[Entry]] = iter
     # For generated images: takes the place of decoding.
     draw: Callable[[Entry, int], Pixels] | None = None
+    # In label order, where the source numbers its classes itself. Otherwise they are sorted.
+    classes: list[str] | None = None

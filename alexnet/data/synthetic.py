@@ -10,6 +10,7 @@ be right, so the error settles at a floor, as it does on photographs.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,13 +58,24 @@ _COLOURS = {
 }
 
 
+def with_default_counts(config: DataConfig) -> DataConfig:
+    """They are not in the YAML file, where they would also cut the data sets given to `fit`."""
+    return replace(
+        config,
+        classes=config.classes or 10,
+        train_per_class=config.train_per_class or 128,
+        val_per_class=config.val_per_class or 32,
+    )
+
+
 def synthetic_source(config: DataConfig) -> Source:
+    config = with_default_counts(config)
     names = list(_COLOURS)
     neighbours = list(zip(names[::2], names[1::2], strict=False))
     pairs = dict.fromkeys([*neighbours, *itertools.combinations(names, 2)])
     available = [f"{first}-{second}-{pattern}" for first, second in pairs for pattern in _PATTERNS]
     listed = isinstance(config.classes, list)  # the catalogue picks them
-    count = len(available) if listed else config.classes or 10
+    count = len(available) if listed else config.classes
     require(
         count <= len(available),
         f"data.classes={count} is more than the {len(available):,} synthetic classes.",
@@ -83,8 +95,8 @@ def synthetic_source(config: DataConfig) -> Source:
         share = random.uniform(0, config.blend)
         return ((1 - share) * own + share * _draw(other, size)).astype(np.uint8)
 
-    train = entries("train", config.train_per_class or 128)
-    val = entries("val", config.val_per_class or 32)
+    train = entries("train", config.train_per_class or 0)
+    val = entries("val", config.val_per_class or 0)
     return Source("generated images", train, val, _name_as_content, draw)
 
 

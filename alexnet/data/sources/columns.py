@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from alexnet.data.classes import MOST_CLASSES
 from alexnet.data.sources.names import (
     composed,
     is_number,
@@ -18,7 +19,6 @@ from alexnet.data.sources.names import (
 )
 
 ABSENT = -1
-MOST_CLASSES = 100_000
 
 _GUESS = re.compile(r"pred(?!iction.?string)", re.I)  # Kaggle's truth is a PredictionString
 _NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")

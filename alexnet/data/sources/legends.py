@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from alexnet.data.classes import imagenet_classes
-from alexnet.data.sources.columns import MOST_CLASSES
+from alexnet.data.classes import MOST_CLASSES, imagenet_classes
 from alexnet.data.sources.names import class_key, is_number, wordnet_id_in
 from alexnet.data.sources.rows import parsed_json, values_of
 from alexnet.data.sources.tree import Document, Folder

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from alexnet.data.classes import MOST_CLASSES
 from alexnet.data.sources.answers import known_class
 from alexnet.data.sources.columns import (
     ABSENT,
-    MOST_CLASSES,
     Column,
     class_word,
     is_number_or_id,
