@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from alexnet import cli
-from alexnet.data.config import DataConfig
+from alexnet.data.config import LABEL_RULES, DataConfig
 from alexnet.data.download import download_path
 from alexnet.errors import UserError
 from alexnet.model.presets import configure_model
@@ -103,7 +103,7 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
         return {}
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
     for key in ("cache_dir", *(("root",) if stored["root"] else PARTS)):
-        if stored.get(key) not in (None, "folders") and not str(stored[key]).startswith("~"):
+        if stored.get(key) not in (None, *LABEL_RULES) and not str(stored[key]).startswith("~"):
             there = started_in / stored[key]
             if _exists(there) or not _exists(Path(stored[key])):
                 stored[key] = str(there)

@@ -1,6 +1,7 @@
 """Time and memory with ImageNet's 1,281,167 + 50,000 entries, and with a tenth of them.
 
     python scripts/benchmark_scale.py
+    python scripts/benchmark_scale.py --listing    # instead: how listing grows, for each layout
 
 The images are tiny, so this measures the bookkeeping and not the decoding. Memory is the resident
 set without mapped files. Each measurement has a process of its own.
@@ -15,10 +16,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from listing_layouts import LAYOUTS, Layout, write_layout
 from PIL import Image
 from tabulate import tabulate
 
 from alexnet import cli
+from alexnet.data.cache import Cache
 from alexnet.data.catalogue import IMAGENET_COUNTS
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.config import DataConfig
@@ -46,10 +49,10 @@ def generate(root: Path, divisor: int) -> None:
         original.unlink()
 
 
-def configure(root: Path, data: str) -> DataConfig:
+def configure(root: Path, data: str, *keys: str) -> DataConfig:
     keep_freed_memory()  # as the commands do
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
-    config = cli.compose("prepare", [f"data={data}", "data.storage=raw", *paths])
+    config = cli.compose("prepare", [f"data={data}", "data.storage=raw", *paths, *keys])
     return cli.structured(DataConfig, config.data)
 
 
@@ -100,11 +103,46 @@ def in_new_process(measure: Callable[..., Figures], root: Path, data: str) -> Fi
     return {name: round(value, 2) for name, value in figures.items()}
 
 
+def time_listing(layout: Layout, classes: int, per_class: int) -> float:
+    """The least CPU time of three, from the root to the finished plan."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_layout(layout, root := Path(scratch, "images"), classes, per_class)
+        cache = Cache(configure(root, "folder", *(f"data.{each}" for each in layout.keys)), SIZE)
+        seconds = []
+        for _ in range(3):
+            start = time.process_time()
+            with cache.planned("training" if layout.train else "whole") as planned:
+                seconds.append(time.process_time() - start)
+                assert len(planned.catalogue) >= classes * per_class / 5
+    return min(seconds)
+
+
+def compare_listings(output: Path) -> None:
+    results = {}
+    for name, layout in LAYOUTS.items():
+        base, *larger = (
+            time_listing(layout, *size) for size in ((100, 10), (1000, 10), (100, 100))
+        )
+        results[name] = {
+            "100 classes of 10 files (s)": round(base, 3),
+            "Ratio at 10× the classes": round(larger[0] / base, 1),
+            "Ratio at 10× the files": round(larger[1] / base, 1),
+        }
+    print(tabulate([{"Layout": name} | results[name] for name in results], "keys", "github"))
+    write_json(output, {"layouts": results, "machine": describe_machine()})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--divisor", type=int, default=1, choices=range(1, 6), help="run smaller")
-    parser.add_argument("--output", type=Path, default=Path("results/data/scale.json"))
+    parser.add_argument("--output", type=Path, help="by default in results/data/")
+    parser.add_argument("--listing", action="store_true", help="time the listing of each layout")
     options = parser.parse_args()
+    output = options.output or Path(
+        f"results/data/{'listing' if options.listing else 'scale'}.json"
+    )
+    if options.listing:
+        return compare_listings(output)
     results = []
     for divisor in (10 * options.divisor, options.divisor):
         with tempfile.TemporaryDirectory() as scratch:
@@ -116,7 +154,7 @@ def main() -> None:
     table = [(name, *(f"{each[name]:,}" for each in results)) for name in results[0]]
     print(tabulate(table, ["", "A tenth", "All"], "github", disable_numparse=True))
     print(f"One run on {summarise_machine(machine)}")
-    write_json(options.output, {"a_tenth": results[0], "all": results[1], "machine": machine})
+    return write_json(output, {"a_tenth": results[0], "all": results[1], "machine": machine})
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ _TABLE = {
     "data.layouts.splits": "compat.layouts.splits",
     "data.layouts.tars": "compat.layouts.tars",
     "data.layouts.webdataset": "compat.layouts.webdataset",
+    "data.survey": "compat.layouts.survey",
     "model.acceleration": "kernels.acceleration",
     "model.cpu": "kernels.cpu",
     "model.winograd": "kernels.winograd",
@@ -52,6 +53,7 @@ _TABLE = {
     "training.state": "compat.training",
     "training.journal": "compat.journal",
     # Functions and classes with another name.
+    "data.pack:STAMPS": "data.pack:FILE_STATS",
     "inference.figures:draw_kernels": "inference.figures:draw_filters",
     "model.acceleration:describe_routes": "kernels.acceleration:describe_backends",
     "parallel.config:STRATEGIES": "compat.strategies:STRATEGIES",

@@ -4,6 +4,7 @@ The list lives in a temporary SQLite file, which sorts on disk: memory does not 
 number of images, and a killed process leaves nothing behind.
 """
 
+import functools
 import hashlib
 import os
 import sqlite3
@@ -13,17 +14,13 @@ from typing import Any
 
 from alexnet.data.classes import are_wordnet_ids, display_some, imagenet_classes
 from alexnet.data.config import DataConfig
+from alexnet.data.fingerprint import WATCH_ALL_UP_TO, WATCHED_SAMPLE, FileStats, file_stat
 from alexnet.data.source import WHOLE_FILE, Entry, Source
 from alexnet.data.sources.vocabulary import Vocabulary
-from alexnet.data.survey import Stamps, stamp
 from alexnet.errors import require
 
 IMAGENET_COUNTS = {"train": 1_281_167, "val": 50_000}
 SPLIT_NAMES = {"train": "training", "val": "validation"}
-
-# The cheap fingerprint watches every image file of a small set, and a sample of a large one.
-WATCH_ALL_UP_TO = 20_000
-WATCHED_SAMPLE = 2_000
 
 # Files of one name come in the order of a walk through their folders, however they were listed.
 _TIES = (
@@ -65,18 +62,20 @@ class Catalogue:
         """Each entry's place in canonical order: training first, then by class id and file name."""
         return (position for (position,) in self._plan("position"))
 
-    def fingerprint(self) -> tuple[str, Stamps]:
-        """A digest of all entries and their files' stamps, and the few to check each time."""
-        digest, stamps = hashlib.sha256(repr(self.counts["val"]).encode()), {}
+    def fingerprint(self) -> tuple[str, FileStats]:
+        """A digest of all entries and their files' stats, and the few to check each time."""
+        digest, stats = hashlib.sha256(repr(self.counts["val"]).encode()), {}
         stride = 1 if len(self) <= WATCH_ALL_UP_TO else len(self) // WATCHED_SAMPLE
-        path, current = "", ""
+        path, current, real_folder = "", "", functools.lru_cache(4096)(os.path.realpath)
         for number, entry in enumerate(self.entries()):
             if entry.path != path:
-                path, current = entry.path, stamp(entry.path)
+                path, current = entry.path, file_stat(entry.path)
                 if entry.offset != WHOLE_FILE or number % stride == 0:
-                    stamps[path] = current
+                    stats[path] = current
+                if (folder := path.rpartition(os.sep)[0]) and real_folder(folder) != folder:
+                    current += f" in {real_folder(folder)}"
             digest.update(ascii((*entry[:6], current)).encode())
-        return digest.hexdigest(), stamps
+        return digest.hexdigest(), stats
 
     def _select(self, source: Source, training: bool) -> None:
         config = self._config
@@ -174,7 +173,7 @@ class Catalogue:
 
 def _named_among(wanted: list[str], found: list[str], root: str) -> set[str]:
     vocabulary = Vocabulary(list)
-    vocabulary.enter(found, are_folders=True)
+    vocabulary.enter(found, declared=True)
     numbers = dict(zip(wanted, vocabulary.find_all(wanted), strict=True))
     missing = [name for name in wanted if numbers[name] is None]
     require(

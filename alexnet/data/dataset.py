@@ -1,25 +1,25 @@
 """A data set, ready to train or evaluate on."""
 
+import functools
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from alexnet.data.cache import PART_KEYS, Cache, find_or_prepare
-from alexnet.data.config import DataConfig
+import numpy as np
+
+from alexnet.data.cache import Cache, find_or_prepare
+from alexnet.data.config import PART_KEYS, DataConfig
 from alexnet.data.map_style import MapStyle, map_style_source
 from alexnet.data.notes import Notes
 from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
 from alexnet.data.packing import check_skipped
+from alexnet.data.record import DataRecord
 from alexnet.data.statistics import Statistics
 
 __all__ = ["Dataset", "Images", "open_dataset", "pack_datasets"]
 
 logger = logging.getLogger(__name__)
-
-# Checkpoints keep the description, which tells `evaluate` how a run came by its validation images.
-HELD_OUT = "of each class held out"
-CUT = "cut to the training classes"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,25 @@ class Dataset:
     skipped: list[str]  # a line per unreadable image
     folder: Path  # of the pack
     aliases: dict[str, str] = field(default_factory=dict)  # WordNet's ids, for other class names
+    held_out: bool = False  # this and the next are explained in `DataRecord`
+    is_cut: bool = False
+
+    @functools.cached_property
+    def record(self) -> DataRecord:
+        def per_class(images: Images) -> list[list[int]]:
+            weights = (None, images.source_crcs)
+            sums = [np.bincount(images.labels, each, len(self.classes)) for each in weights]
+            return list(np.stack(sums, 1).astype(np.int64).tolist())
+
+        return DataRecord(
+            self.identity,
+            self.storage,
+            self.description,
+            self.held_out,
+            self.is_cut,
+            listed_images=len(self.train) + len(self.val) + len(self.skipped),
+            per_class={"training": per_class(self.train), "validation": per_class(self.val)},
+        )
 
 
 def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) -> Dataset:
@@ -54,7 +73,7 @@ def pack_datasets(
     Every item is read at each call, and a pack is reused only if it has the same contents. Labels
     keep their numbers, unless `data.classes` picks some. Without `val`, a share is held out.
     """
-    unset: dict[str, Any] = dict.fromkeys(("root", "url", *PART_KEYS))
+    unset: dict[str, Any] = dict.fromkeys(("root", "url", "options", *PART_KEYS))
     config = replace(config, name="given", blend=0.0, repeats=1, **unset)
     given = map_style_source("map-style data sets", train, val)
     return dataset_of(Cache(config, image_size, given).pack("training"), config, training=True)
@@ -90,14 +109,16 @@ def dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
         skipped=skipped,
         folder=pack.folder,
         aliases=notes.aliases,
+        held_out=made.held_out,
+        is_cut=notes.is_cut,
     )
 
 
 def _describe(made: Manifest, notes: Notes, training: bool) -> str:
     settings = made.settings
     train = f"{made.train_images:,} training and " if training else ""
-    held_out = f" ({100 * settings['holdout']:g}% {HELD_OUT})" if made.held_out else ""
-    cut = f" ({CUT})" if notes.is_cut else ""
+    held_out = f" ({100 * settings['holdout']:g}% of each class held out)" if made.held_out else ""
+    cut = " (cut to the training classes)" if notes.is_cut else ""
     skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
     return (
         f"{settings['name']} ({made.form}): {len(made.classes):,} classes, "

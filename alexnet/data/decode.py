@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from alexnet.data.survey import NO_PHOTOGRAPHS, Survey
+from alexnet.data.file_types import NO_PHOTOGRAPHS
+from alexnet.data.fingerprint import Fingerprint
 from alexnet.errors import UserError
 
 Pixels = NDArray[np.uint8]
@@ -34,7 +35,7 @@ class UnreadableImageError(UserError):
 
 
 def list_images(folder: Path) -> list[Path]:
-    return sorted(map(Path, Survey().images(folder)))
+    return sorted(map(Path, Fingerprint().images(folder)))
 
 
 def read_image(

@@ -21,8 +21,8 @@ TIMEOUT_SECONDS = 30
 
 
 def download_path(config: DataConfig) -> Path:
-    name = Path(urlsplit(config.url or "").path).name or "archive.tgz"
-    return Path(config.cache_dir).expanduser().absolute() / "downloads" / name
+    name = (Path(urlsplit(config.url).path).name or "archive.tgz") if config.url else config.name
+    return config.cache_folder / "downloads" / name
 
 
 def download(config: DataConfig) -> None:

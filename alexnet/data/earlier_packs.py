@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from alexnet.data.classes import display_name, imagenet_classes
 from alexnet.data.notes import Notes
 from alexnet.data.pack import Pack
-from alexnet.data.sources.answers import known_class
+from alexnet.data.sources.ground_truth import known_class
 from alexnet.data.sources.names import class_key, other_words, split_in
 from alexnet.data.sources.plan import Plan
 from alexnet.errors import UserError, require

@@ -15,8 +15,8 @@ from PIL import Image
 from alexnet.console import progress
 from alexnet.data.classes import MOST_CLASSES
 from alexnet.data.decode import load_rgb
+from alexnet.data.fingerprint import file_stat
 from alexnet.data.source import Entry, Source
-from alexnet.data.survey import stamp
 from alexnet.errors import UserError, require
 
 
@@ -61,7 +61,7 @@ class _Split:
                 image, label = self._item(index)
                 is_file = isinstance(image, Path)
                 content = (
-                    ascii((image, stamp(image))).encode() if isinstance(image, Path) else image
+                    ascii((image, file_stat(image))).encode() if isinstance(image, Path) else image
                 )
                 self.labels.append(label)
                 self._crcs.append(-1 if is_file else zlib.crc32(content))

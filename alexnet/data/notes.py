@@ -9,6 +9,7 @@ from typing import Self
 from alexnet.files import write_json
 
 NOTES = "plan.json"
+VERSION = 2  # raise it when the readers check more, and each pack is checked once again
 
 
 @dataclass
@@ -17,6 +18,8 @@ class Notes:
     aliases: dict[str, str] = field(default_factory=dict)
     is_cut: bool = False  # validation had classes that training lacks
     listing: str = ""  # the source's digest, which an earlier version may have taken otherwise
+    warnings: list[str] = field(default_factory=list)  # repeated at every start
+    version: int = 1
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -25,4 +28,9 @@ class Notes:
         return None
 
     def write(self, folder: Path) -> None:
-        write_json(folder / NOTES, asdict(self))
+        write_json(folder / NOTES, asdict(self) | {"version": VERSION})
+
+
+def is_checked(folder: Path) -> bool:
+    """Whether this version's readers have seen the pack's source."""
+    return (Notes.read(folder) or Notes()).version >= VERSION

@@ -22,7 +22,7 @@ MANIFEST = "pack.json"
 IMAGES = "images.bin"  # a record per image: its pixels or its JPEG, then its name
 INDEX = "index.bin"  # a ROW per image in canonical order: training, then validation
 SUMS = "sums.npz"
-STAMPS = "source.json"
+FILE_STATS = "source.json"
 SKIPPED = "skipped.txt"
 
 _SAMPLED_RECORDS = 64
@@ -65,6 +65,10 @@ class Manifest:
     index_crc: int
     images_bytes: int
 
+    @property
+    def listed_images(self) -> int:
+        return self.train_images + self.val_images + len(self.skipped_train + self.skipped_val)
+
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         try:
@@ -88,6 +92,7 @@ class Images:
         self._folder, self.records, self.size, self.storage = folder, records, size, storage
         self.offsets: NDArray[np.int64] = rows["offset"]
         self.labels: NDArray[np.int64] = rows["label"].astype(np.int64)
+        self.source_crcs: NDArray[np.uint32] = rows["source_crc"]
         self._rows = rows
 
     def __len__(self) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from alexnet.data.cache import PART_KEYS, SUBSET_KEYS, Cache, listed_images
-from alexnet.data.config import DataConfig
-from alexnet.data.dataset import CUT, HELD_OUT, Dataset, dataset_of
-from alexnet.data.notes import Notes
+from alexnet.data.cache import Cache
+from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig, whole_path
+from alexnet.data.dataset import Dataset, dataset_of
+from alexnet.data.notes import is_checked
 from alexnet.data.pack import MANIFEST, Pack
+from alexnet.data.record import DataRecord
 from alexnet.data.sources.names import split_in
 from alexnet.errors import UserError
 
@@ -23,7 +23,6 @@ logger = logging.getLogger(__name__)
 
 _DRAWING_KEYS = ("holdout", "subset_seed", *SUBSET_KEYS)
 _READING_KEYS = ("storage", "exif_rotation", "max_pixels", "max_unreadable", "skip_unreadable_val")
-_COUNTS = re.compile(r"([\d,]+) (?:training and|validation images|unreadable skipped)")
 
 
 def open_whole(config: DataConfig, size: int) -> Dataset:
@@ -35,11 +34,11 @@ def open_scored(
     config: DataConfig,
     size: int,
     run_config: Mapping[str, Any],
-    run_data: Mapping[str, str],
+    run_data: Mapping[str, Any],
     classes: list[str],
 ) -> Dataset:
     """The last three are a checkpoint's `config`, `data` and `classes`."""
-    run = _Run(config, size, run_config.get("data") or {}, run_data, classes)
+    run = _Run(config, size, run_config.get("data") or {}, DataRecord.read(run_data), classes)
     if pack := run.own_pack():
         logger.info("These are the net's own data, so the images that its run validated on count.")
         narrower = {key: getattr(config, key) for key in ("classes", "val_per_class")}
@@ -54,13 +53,13 @@ def open_scored(
 
 def naming_its_pack(config: DataConfig, dataset: Dataset) -> DataConfig:
     """For other processes, which then need not find out again which images are meant."""
-    unset: dict[str, Any] = dict.fromkeys(SUBSET_KEYS + PART_KEYS)
+    unset: dict[str, Any] = dict.fromkeys((*SUBSET_KEYS, *PART_KEYS, "options"))
     lenient = replace(config, max_unreadable=1.0, skip_unreadable_val=True)
     return replace(lenient, name="folder", root=str(dataset.folder), **unset)
 
 
 def have_the_same_images(first: Dataset, second: Dataset) -> bool:
-    return np.array_equal(first.val._rows["source_crc"], second.val._rows["source_crc"])
+    return np.array_equal(first.val.source_crcs, second.val.source_crcs)
 
 
 class _Run:
@@ -71,7 +70,7 @@ class _Run:
         given: DataConfig,
         size: int,
         keys: Mapping[str, Any],
-        data: Mapping[str, str],
+        data: DataRecord,
         classes: list[str],
     ) -> None:
         self.keys, self.config = keys, given
@@ -81,9 +80,8 @@ class _Run:
 
     def own_pack(self) -> Pack | None:
         """None if the data are other than the run's, or if the run took their whole split."""
-        given, keys, description = self._given, self.keys, self._data.get("description", "")
-        held_out = HELD_OUT in description
-        chose = held_out or CUT in description or any(map(keys.get, SUBSET_KEYS + PART_KEYS))
+        given, keys, held_out = self._given, self.keys, self._data.held_out
+        chose = held_out or self._data.is_cut or any(map(keys.get, SUBSET_KEYS + PART_KEYS))
         if not chose or "synthetic" in (given.name, keys.get("name")) or self._cache.names_a_pack:
             return None
         if given.val not in (None, keys.get("val")):
@@ -97,23 +95,25 @@ class _Run:
         self.config = replace(given, **taken)
 
         is_in_place, is_same = self._is_in_place(), given.labels in (None, keys.get("labels"))
-        if self._pack and is_in_place and is_same and not given.verify:
-            is_checked = Notes.read(self._pack.folder) is not None
-            if is_checked and self._cache.is_current(self._pack.folder):
-                return self._pack
+        own = self._pack if is_in_place and is_same and not given.verify else None
+        if own and is_checked(own.folder) and self._cache.is_current(own.folder):
+            return self._cache.shown(own)
         cache = Cache(self.config, self._size)
         has_its_classes, has_its_size = self._resembles(cache)
         if not held_out:
             is_own = has_its_classes and (has_its_size or is_in_place)
             return cache.pack("validation") if is_own else None
-        if has_its_size and (pack := cache.pack("training")).manifest.identity == self._identity:
+        if (
+            has_its_size
+            and (pack := cache.pack("training")).manifest.identity == self._data.identity
+        ):
             return pack
         return self._after_a_change() if is_in_place and has_its_classes else None
 
     def warn_if_it_trained_on(self, dataset: Dataset) -> None:
         if self._pack:
-            sums = dataset.val._rows["source_crc"]
-            seen = int(np.isin(sums, self._pack.train._rows["source_crc"]).sum())
+            sums = dataset.val.source_crcs
+            seen = int(np.isin(sums, self._pack.train.source_crcs).sum())
             if seen > 0.01 * len(sums):  # fewer are chance, or the set's own duplicates
                 logger.warning(
                     f"The net trained on {seen:,} of these {len(sums):,} images, so the error will "
@@ -121,17 +121,13 @@ class _Run:
                 )
         elif root := self._cache.root:
             # Without the run's pack, a changed copy of its data looks like any set of its classes.
-            held_out = HELD_OUT in self._data.get("description", "")
+            held_out = self._data.held_out
             if split_in(root.name) == "train" or (held_out and dataset.classes == self._classes):
                 logger.warning(f"If the net trained on {root}, the error will be too low.")
 
-    @property
-    def _identity(self) -> str | None:
-        return self._data.get("identity")
-
     def _find_pack(self) -> Pack | None:
         """The one that it trained on, if that is still in the cache."""
-        wanted = self._identity, self._data.get("storage"), self._size
+        wanted = self._data.identity, self._data.storage, self._size
         found = [
             (not set(made.roots) & set(self._cache.roots), folder)
             for folder, made in self._cache.packs("*").items()
@@ -147,19 +143,17 @@ class _Run:
         if self._pack:
             return bool(set(self._pack.manifest.roots) & set(self._cache.roots))
         root = self.keys.get("root") or self.keys.get("train")
-        return bool(root) and os.path.realpath(Path(str(root)).expanduser()) in self._cache.roots
+        return bool(root) and os.path.realpath(whole_path(str(root))) in self._cache.roots
 
     def _resembles(self, cache: Cache) -> tuple[bool, bool]:
         """Whether the run's keys give its classes here, and also as many images as it had."""
-        counts = _COUNTS.findall(self._data.get("description", ""))
-        images = sum(int(each.replace(",", "")) for each in counts)
         with suppress(UserError, OSError):
             if ready := cache.ready("training"):
-                found = ready.manifest.classes, listed_images(ready.manifest)
+                found = ready.manifest.classes, ready.manifest.listed_images
             else:
-                with cache.planned("training") as (_, catalogue, _):
+                with cache.planned("training") as (_, catalogue, *_):
                     found = catalogue.classes, len(catalogue)
-            return found[0] == self._classes, found == (self._classes, images)
+            return found[0] == self._classes, found == (self._classes, self._data.listed_images)
         return False, False
 
     def _after_a_change(self) -> Pack:

@@ -22,6 +22,7 @@ from alexnet.errors import require
 from alexnet.seeds import generator
 
 VERSION = 1  # raise it when the images change, or packs of the old ones stay in use
+MOST_IMAGES = 10_000_000
 
 Plane = NDArray[np.float32]
 
@@ -70,6 +71,7 @@ def with_default_counts(config: DataConfig) -> DataConfig:
 
 def synthetic_source(config: DataConfig) -> Source:
     config = with_default_counts(config)
+    assert config.train_per_class and config.val_per_class
     names = list(_COLOURS)
     neighbours = list(zip(names[::2], names[1::2], strict=False))
     pairs = dict.fromkeys([*neighbours, *itertools.combinations(names, 2)])
@@ -79,6 +81,12 @@ def synthetic_source(config: DataConfig) -> Source:
     require(
         count <= len(available),
         f"data.classes={count} is more than the {len(available):,} synthetic classes.",
+    )
+    images = count * (config.train_per_class + config.val_per_class)
+    require(
+        images <= MOST_IMAGES and images * config.repeats <= 10 * MOST_IMAGES,
+        f"data=synthetic draws at most {MOST_IMAGES:,} images, and repeats them to ten times that."
+        "\nLower data.train_per_class, data.val_per_class or data.repeats.",
     )
     ending = f"-blend{config.blend}" if config.blend else ""  # an image is known by its name
 
@@ -95,8 +103,8 @@ def synthetic_source(config: DataConfig) -> Source:
         share = random.uniform(0, config.blend)
         return ((1 - share) * own + share * _draw(other, size)).astype(np.uint8)
 
-    train = entries("train", config.train_per_class or 0)
-    val = entries("val", config.val_per_class or 0)
+    train = entries("train", config.train_per_class)
+    val = entries("val", config.val_per_class)
     return Source("generated images", train, val, _name_as_content, draw)
 
 

@@ -16,7 +16,7 @@ from alexnet.console import progress
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
-from alexnet.data.sources.answers import official_number
+from alexnet.data.sources.ground_truth import official_number
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.distributed.environment import RankInfo, rank_from_environment
 from alexnet.distributed.group import start_rank

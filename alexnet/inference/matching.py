@@ -19,7 +19,7 @@ def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
 def outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     """For each of the data's classes. -1 for one that has neither an output nor an image."""
     outputs = Vocabulary(list)
-    numbers = outputs.enter(checkpoint.classes, are_folders=True)
+    numbers = outputs.enter(checkpoint.classes, declared=True)
     labels = {number: label for label, number in enumerate(numbers)}
     found = [outputs.find(each, dataset.aliases.get(each)) for each in dataset.classes]
     shown = np.unique(dataset.val.labels)

@@ -28,7 +28,7 @@ class DamagedCheckpointError(UserError):
 class Checkpoint:
     config: dict[str, Any]
     classes: list[str]  # ids, in label order
-    data: dict[str, str]  # the data set's identity and description
+    data: dict[str, Any]  # the fields of a `DataRecord`
     mean: Tensor
     pca_components: Tensor
     pca_scales: Tensor

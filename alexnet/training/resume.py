@@ -5,13 +5,18 @@ from dataclasses import MISSING, asdict, fields
 from itertools import zip_longest
 from typing import Any
 
+from alexnet.data.config import PART_KEYS, SUBSET_KEYS
 from alexnet.data.dataset import Dataset
+from alexnet.data.record import DataRecord, differences
 from alexnet.errors import require
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 
 # The rest may change: how long it runs, where, in which precision, and how it is scored.
 DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rotation")
+# These may change too, as long as they give the same images.
+_CHOOSING = ("name", "root", "storage", "holdout", "subset_seed", "max_pixels", "blend", "repeats")
+IMAGE_KEYS = tuple(f"data.{key}" for key in (*_CHOOSING, *SUBSET_KEYS, *PART_KEYS, "options"))
 
 
 def check_same_settings(config: RunConfig, checkpoint: Checkpoint) -> None:
@@ -26,10 +31,12 @@ def check_same_net(config: RunConfig, checkpoint: Checkpoint, own_net: str | Non
 
 def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset) -> None:
     """The images decide and not the keys, so a data set may move."""
-    saved = checkpoint.data
-    if (saved["identity"], saved["storage"]) != (dataset.identity, dataset.storage):
-        images = f"  the images: were {saved['description']}, now {dataset.description}"
-        _refuse(config, [*_differences(config, checkpoint, ("data.",)), images])
+    saved, now = DataRecord.read(checkpoint.data), dataset.record
+    if (saved.identity, saved.storage) != (now.identity, now.storage):
+        images = differences(saved, now, checkpoint.classes, dataset.classes)
+        lines = [*_differences(config, checkpoint, IMAGE_KEYS), *(f"  {each}" for each in images)]
+        remedy = "Restore the images and the keys"
+        _refuse(config, lines or [f"  the pack: was {saved.storage}, now {now.storage}"], remedy)
 
 
 def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...]) -> list[str]:
@@ -47,13 +54,13 @@ def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...
     ]
 
 
-def _refuse(config: RunConfig, differences: list[str]) -> None:
+def _refuse(config: RunConfig, found: list[str], remedy: str = "Use the old values") -> None:
     lines = [
         f"{config.run_dir} holds another experiment, so it cannot be resumed:",
-        *differences,
-        "Use the old values, or a new run_dir (train.init_from=FILE starts from saved weights).",
+        *found,
+        f"{remedy}, or use a new run_dir (train.init_from=FILE starts from saved weights).",
     ]
-    require(not differences, "\n".join(lines))
+    require(not found, "\n".join(lines))
 
 
 def flatten(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -282,9 +282,7 @@ class Trainer:
             config=asdict(self.config),
             classes=list(dataset.classes),
             data={
-                "identity": dataset.identity,
-                "storage": dataset.storage,
-                "description": dataset.description,
+                **asdict(dataset.record),
                 "working_dir": str(Path.cwd()),  # where the relative paths of `data` start
             },
             mean=self.statistics.mean,

@@ -5,10 +5,11 @@ cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}
 storage: raw  # or jpeg: about a seventh of the size, but decoded again in every epoch
 workers: null  # loader threads per rank; null chooses, and 0 loads in the training thread
 
-# The parts by name, where the root leaves a doubt: paths from the root, which may hold a *.
+# Where the root leaves a doubt: folders, archives or lists of images, by paths that may hold a *.
 train: null
 val: null
-labels: null  # a table, a list of the classes in the labels' order, or the word folders
+labels: null  # a table, a list of the classes in the labels' order, folders or file_names
+options: null  # for data=torchvision: further arguments of its class, such as {partition:2}
 
 # Counts that cut a repeatable subset. null takes all.
 classes: null  # or a list of ids, or a file of them

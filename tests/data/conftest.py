@@ -62,3 +62,20 @@ def log(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("alexnet"), "propagate", True)
     caplog.set_level(logging.INFO, "alexnet")
     return caplog
+
+
+@pytest.fixture
+def warnings_of(open_data, log):
+    """What opening a root warns of, which must be the same when its pack is there."""
+
+    def open_twice(root, **keys):
+        said = []
+        for _ in range(2):
+            log.clear()
+            open_data(root, size=2, **keys)
+            found = (each.message for each in log.records if each.levelno == logging.WARNING)
+            said.append("\n".join(each for each in found if "has changed" not in each))
+        assert said[0] == said[1] and "Preparing" not in log.text
+        return said[0].replace(f"{root}/", "")
+
+    return open_twice

@@ -15,7 +15,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from alexnet.data.classes import imagenet_classes
-from alexnet.data.sources.answers import OFFICIAL_IMAGES, answers
+from alexnet.data.sources.ground_truth import OFFICIAL_IMAGES, known_classes
 
 SIZE = 16
 LABELS = {"n01440764": 0, "n01751748": 65, "n15075141": 999}
@@ -52,7 +52,7 @@ def photographs(split):
     ids, photos = list(LABELS), []
     numbered = [(number, ids[number % 3]) for number in range(1, 25)]
     if split == "val":  # of each class, two with known answers and one without
-        numbered = [(number, each) for number, each in answers().items() if each in ids]
+        numbered = [(number, each) for number, each in known_classes().items() if each in ids]
         numbered += enumerate(ids, 25_000)
     for number, class_id in numbered:
         stem = f"{class_id}_{number}" if split == "train" else f"ILSVRC2012_val_{number:08}"
@@ -135,7 +135,7 @@ def _class_tars(train):
 
 def ground_truth(val):
     """A class for each of the official images, of which those without a known one are made up."""
-    known = answers() | {int(photo.stem[-8:]): photo.class_id for photo in val}
+    known = known_classes() | {int(photo.stem[-8:]): photo.class_id for photo in val}
     return [known.get(number, "n01443537") for number in range(1, OFFICIAL_IMAGES + 1)]
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from alexnet.parallel.single import Single
+from alexnet.training.feed import feed
 
 from alexnet import configure
 from alexnet.data.augment import colour_offsets
@@ -10,7 +11,6 @@ from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
 from alexnet.devices import Precision
 from alexnet.distributed.ranks import Ranks
-from alexnet.training.loader import feed
 from alexnet.training.schedule import Schedule
 from tests.support import SMALL
 

@@ -1,9 +1,11 @@
-"""Packs of version 0.1.0, which have no plan.json, and the functions that made them."""
+"""The packs of earlier releases, of which the first wrote no plan.json, and their readers."""
 
 import hashlib
 import json
 import shutil
 from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 from alexnet.data.layouts import caffe, labels, tars
@@ -12,14 +14,16 @@ from alexnet.data.layouts.numbering import Numbering
 from alexnet.data.layouts.parquet import parquet_source
 from alexnet.data.layouts.recognise import recognise
 from alexnet.data.layouts.webdataset import webdataset_source
+from alexnet.data.survey import Survey
 
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.packing import Draft
+from alexnet.data.record import DataRecord
 from alexnet.data.source import Source
-from alexnet.data.survey import Survey
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import SIZE, labelled, photographs, truth, write
+from tests.data.layout import pictures
 
 TRAIN, VAL = photographs("train"), photographs("val")
 
@@ -106,6 +110,48 @@ def test_a_pack_with_misread_numbers_is_made_again(folders, earlier_pack, open_d
     shutil.move(moved, folders)
     data = open_data(folders)
     assert labelled(data, data.val) == truth(VAL)
+
+
+def _as_of_the_second_release(pack):
+    notes = json.loads((pack / "plan.json").read_text())
+    del notes["warnings"], notes["version"]
+    write(pack / "plan.json", json.dumps(notes))
+    return (pack / "images.bin").stat().st_mtime_ns
+
+
+def test_a_pack_of_the_second_release_gains_its_warnings(root, open_data, warnings_of):
+    pictures(root, "{c}/images/{n}.png")
+    pictures(root, "{c}/masks/{n}.png")
+    written = _as_of_the_second_release(pack := open_data(root, size=2).folder)
+    assert "seem to be masks" in warnings_of(root)
+    assert (pack / "images.bin").stat().st_mtime_ns == written
+
+
+def test_a_pack_of_a_source_that_is_now_refused_is_kept(root, earlier_pack, open_data, log):
+    pictures(root, "{c}/{n}.png", ["valid", "invalid"])
+    pack = earlier_pack(root, Source("old", _entries(root, survey := Survey()), None), survey)
+    write(pack / "plan.json", "{}")
+    assert open_data(root).folder == pack
+    assert "A new one would be refused" in log.text
+
+
+def test_a_record_of_an_earlier_release_is_migrated(root, folders, open_data):
+    forms.by_class(root, TRAIN)
+    write(root / "n01440764/empty.jpg", b"")
+    shutil.rmtree(folders / "train/n01440764")
+    records = [open_data(each).record for each in (root, folders)]
+    assert [(each.held_out, each.is_cut) for each in records] == [(True, False), (False, True)]
+    for record in records:
+        stored = {key: getattr(record, key) for key in ("identity", "storage", "description")}
+        assert DataRecord.read(stored) == replace(record, per_class=None)
+        assert DataRecord.read(asdict(record) | {"description": ""}).held_out == record.held_out
+
+
+def test_a_pack_and_a_record_with_the_fields_of_plan_version_2_open(open_data, log):
+    folder = Path(__file__).parents[1] / "fixtures/plan-version-2"
+    data = open_data(folder / "pack", size=2, verify=True)
+    assert data.record == DataRecord.read(json.loads((folder / "record.json").read_text()))
+    assert "results is not taken for a class" in log.text
 
 
 def _pairs(entries):

@@ -5,11 +5,11 @@ import zipfile
 import pytest
 
 from alexnet.data.classes import are_wordnet_ids, class_name, display_name, imagenet_classes
-from alexnet.data.sources.answers import answers
-from alexnet.data.sources.listing import Listing
+from alexnet.data.fingerprint import Fingerprint
+from alexnet.data.sources.containers.listing import Listing
+from alexnet.data.sources.ground_truth import known_classes
 from alexnet.data.sources.places import Request
 from alexnet.data.sources.plan import make_plan
-from alexnet.data.survey import Survey
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import WORDS, contents, labelled, lay, photographs, truth, write
@@ -154,6 +154,8 @@ def test_two_columns_that_could_be_the_class_are_named(root, open_data):
         UserError, match=r"(?s)could be the class: 'label_a', 'label_b'.*data\.labels"
     ):
         open_data(root)
+    _numbered_files(root, "id,species,Label", "{n},{m},{word}")
+    assert open_data(root).classes == sorted(WORDS.values())
 
 
 def test_a_table_never_labels_another_split_s_files_of_the_same_names(root, open_data):
@@ -190,12 +192,14 @@ def test_the_three_official_label_files_agree_on_all_images(shared_data, tmp_pat
         root.mkdir()
         for path in (tmp_path / "val.zip", *(folder / name for name in files)):
             shutil.copy(path, root)
-        source = make_plan(Listing(Survey()), Request(root, "validation", imagenet=True)).source
+        source = make_plan(
+            Listing(Fingerprint()), Request(root, "validation", imagenet=True)
+        ).source
         found.append({int(entry.name[-13:-5]): entry.class_id for entry in source.val})
     devkit, kaggle, caffe = found
     assert len(devkit) == 50_000 and devkit == kaggle == caffe
     assert devkit[1] == "n01751748" == ids[65]
-    assert all(devkit[number] == each for number, each in answers().items())
+    assert all(devkit[number] == each for number, each in known_classes().items())
     mapping = (folder / "LOC_synset_mapping.txt").read_text().splitlines()
     assert [line.split()[0] for line in mapping] == ids
 

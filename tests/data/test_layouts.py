@@ -8,7 +8,7 @@ import unicodedata
 import pytest
 from PIL import Image
 
-from alexnet.data.sources import listing
+from alexnet.data.sources.containers import listing
 from alexnet.errors import UserError
 from tests.data import forms
 from tests.data.forms import (
@@ -112,7 +112,7 @@ def test_parquet_without_file_names_takes_its_stated_classes(root, open_data):
 
 def test_parquet_names_its_extra_and_its_faults(root, open_data, monkeypatch):
     forms.parquet_file(root / "validation-0.parquet", [(VAL[0].content, "a.jpg", -1)])
-    with pytest.raises(UserError, match=r"parquet/a\.jpg: the label is -1"):
+    with pytest.raises(UserError, match=r"parquet/a\.jpg, and there are no labels"):
         open_data(root, training=False)
     write(root / "validation-0.parquet", "version https://git-lfs")
     with pytest.raises(UserError, match=r"validation-0.parquet is cut short"):
@@ -147,7 +147,7 @@ def test_an_archive_without_splits_has_the_classes_of_its_folders(wrapper, root,
     assert open_data(packed).identity == open_data(root / "unpacked").identity
 
 
-def test_litter_and_loops_change_nothing(folders, open_data):
+def test_ignored_files_and_loops_change_nothing(folders, open_data):
     before = open_data(folders).identity
     for litter in (
         "train/.ipynb_checkpoints/a.jpg",

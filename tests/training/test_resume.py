@@ -6,6 +6,7 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from alexnet.errors import UserError
+from tests.data.layout import pictures
 from tests.support import assert_same_run, read_checkpoint, read_steps, train_small
 
 
@@ -89,6 +90,31 @@ def test_another_experiment_is_refused_by_key(small_run, tmp_path, change):
     for name in ("config.yaml", "metrics.json", "steps.jsonl"):
         assert (run / name).read_bytes() == (small_run / name).read_bytes()
     assert f"{key}: was" in (run / "train.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda root: (root / "val/otter/0.png").unlink(), "validation images of otter .*12.*11"),
+        (lambda root: pictures(root, "train/heron/0.png"), "training images of heron .*18.*18"),
+        (lambda root: pictures(root, "train/owl/{n}.png"), "new classes: owl"),
+        (
+            lambda root: (root / "train/heron/0.png").rename(root / "train/maple/9.png"),
+            "same image files, with other labels.*\n.*training images of heron, maple",
+        ),
+    ],
+    ids=["removed", "replaced", "a new class", "relabelled"],
+)
+def test_other_images_are_refused_by_what_differs(change, message, tmp_path):
+    root = tmp_path / "images"
+    pictures(root, "train/{c}/{n}.png", numbers=range(6))
+    pictures(root, "val/{c}/{n}.png")
+    keys = ["data=folder", f"data.root={root}", "data.val_per_class=null", "train.max_steps=1"]
+    train_small(tmp_path / "run", *keys)
+    change(root)
+    with pytest.raises(UserError, match=message) as refusal:
+        train_small(tmp_path / "run", *keys, "data.workers=1")
+    assert "data.workers" not in str(refusal.value)
 
 
 def test_a_resume_says_that_it_takes_no_other_weights(small_run, tmp_path):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from alexnet.compat.layouts.labels import read_list
 from alexnet.compat.layouts.numbering import Numbering
+from alexnet.compat.layouts.survey import Survey
 from alexnet.data.source import Entry
-from alexnet.data.survey import Survey
 from alexnet.errors import require
 
 logger = logging.getLogger(__name__)

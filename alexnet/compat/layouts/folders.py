@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from alexnet.compat.layouts.survey import Survey, is_image
 from alexnet.compat.layouts.tars import images_in
 from alexnet.data.classes import WORDNET_ID, display_name
 from alexnet.data.source import Entry
-from alexnet.data.survey import Survey, is_image
 from alexnet.errors import require
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from alexnet.compat.layouts.recognise import recognise
+from alexnet.compat.layouts.survey import Survey, has_image_ending, is_litter
 from alexnet.data.source import Entry, Source
-from alexnet.data.survey import Survey, has_image_ending, is_litter
 from alexnet.errors import UserError, require
 
 

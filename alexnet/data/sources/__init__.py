@@ -1,6 +1,8 @@
-"""From whatever lies under `data.root` to labelled images, in three steps.
+"""From whatever lies under `data.root` to labelled images. Start with plan.py.
 
-List:         streams -> archives, columnar -> tree, store -> listing
-Plan:         splits -> places; folders, tables, in_order, legends -> evidence -> parts -> plan
-Cross-check:  answers, claims, numbers -> labelling
+containers/   list folders, archives and Parquet files as one tree
+places.py     finds each split's folders, by the `data` keys or by split_folders.py
+labels/       a file for each source of labels, which cross_checks.py compares
+parts.py      says which images train and which validate
+omissions.py  warns of what was left out or taken in
 """

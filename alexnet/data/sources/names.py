@@ -1,9 +1,10 @@
 """What the name of a file, a folder or a class says, and the forms in which names are compared."""
 
+import functools
 import re
 import unicodedata
 
-from alexnet.data.survey import has_image_ending
+from alexnet.data.file_types import has_image_ending
 
 _WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)", re.I)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -52,9 +53,13 @@ def class_key(name: str) -> str:
     return re.sub(r"[-_\s]+", " ", folded(name))
 
 
+def stem(name: str) -> str:
+    return name.rpartition(".")[0] if has_image_ending(name) else name
+
+
 def image_key(name: str) -> str:
     """Tables give a file's name with its ending, with another one, or with none."""
-    return folded(name.rpartition(".")[0] if has_image_ending(name) else name)
+    return folded(stem(name))
 
 
 def is_number(text: str) -> bool:
@@ -70,8 +75,9 @@ def words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
-def splits_in(name: str) -> set[str]:
-    return {split for word in words(name) for split in _SPLITS if _SPLITS[split].fullmatch(word)}
+@functools.lru_cache(4096)
+def splits_in(name: str) -> frozenset[str]:
+    return frozenset(e for word in words(name) for e in _SPLITS if _SPLITS[e].fullmatch(word))
 
 
 def split_in(name: str) -> str | None:
@@ -79,7 +85,7 @@ def split_in(name: str) -> str | None:
     found = splits_in(name)
     if found == {"train", "val"}:
         return "train"
-    return found.pop() if len(found) == 1 else None
+    return min(found) if len(found) == 1 else None
 
 
 def shape(name: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from alexnet.data.classes import display_name
-from alexnet.data.sources.legends import Legend, imagenet_legend
 from alexnet.data.sources.names import class_key, is_number
+from alexnet.data.sources.tables.class_maps import ClassMap, imagenet_class_map
 from alexnet.errors import UserError
 
 Meaning = dict[int, str]
@@ -21,25 +21,25 @@ class Reading(NamedTuple):
     telltale: int | None
 
 
-def readings_of(legend: Legend) -> Iterator[Reading]:
-    classes, size = legend.classes, len(legend.lines)
-    if (numbers := legend.numbers) is None:
-        yield Reading(legend.title, dict(enumerate(classes)), 0)
+def readings_of(class_map: ClassMap) -> Iterator[Reading]:
+    classes, size = class_map.classes, len(class_map.lines)
+    if (numbers := class_map.numbers) is None:
+        yield Reading(class_map.title, dict(enumerate(classes)), 0)
         telltale = -1 if size == _IMAGENET_CLASSES else size  # the devkit also counts 1 to 1,000
-        yield Reading(f"{legend.title}, from 1", dict(enumerate(classes, 1)), telltale)
+        yield Reading(f"{class_map.title}, from 1", dict(enumerate(classes, 1)), telltale)
     elif size == _IMAGENET_CLASSES:  # such lists lie about, whichever numbering is in use
         telltale = size if size in numbers else 0
-        yield Reading(legend.title, dict(zip(numbers, classes, strict=True)), telltale)
+        yield Reading(class_map.title, dict(zip(numbers, classes, strict=True)), telltale)
     else:
-        yield Reading(legend.title, dict(zip(numbers, classes, strict=True)), None)
+        yield Reading(class_map.title, dict(zip(numbers, classes, strict=True)), None)
 
 
 def likely_readings(
-    legends: list[Legend], training: list[str], *, imagenet: bool
+    class_maps: list[ClassMap], training: list[str], *, imagenet: bool
 ) -> list[list[Reading]]:
     """In ranks, of which the first that fits decides."""
     names = {int(name): name for name in training if is_number(name)}
-    orders = list(readings_of(imagenet_legend())) if imagenet else []
+    orders = list(readings_of(imagenet_class_map())) if imagenet else []
     if training:
         title = "the sorted training classes"
         orders.append(Reading(title, dict(enumerate(sorted(training))), 0))
@@ -51,10 +51,10 @@ def likely_readings(
     if training and len(digits) == len(training):  # as in class_10, or 001.albatross
         orders.append(Reading("the numbers in the training classes' names", digits, max(digits)))
     keys = set(map(class_key, training))
-    legends = [e for e in legends if e.is_declared or set(map(class_key, e.classes)) == keys]
+    class_maps = [e for e in class_maps if e.is_declared or set(map(class_key, e.classes)) == keys]
     return [
         [Reading("the training classes' names", names, None)],
-        [reading for legend in legends for reading in readings_of(legend)],
+        [reading for class_map in class_maps for reading in readings_of(class_map)],
         orders,
     ]
 

@@ -1,15 +1,16 @@
-"""Step 2: each image's split and class, decided from the listing alone."""
+"""Each image's split and class, decided from the listing alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from alexnet.data.config import LABEL_RULES
 from alexnet.data.source import Entry, Source
-from alexnet.data.sources.legends import read_legend
-from alexnet.data.sources.listing import Listing
-from alexnet.data.sources.meanings import imagenet_ids
+from alexnet.data.sources.aliases import imagenet_ids
+from alexnet.data.sources.containers.listing import Listing
+from alexnet.data.sources.containers.tree import Folder
+from alexnet.data.sources.omissions import find_omissions
 from alexnet.data.sources.parts import Part, Parts
 from alexnet.data.sources.places import Places, Request
-from alexnet.data.sources.tree import Folder
 from alexnet.data.sources.wording import form_of, origin_of, unused
 from alexnet.errors import require
 
@@ -20,6 +21,7 @@ class Plan:
     lines: dict[str, str] = field(default_factory=dict)  # where each split and its labels are from
     unused: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)  # from other names to WordNet ids
+    warnings: list[str] = field(default_factory=list)
 
 
 def make_plan(listing: Listing, request: Request) -> Plan:
@@ -34,31 +36,30 @@ def make_plan(listing: Listing, request: Request) -> Plan:
         parts["val"] = reader.validation(name)
     elif is_whole and parts:
         parts = {"val": parts.get("val") or parts.get("test") or parts["train"]}
-    parts.pop("test", None)
     _require_named_labels_used(places, list(parts.values()))
-    require(parts, _explain_nothing(places.root))
+    require(parts.keys() - {"test"}, _explain_nothing(places.root))
+    omissions = list(find_omissions(places, parts))
+    parts.pop("test", None)
+    splits = list(dict.fromkeys(part.split for part in parts.values()))
 
     forms = dict.fromkeys(form_of(part) for part in parts.values())
     train, val = (_entries(places, parts[s]) if s in parts else None for s in ("train", "val"))
-    known = [each for part in parts.values() for each in part.split.known(part.labels)]
+    known = [(code, id_) for each in splits for code, id_, _ in each.known(each.labels.classes)]
     return Plan(
         Source(", and ".join(forms), train, val, listing.fetch),
         {role: origin_of(places, part) for role, part in parts.items()},
         list(unused(places, list(parts.values()))),
-        imagenet_ids(
-            places.vocabulary, known, [e.path for p in parts.values() for e in p.split.tops]
-        ),
+        imagenet_ids(places.vocabulary, known, [top.path for each in splits for top in each.tops]),
+        [*listing.warnings(), *(e for each in splits for e in each.labels.warnings), *omissions],
     )
 
 
 def _require_named_labels_used(places: Places, parts: list[Part]) -> None:
-    named = places.around.named
-    tables = {table.document for part in parts for table in part.split.tables}
-    is_used = any(each in tables or read_legend(each, is_named=True) for each in named)
     require(
-        is_used
-        or places.request.labels in (None, "folders")
-        or places.request.purpose != "training",
+        places.request.labels in (None, *LABEL_RULES)
+        or places.request.purpose != "training"
+        or any(part.split.has_named_table for part in parts)
+        or places.named_class_maps(),
         f"data.labels={places.request.labels} names none of these images, and is no list of "
         "classes.\nA table needs a column of the images' names, and one of their classes.",
     )
@@ -67,7 +68,9 @@ def _require_named_labels_used(places: Places, parts: list[Part]) -> None:
 def _entries(places: Places, part: Part) -> Iterator[Entry]:
     for start in range(0, len(part.positions), 100_000):  # in blocks, to spare memory
         block = part.positions[start : start + 100_000]
-        classes = map(places.vocabulary.names.__getitem__, part.labels.classes[block].tolist())
+        classes = map(
+            places.vocabulary.names.__getitem__, part.split.labels.classes[block].tolist()
+        )
         yield from places.listing.entries(part.split.images[block], classes)
 
 

@@ -1,14 +1,16 @@
 """The classes found so far, which other sources may spell differently or give by WordNet id."""
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Iterable
 
-from alexnet.data.sources.legends import Legend, wordnet_ids
 from alexnet.data.sources.names import class_key, composed, is_number, wordnet_id_in
+from alexnet.data.sources.tables.class_maps import ClassMap, wordnet_ids
 
 
 class Vocabulary:
-    def __init__(self, legends: Callable[[], list[Legend]]) -> None:
-        self.legends = legends
+    def __init__(self, class_maps: Callable[[], list[ClassMap]]) -> None:
+        self._read_class_maps, self.class_maps = class_maps, functools.cache(self._class_maps)
         self.names: list[str] = []  # by a class's number, which is not yet its label
         self.ids: dict[int, str] = {}  # WordNet's, where known
         self.learned: dict[str, int] = {}  # what the numbers and foreign words of a source meant
@@ -30,7 +32,7 @@ class Vocabulary:
 
     def translate(self, words: Iterable[str]) -> dict[str, str]:
         words = [word for word in words if not is_number(word)]
-        return wordnet_ids(words, [] if all(map(wordnet_id_in, words)) else self.legends())
+        return wordnet_ids(words, [] if all(map(wordnet_id_in, words)) else self.class_maps())
 
     def find_all(self, words: list[str]) -> list[int | None]:
         ids = self.translate(words)
@@ -39,17 +41,23 @@ class Vocabulary:
     def knows_any(self, words: list[str]) -> bool:
         return any(number is not None for number in self.find_all(words))
 
-    def enter(self, words: list[str], *, are_folders: bool = False) -> list[int]:
-        """Each word's class. Two folders are two classes, even if only letter case parts them."""
+    def keep_apart(self, names: Iterable[str]) -> None:
+        """Those that differ only in letter case or hyphens are found by their exact spelling."""
+        counts = Counter(map(class_key, set(map(composed, names))))
+        self._loose.update(dict.fromkeys(key for key in counts if counts[key] > 1))
+
+    def enter(self, words: list[str], *, declared: bool = False) -> list[int]:
+        """Each word's class. Two `declared` words are two classes, and so are A and a."""
+        self.keep_apart(each for each in words if declared or len(each) == 1)
         ids, numbers = self.translate(words), []
         for word, number in zip(words, self.find_all(words), strict=True):
             if number is None:
-                number = self._exact.get(composed(word)) if are_folders else self.find(word)
+                number = self._exact.get(composed(word)) if declared else self.find(word)
             if number is None:
                 number = self._exact[composed(word)] = len(self.names)
                 self.names.append(word)
                 self._note(class_key(word), number)
-            elif are_folders and composed(self.names[number]) == word:
+            elif declared and composed(self.names[number]) == word:
                 self.names[number] = word  # of two spellings, the one that most systems use
             if word in ids:
                 self.identify(number, ids[word])
@@ -58,6 +66,11 @@ class Vocabulary:
 
     def identify(self, number: int, wordnet_id: str) -> None:
         self._note(self.ids.setdefault(number, wordnet_id), number)
+
+    def _class_maps(self) -> list[ClassMap]:
+        for each in (found := self._read_class_maps()):
+            self.keep_apart(each.classes if each.is_declared else ())
+        return found
 
     def _note(self, key: str, number: int) -> None:
         if self._loose.setdefault(key, number) != number:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from alexnet.data.sources.claims import FOLDERS
+from alexnet.data.sources.label_source import FOLDERS
 from alexnet.data.sources.parts import Part
 from alexnet.data.sources.places import Places
 
 
 def form_of(part: Part) -> str:
-    sources = [source.partition(", ")[0] for source in part.labels.sources]
+    sources = [source.partition(", ")[0] for source in part.split.labels.titles]
     return " and ".join(each if each == FOLDERS else f"labelled by {each}" for each in sources)
 
 
@@ -18,8 +18,8 @@ def origin_of(places: Places, part: Part) -> str:
     text = f"in {places.titles(part.split.tops)}"
     if part.listed_in:
         text += f", as listed in {places.titles(part.listed_in)}"
-    text += f", labelled by {' and '.join(part.labels.sources)}"
-    if witnesses := part.labels.witnesses:
+    text += f", labelled by {' and '.join(part.split.labels.titles)}"
+    if witnesses := part.split.labels.witnesses:
         text += f"; checked against {witnesses[0]}" + f" and {len(witnesses) - 1:,} more" * (
             len(witnesses) > 1
         )
@@ -35,9 +35,10 @@ def unused(places: Places, parts: list[Part]) -> Iterator[str]:
         if count := int((~is_used).sum()):
             first = places.title(split.path_of(int(np.argmin(is_used))))
             yield f"{first}" + f" and {count - 1:,} more images" * (count > 1)
-    used = {each for part in parts for each in (*part.split.used, *part.listed_in)}
+    used = {each.table.document for split in splits for each in split.labels.all if each.table}
+    used |= {each for part in parts for each in part.listed_in}
     read = {each.path for each in used} | {
-        legend for part in parts for legend in part.labels.legends
+        class_map for part in parts for class_map in part.split.labels.class_maps
     }
     whole = {each for split in splits for each in split.structure.classes}
     touched = {above for each in used for above in each.folder.lineage()}

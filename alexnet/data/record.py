@@ -1,0 +1,68 @@
+"""What a checkpoint keeps about the images that its run trained and validated on."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from alexnet.data.classes import display_some
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    identity: str = ""
+    storage: str = ""
+    description: str = ""
+    held_out: bool = False  # the source had no validation split, so a share of training validated
+    is_cut: bool = False  # its validation split had other classes too, which were left out
+    listed_images: int = 0  # in both splits, the unreadable ones too
+    # For "training" and "validation": each class's number of images, and the sum of their CRCs.
+    per_class: dict[str, list[list[int]]] | None = None
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        """From a checkpoint's `data`. Earlier releases kept some fields only in the description."""
+        known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        words = known.get("description", "")
+        counts = re.findall(
+            r"([\d,]+) (?:training and|validation images|unreadable skipped)", words
+        )
+        migrated: dict[str, Any] = {
+            "held_out": "of each class held out" in words,
+            "is_cut": "cut to the training classes" in words,
+            "listed_images": sum(int(each.replace(",", "")) for each in counts),
+        }
+        return cls(**migrated | known)
+
+
+def differences(
+    before: DataRecord, now: DataRecord, classes_before: list[str], classes: list[str]
+) -> Iterator[str]:
+    """A line for each thing that differs."""
+    if before.identity == now.identity:
+        return
+    if gone := set(classes_before) - set(classes):
+        yield f"classes that are gone: {display_some(gone)}"
+    if new := set(classes) - set(classes_before):
+        yield f"new classes: {display_some(new)}"
+    if not (before.per_class and now.per_class):
+        is_alike = before.description == now.description
+        yield f"the images: were {before.description}, now " + (
+            "as many, with other contents, labels or names" if is_alike else now.description
+        )
+        return
+    if _totals(*before.per_class.values()) == _totals(*now.per_class.values()):
+        yield "the same image files, with other labels, in other splits or in another order"
+    for split, rows in now.per_class.items():
+        old = dict(zip(classes_before, before.per_class[split], strict=False))
+        pairs = zip(classes, rows, strict=True)
+        if changed := [each for each, row in pairs if old.get(each, row) != row]:
+            counts = _totals(before.per_class[split])[0], _totals(rows)[0]
+            yield (
+                f"the {split} images of {display_some(changed)} "
+                f"(the split had {counts[0]:,} images, and has {counts[1]:,})"
+            )
+
+
+def _totals(*splits: list[list[int]]) -> list[int]:
+    return [sum(row[column] for rows in splits for row in rows) for column in (0, 1)]

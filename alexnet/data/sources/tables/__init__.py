@@ -1,0 +1,1 @@
+"""Files that name images or classes, however they were saved. Start with table.py."""

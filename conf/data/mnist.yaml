@@ -1,0 +1,4 @@
+# MNIST, read by torchvision. Its test split validates.
+defaults: [torchvision, _self_]
+
+name: mnist
