@@ -1,4 +1,4 @@
-"""The presets for `torch.hub.load`. They take `alexnet.build`'s arguments, and are untrained."""
+"""The presets for `torch.hub.load`. They take `alexnet.build`'s arguments."""
 
 dependencies = ["torch", "omegaconf"]
 
@@ -14,4 +14,14 @@ def _entry(preset: str):
 
 
 original, paper, half, conv6, tiny = map(_entry, ("original", "paper", "half", "conv6", "tiny"))
-small, caffe, torchvision = map(_entry, ("small", "caffe", "torchvision"))
+small, caffe = map(_entry, ("small", "caffe"))
+
+
+def torchvision(pretrained: bool = False, **arguments):
+    """torchvision's alexnet. `pretrained=True`, which goes alone, gives its ImageNet weights.
+
+    It takes images on the 0–255 scale minus the mean, as `alexnet.Classifier.transform` makes them.
+    """
+    from alexnet import build, load
+
+    return load("torchvision", **arguments) if pretrained else build("torchvision", **arguments)

@@ -1,15 +1,11 @@
 """Training and loading from a script or a notebook."""
 
-from pathlib import Path
-
 import torch
 from torch import nn
 
 from alexnet.console import console_unless_configured
 from alexnet.errors import require
-from alexnet.model.network import AlexNet
 from alexnet.parallel.strategy import Strategy
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.records import Metrics
 from alexnet.training.run import train
@@ -22,6 +18,7 @@ def configure(*overrides: str) -> RunConfig:
     with cli.config_errors():
         words = [cli.quote_path(each) for each in overrides]
         raw = cli.compose("train", words)
+        cli.check("train", raw)
         inherited_keys.take_model(raw, words)
         return cli.structured(RunConfig, raw)
 
@@ -48,11 +45,3 @@ def fit(
     )
     with console_unless_configured(), torch.random.fork_rng(devices=[]):
         return train(config, strategy=strategy, model=model)
-
-
-def load(path: str | Path) -> AlexNet:
-    """The network of a checkpoint or exported .safetensors, on the CPU and in evaluation mode.
-
-    It maps mean-subtracted N×3×H×W floats to logits; `.classes` lists the class ids in label order.
-    """
-    return Checkpoint.load(path).network()

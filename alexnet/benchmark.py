@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.files import write_json, write_text
+from alexnet.outputs import own_files
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.training.config import RunConfig
@@ -20,7 +21,9 @@ def main(raw: DictConfig) -> None:
         write_json(output / "benchmark.json", results)
         write_text(output / "benchmark.md", describe_benchmark(results) + "\n")
 
-    print(f"{describe_benchmark(run_benchmark(config, options, save))}\n\nSaved in {output}")
+    with own_files(output, ["benchmark.json", "benchmark.md"]):
+        results = run_benchmark(config, options, save)
+    print(f"{describe_benchmark(results)}\n\nSaved in {output}")
 
 
 if __name__ == "__main__":

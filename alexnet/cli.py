@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import os
 import re
 import shlex
@@ -14,16 +15,19 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import hydra
+import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import CompactHydraException, HydraException
+from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from alexnet.config_checks import describe_unknown_key, leaves, require_sound_values
 from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
+from alexnet.files import writing
 from alexnet.memory import keep_freed_memory
 from alexnet.resources import CONF
 from alexnet.signals import Stopped
@@ -33,32 +37,93 @@ T = TypeVar("T")
 
 def run(main: Callable[[DictConfig], object], config_name: str) -> None:
     """Run `main` as a command, configured by `conf/<config_name>.yaml` and the command line."""
+    # Another program's `main` may read keys of its own.
+    is_ours = getattr(inspect.getmodule(main), "__package__", None) == "alexnet"
 
     @functools.wraps(main)
     def job(config: DictConfig) -> object:
-        return _run_job(main, config)
+        with _as_a_job(config_name):
+            if is_ours:
+                check(config_name, config)
+            return main(config)
 
-    sys.argv[1:] = map(quote_path, sys.argv[1:])
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting of errors to us
+    os.environ["MPLBACKEND"] = "agg"  # a notebook passes on a backend that only its kernel has
     try:
-        hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+        with config_errors(config_name):
+            sys.argv[1:] = map(quote_path, _without_local_rank(sys.argv[1:]))
+            hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+    except (UserError, OSError) as error:
+        sys.exit(f"Error: {error}")
     except (KeyboardInterrupt, Stopped):
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
 
 
-def compose(command: str, overrides: list[str]) -> DictConfig:
+def _without_local_rank(arguments: list[str]) -> list[str]:
+    """torch.distributed.launch adds this argument, and also sets LOCAL_RANK, which is read."""
+    return [each for each in arguments if not re.fullmatch(r"--local[-_]rank=\d+", each)]
+
+
+@contextmanager
+def _as_a_job(command: str) -> Iterator[None]:
+    log_to_console()
+    keep_freed_memory()
+    configure_pillow()
+    try:
+        with config_errors(command):
+            yield
+    except (UserError, OSError, MemoryError) as error:
+        message = str(error)
+        if isinstance(error, MemoryError):
+            message = f"Out of memory. Lower the sizes and counts in the command. {error}"
+        print(f"Error: {message}", file=sys.stderr)
+        if not sweep_job_folder():
+            sys.exit(1)
+        # The sweep goes on. At its end, Hydra names the first job that failed and raises this.
+        raise UserError(message) from None
+
+
+def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> DictConfig:
     """What a command would run with, for a program that Hydra does not start."""
     running = GlobalHydra.instance().hydra  # the program may be a Hydra app of its own
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(command, overrides)
+            return hydra.compose(command, overrides, return_hydra_config=with_hydra)
     finally:
         GlobalHydra.instance().hydra = running
 
 
+def check(command: str, config: DictConfig) -> None:
+    """Refuse a key that nothing reads, and a value that is empty, infinite or absurdly large."""
+    known, written = known_keys(command), OmegaConf.to_container(config)
+    for key, _ in leaves(written):
+        is_group = any(each.startswith(f"{key}.") for each in known)
+        is_interpolated = f"${{{key}}}" in str(written)
+        is_in_a_value = key.count(".") > 1 and ".".join(key.split(".")[:2]) in known
+        if not (key in known or is_group or is_in_a_value or is_interpolated):
+            raise UserError(describe_unknown_key(key, known, command))
+    require_sound_values(OmegaConf.to_container(config, resolve=True))
+
+
+@functools.cache
+def known_keys(command: str) -> set[str]:
+    """Those of the command's defaults, and of every preset that can take their place."""
+    config: Any = OmegaConf.to_container(compose(command, [], with_hydra=True))
+    groups = [each for each in config.pop("hydra")["runtime"]["choices"] if each.isalpha()]
+    known = {*groups, *(key for key, _ in leaves(config))}
+    for group in groups:
+        for path in CONF.glob(f"{group}/*.yaml"):
+            text = path.read_text("utf-8")
+            prefix = "" if text.startswith("# @package _global_") else group
+            keys = (key for key, _ in leaves(yaml.safe_load(text), prefix))
+            known |= {key for key in keys if not key.endswith("defaults")}
+    return known
+
+
 @contextmanager
-def config_errors() -> Iterator[None]:
+def config_errors(command: str = "train") -> Iterator[None]:
     """Turn what Hydra and OmegaConf raise for a mistaken key into a `UserError`."""
     try:
         yield
@@ -66,8 +131,22 @@ def config_errors() -> Iterator[None]:
         raise UserError(f"add {error.full_key}=... to the command.") from None
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    except OverrideParseException as error:
+        raise UserError(
+            f"Cannot read {error.override}. Write KEY=VALUE, or \"KEY='VALUE'\" if the value holds "
+            "signs such as = or brackets."
+        ) from None
     except HydraException as error:
-        raise UserError(str(error).partition("\nConfig search path")[0]) from None
+        message = str(error).partition("\nConfig search path")[0].strip()
+        if unknown := re.match(r"Could not override '(.+?)'", message):  # Hydra would advise a +
+            message = describe_unknown_key(unknown[1], known_keys(command), command)
+        elif isinstance(error.__cause__, OmegaConfBaseException):
+            message += f": {str(error.__cause__).splitlines()[0]}"
+        raise UserError(message) from None
+    except ValueError as error:
+        if str(error).startswith("Config group override"):
+            raise UserError("A group, such as model or data, takes the name of a preset.") from None
+        raise
 
 
 def structured(schema: type[T], config: DictConfig) -> T:
@@ -76,7 +155,9 @@ def structured(schema: type[T], config: DictConfig) -> T:
     assert isinstance(values, dict)
     names = [field.name for field in fields(cast(Any, schema))]
     values = {name: values[name] for name in names if name in values}  # the rest have defaults
-    return cast(T, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
+    typed = OmegaConf.merge(OmegaConf.structured(schema), values)
+    require_sound_values(OmegaConf.to_container(typed))  # text such as "Infinity" is now a number
+    return cast(T, OmegaConf.to_object(typed))
 
 
 def override(key: str, text: object) -> str:
@@ -94,7 +175,8 @@ def _quoted(text: str) -> str:
 def output_folder(path: str | Path) -> Path:
     """Make it now, so that a folder that cannot be written shows before the work and not after."""
     folder = Path(path).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     require(os.access(folder, os.W_OK), f"Cannot write in {folder}. Choose another folder.")
     return folder
 
@@ -132,39 +214,33 @@ def _resuming_command(command: str, run_dir: str) -> list[str]:
     return ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", run_dir)]
 
 
-def _run_job(main: Callable[[DictConfig], object], config: DictConfig) -> object:
-    log_to_console()
-    keep_freed_memory()
-    configure_pillow()
-    try:
-        with config_errors():
-            return main(config)
-    except (UserError, OSError) as error:
-        message = f"Error: {error}"
-    if sweep_job_folder():  # at a sweep's end, Hydra repeats only the first failure
-        print(message, file=sys.stderr)
-    # Hydra prints this kind of exception without a traceback, and a sweep goes on after it.
-    raise CompactHydraException(message)
-
-
 _PATH_KEYS = (
     *("run_dir", "checkpoint", "image", "images", "output", "sweep", "source"),
     *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
+    *("train.init_from", "hydra.sweep.dir"),
 )
 
 
 def quote_path(argument: str) -> str:
     """Let paths hold `=`, brackets, accents and `~`, which Hydra's grammar takes only in quotes."""
     key, _, value = argument.partition("=")
-    if key == "data.classes" and Path(value).expanduser().is_file():  # or a count, or a list
+    require(
+        value or not argument.endswith("="),
+        f"{key} is empty. Give it a value, or leave the key out.",
+    )
+    path = os.path.expanduser(value)  # noqa: PTH111
+    require(
+        not path.startswith("~") or key not in _PATH_KEYS,
+        f"{argument} starts with a home folder that cannot be found. Give the whole path.",
+    )
+    if key in ("classes", "data.classes") and Path(path).is_file():  # or a count, or a list
         return override(key, value)
-    if key not in (*_PATH_KEYS, "train.init_from", "hydra.sweep.dir"):
+    if key not in _PATH_KEYS:
         return argument
     if (listed := re.fullmatch(r"\[(.+)\]", value)) and (paths := _existing_paths(listed[1])):
         return f"{key}=[{','.join(map(_quoted, paths))}]"
     is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
-    exists = value and Path(value).expanduser().exists()
-    return override(key, value) if exists or not is_syntax else argument
+    return override(key, value) if os.access(path, os.F_OK) or not is_syntax else argument
 
 
 def _existing_paths(text: str) -> list[str] | None:

@@ -1,4 +1,4 @@
-"""`python -m alexnet.compare`: the strategies from one seed, a sweep, or any runs."""
+"""`python -m alexnet.compare`: the strategies, a sweep, or any runs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,12 +8,19 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.inherited_keys import take_model
+from alexnet.outputs import own_files
 from alexnet.reports.comparison.report import write_report
 from alexnet.reports.comparison.side_by_side import compare_runs
-from alexnet.reports.comparison.strategies import run_strategies
+from alexnet.reports.comparison.strategies import run_seeds, run_strategies
 from alexnet.reports.comparison.sweep import tabulate_sweep
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder, default_run_dir
+
+SWEEP_FILES = ["sweep.md", "sweep.csv", "sweep.json", "sweep.png"]
+STRATEGY_FILES = [
+    *("comparison.md", "comparison.csv", "comparison.json"),
+    *("curves.png", "costs.png", "scaling.png"),
+]
 
 
 @dataclass
@@ -22,6 +29,7 @@ class CompareConfig:
     sweep: Any  # a folder, a list of them, or None; OmegaConf has no such union
     output: str | None
     ranks: list[int] | None = None
+    seeds: list[int] | None = None
 
 
 def main(raw: DictConfig) -> None:
@@ -30,19 +38,25 @@ def main(raw: DictConfig) -> None:
     sweep = None if isinstance(options.sweep, list) else options.sweep
     folder = str(sweep or cli.sweep_job_folder() or config.run_dir or default_run_dir())
     output = cli.output_folder(options.output) if options.output else Path(folder).expanduser()
-    if isinstance(options.sweep, list):
-        print(compare_runs([Path(str(each)).expanduser() for each in options.sweep], output))
-    elif sweep and RunFolder(folder).config.exists() and not RunFolder(folder).metrics.exists():
-        print(compare_runs([Path(folder).expanduser()], output))
-    elif sweep:
-        print(tabulate_sweep(Path(folder).expanduser(), output))
-    else:
-        with cli.resumable("compare", folder):
-            runs = run_strategies(
-                config, options.strategies, Path(folder).expanduser(), options.ranks
-            )
-        print(write_report(runs, output))
+    with own_files(output, STRATEGY_FILES if options.sweep is None else SWEEP_FILES):
+        print(_report(config, options, folder, output))
     print(f"\nSaved in {output}")
+
+
+def _report(config: RunConfig, options: CompareConfig, folder: str, output: Path) -> str:
+    path, run = Path(folder).expanduser(), RunFolder(folder)
+    if options.sweep is None:
+        with cli.resumable("compare", folder):
+            if options.seeds is None:
+                runs = run_strategies(config, options.strategies, path, options.ranks)
+            else:
+                runs = run_seeds(config, options.strategies, path, options.ranks, options.seeds)
+        return write_report(runs, output)
+    if isinstance(options.sweep, list):
+        return compare_runs([Path(str(each)).expanduser() for each in options.sweep], output)
+    if run.config.exists() and not run.metrics.exists():
+        return compare_runs([path], output)
+    return tabulate_sweep(path, output)
 
 
 if __name__ == "__main__":

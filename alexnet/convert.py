@@ -8,8 +8,10 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.console import one_line
+from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
-from alexnet.inference.foreign import convert
+from alexnet.foreign import read_foreign
+from alexnet.outputs import require_replaceable
 from alexnet.training.checkpoint import Checkpoint
 
 
@@ -17,6 +19,8 @@ from alexnet.training.checkpoint import Checkpoint
 class ConvertConfig:
     source: str
     output: str
+    classes: str | None = None
+    key: str | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -27,16 +31,22 @@ class ConvertConfig:
 def main(raw: DictConfig) -> None:
     config = cli.structured(ConvertConfig, raw)
     output = Path(config.output).expanduser()
-    require(
-        not output.exists() or _is_a_conversion(output),
-        f"{output} exists, and would be lost. Choose another output.",
-    )
+    require_replaceable(output, _is_a_conversion(output))
     cli.output_folder(output.parent)
-    checkpoint = convert(Path(config.source).expanduser())
+    classes = _read_classes(Path(config.classes).expanduser()) if config.classes else None
+    checkpoint = Checkpoint.of_weights(**read_foreign(config.source, classes, config.key))
     checkpoint.save(output)
     parameters = sum(each.numel() for each in checkpoint.model.values())
-    print(one_line(f"{checkpoint.describe()}: {parameters:,} parameters, ImageNet's classes."))
+    print(one_line(f"{checkpoint.describe()}: {parameters:,} parameters."))
+    print(one_line(f"Its {len(checkpoint.classes):,} classes: {display_some(checkpoint.classes)}."))
+    if not classes:
+        print("classes=FILE gives them other names, from a file with one on each line.")
     print(f"Saved in {output}")
+
+
+def _read_classes(path: Path) -> list[str]:
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    return [line.strip() for line in lines if line.strip()]
 
 
 def _is_a_conversion(path: Path) -> bool:

@@ -170,6 +170,8 @@ def shared_memory(gpus: int) -> str:
 
 def cache(folder: Path) -> str:
     remedy = "Set data.cache_dir or ALEXNET_CACHE to a folder on a large, local disk."
+    folder = Path(os.path.expanduser(folder))  # noqa: PTH111
+    require(not str(folder).startswith("~"), f"There is no home folder for {folder}.\n{remedy}")
     existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     require(existing.is_dir(), f"{existing} is not a folder.\n{remedy}")
     free = shutil.disk_usage(existing).free / GB

@@ -14,7 +14,7 @@ from alexnet.errors import UserError, require
 def main(config: DictConfig) -> None:
     require(isinstance(config.timeout, int | float), "timeout must be a number of seconds.")
     failed = []
-    for name, check in checks(Path(str(config.data.cache_dir)).expanduser(), config.timeout):
+    for name, check in checks(Path(str(config.data.cache_dir)), config.timeout):
         try:
             verdict, finding = "ok", check()
         except (UserError, OSError, RuntimeError, subprocess.TimeoutExpired) as error:

@@ -7,10 +7,12 @@ from omegaconf import DictConfig, ListConfig
 from alexnet import cli
 from alexnet.console import one_line
 from alexnet.errors import UserError
-from alexnet.files import write_json
-from alexnet.inference.exporting import ExportConfig, export
+from alexnet.files import write_json, write_text
+from alexnet.inference.exporting import FILES, ExportConfig, export
+from alexnet.inference.sharing import model_card, shared_config
 from alexnet.inherited_keys import describe_no_data, with_its_data
 from alexnet.machine import describe_machine
+from alexnet.outputs import own_files
 from alexnet.reports.tables import plain_table
 from alexnet.training.checkpoint import Checkpoint
 
@@ -33,9 +35,13 @@ def main(raw: DictConfig) -> None:
     else:
         raise UserError(f"int8 is measured on images, and {describe_no_data(raw.checkpoint)}")
     output = cli.output_folder(config.output or f"{Path(config.checkpoint).with_suffix('')}-export")
-    files = export(config, checkpoint, output)
-    record = {"files": files, "machine": describe_machine(), "net": checkpoint.describe()}
-    write_json(output / "export.json", record)
+    names = ["export.json", "config.json", "README.md", *map(FILES.__getitem__, config.all_formats)]
+    with own_files(output, names):
+        files = export(config, checkpoint, output)
+        record = {"files": files, "machine": describe_machine(), "net": checkpoint.describe()}
+        write_json(output / "export.json", record)
+        write_json(output / "config.json", shared_config(checkpoint))
+        write_text(output / "README.md", model_card(checkpoint, files))
     rows = [
         {"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"}
         | {

@@ -19,7 +19,7 @@ def atomic_write(path: Path, *, keep_old_as: Path | None = None) -> Iterator[Bin
     one path need a lock.
     """
     draft = path.with_name(f"{path.name}.partial")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
@@ -33,6 +33,13 @@ def atomic_write(path: Path, *, keep_old_as: Path | None = None) -> Iterator[Bin
         finally:
             draft.unlink(missing_ok=True)
         flush_to_disk(path.parent)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """If the block fails to write, name the file. The error of a full disk does not."""
+    try:
+        yield
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}.\n"

@@ -4,11 +4,11 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import yaml
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
@@ -16,9 +16,10 @@ from omegaconf import DictConfig, OmegaConf
 from alexnet import cli
 from alexnet.data.config import LABEL_RULES, DataConfig
 from alexnet.data.download import download_path
+from alexnet.data.pack import Manifest
 from alexnet.errors import UserError
+from alexnet.inference.sharing import preset_urls
 from alexnet.model.presets import configure_model
-from alexnet.resources import CONF
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.folder import RunFolder, default_run_dir
 from alexnet.training.resume import flatten
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 PARTS = ("train", "val", "labels")
+SUBSETS = ("classes", "train_per_class", "val_per_class")
 
 
 def take_model(raw: DictConfig, overrides: list[str] | None = None) -> None:
@@ -35,15 +37,17 @@ def take_model(raw: DictConfig, overrides: list[str] | None = None) -> None:
     `overrides` stand for the command line, in a program that has none.
     """
     given, job_folder = _given(overrides), cli.sweep_job_folder() if overrides is None else None
-    if not raw.train.init_from or "model" in given or raw.model.name != "original":
+    if not OmegaConf.select(raw, "train.init_from"):
+        return
+    if "model" in given or raw.model.name != "original":
         return
     # A run that is resumed no longer needs the file that it started from.
-    first = Path(str(raw.train.init_from)).expanduser()
     folder = RunFolder(str(job_folder or raw.run_dir or default_run_dir()))
-    kept = next(filter(Path.exists, (first, folder.last, folder.previous)), first)
-    try:
-        source = Checkpoint.load(kept)
-    except UserError:
+    for path in (str(raw.train.init_from), folder.last, folder.previous):
+        with suppress(UserError):
+            source = Checkpoint.load(path)
+            break
+    else:
         return  # the run explains this, if it needs the file
     if raw.train.inherit_model or source.model_config.departures:
         original = flatten(asdict(configure_model("original")), "model.")
@@ -61,10 +65,10 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
         return cli.structured(schema, raw)
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
     if stored := _stored_data(saved):
-        if "data.root" in given and not stored["root"]:  # its parts had whole paths
+        if "data.root" in given and stored.get("root", "") is None:  # its parts had whole paths
             stored |= dict.fromkeys(PARTS)
     elif is_placed:
-        stored = {"name": "folder"} | dict.fromkeys(("classes", "train_per_class", "val_per_class"))
+        stored = {"name": "folder"} | dict.fromkeys(SUBSETS)
     elif not saved.data["description"].startswith("synthetic"):  # the first release's exports
         return None
     raw.data.name = stored.get("name", "synthetic")
@@ -76,11 +80,27 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
         logger.warning(f"To fetch {config.data.url}, give it as data.url, with data.md5.")
         return None
     place = config.data.root or config.data.train
-    if place and not is_placed and not _exists(Path(place).expanduser()):
+    if "root" not in stored and not is_placed and config.data.name in ("folder", "imagenet"):
+        config.data = _with_its_pack(config.data, saved)  # an export has no paths
+        return cast(T, config) if config.data.root else None
+    if place and not is_placed and not _exists(Path(place)):
         logger.warning(
             f"The net's data is no longer at {place}. If it has moved, add data.root=FOLDER."
         )
     return cast(T, config)
+
+
+def _with_its_pack(data: DataConfig, saved: Checkpoint) -> DataConfig:
+    """Find the net's images by their identity, if this machine's cache has them."""
+    wanted = saved.data.get("identity"), saved.model_config.image_size
+    cache = Path(os.path.expanduser(data.cache_dir))  # noqa: PTH111
+    for folder in sorted(cache.glob("*-" + "[0-9a-f]" * 12)):
+        with suppress(UserError, OSError):
+            made = Manifest.read(folder)
+            if (made.identity, made.settings["size"]) == wanted:
+                unset: dict[str, Any] = dict.fromkeys((*PARTS, *SUBSETS))
+                return replace(data, root=str(folder), **unset)
+    return data
 
 
 def names_data() -> bool:
@@ -99,15 +119,15 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
     """The keys that choose the images, with paths that hold from any folder."""
     known = {field.name for field in fields(DataConfig)} - {"workers", "verify"}
     stored = {key: each for key, each in saved.config.get("data", {}).items() if key in known}
-    if not stored:
-        return {}
+    if "root" not in stored:  # there are none, or they are an export's
+        return stored
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
     for key in ("cache_dir", *(("root",) if stored["root"] else PARTS)):
         if stored.get(key) not in (None, *LABEL_RULES) and not str(stored[key]).startswith("~"):
             there = started_in / stored[key]
             if _exists(there) or not _exists(Path(stored[key])):
                 stored[key] = str(there)
-    if not _exists(Path(stored["cache_dir"]).expanduser()):  # that of another machine
+    if not _exists(Path(stored["cache_dir"])):  # that of another machine
         del stored["cache_dir"]
     if isinstance(stored["classes"], str):  # a file, which may be gone
         stored["classes"] = saved.classes
@@ -116,14 +136,14 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
 
 def _would_download_from_elsewhere(data: DataConfig) -> bool:
     """Than a preset's address. A file from someone else does not get to choose a download."""
-    presets = (yaml.safe_load(path.read_text()) for path in CONF.glob("data/*.yaml"))
-    is_known = data.url in {None, *(each.get("url") for each in presets)}
+    is_known = data.url in preset_urls()
     return not (is_known or data.root or data.train or data.val or _exists(download_path(data)))
 
 
 def _exists(path: Path) -> bool:
     """Up to any `*`. A folder that may not be searched counts as absent."""
-    return os.access(re.sub(r"[^/\\]*\*.*", "", str(path)) or ".", os.F_OK)
+    whole = os.path.expanduser(path)  # noqa: PTH111 (Path's method raises without a home)
+    return os.access(re.sub(r"[^/\\]*\*.*", "", whole) or ".", os.F_OK)
 
 
 def _inherit(raw: DictConfig, group: str, stored: Mapping[str, Any], kept: dict[str, Any]) -> None:

@@ -3,7 +3,6 @@
 import json
 import logging
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
@@ -11,10 +10,10 @@ from omegaconf import DictConfig
 from alexnet import cli
 from alexnet.console import one_line, progress
 from alexnet.data.classes import display_name
-from alexnet.data.decode import UnreadableImageError, list_images
+from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
 from alexnet.errors import require, require_at_least, require_choice
-from alexnet.inference.classifier import Classifier
+from alexnet.inference.classifier import Classifier, find_images
 from alexnet.reports.tables import plain_table
 
 logger = logging.getLogger("alexnet.predict")
@@ -42,10 +41,7 @@ class PredictConfig:
 
 def main(raw: DictConfig) -> None:
     config = cli.structured(PredictConfig, raw)
-    source = Path(config.images).expanduser()
-    require(source.exists(), f"There is no file or folder at {source}.")
-    paths = list_images(source) if source.is_dir() else [source]
-    require(paths, f"There are no images under {source}.")
+    paths = find_images(config.images)
     classifier = Classifier(config.checkpoint, open_device(config.device).type, config.eval.views)
     logger.info(f"Net: {one_line(classifier.description)}")
     results: list[dict[str, Any]] = []

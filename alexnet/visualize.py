@@ -20,6 +20,7 @@ from alexnet.inference.classifier import Classifier
 from alexnet.inference.feature_maps import draw_feature_maps
 from alexnet.inference.figures import draw_filters, draw_neighbours, draw_top5
 from alexnet.inherited_keys import describe_no_data, names_data, with_its_data
+from alexnet.outputs import own_files
 from alexnet.seeds import generator
 from alexnet.training.checkpoint import Checkpoint
 
@@ -57,8 +58,24 @@ def main(raw: DictConfig) -> None:
     output = cli.output_folder(
         config.output or f"{Path(config.checkpoint).with_suffix('')}-figures"
     )
-    caption = f"{saved.describe()}."
+    files = [f"{name}.png" for name in figures if name != "features"]
+    files += ["kernels.json"] * ("kernels" in figures)
+    files += [f"features/{name}.png" for name in classifier.config.sides if "features" in figures]
+    with own_files(output, files):
+        _draw(config, saved, classifier, photograph, output, has_data=with_data is not None)
+    print(f"Saved in {output}")
 
+
+def _draw(
+    config: VisualizeConfig,
+    saved: Checkpoint,
+    classifier: Classifier,
+    photograph: Tensor | None,
+    output: Path,
+    *,
+    has_data: bool,
+) -> None:
+    figures, caption = config.figures or FIGURES, f"{saved.describe()}."
     if "kernels" in figures:
         conv1, columns = saved.model["conv1.weight"], saved.model_config.columns
         shares = draw_filters(conv1, columns, output / "kernels.png", caption)
@@ -67,7 +84,7 @@ def main(raw: DictConfig) -> None:
     wanted = [
         name for name in figures if name in WITH_IMAGES or (name == "features" and not config.image)
     ]
-    if wanted and (dataset := _open(config, saved, wanted, is_known=with_data is not None)):
+    if wanted and (dataset := _open(config, saved, wanted, is_known=has_data)):
         chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
         if photograph is None:
             photograph = torch.tensor(dataset.val.read(int(chosen[0])))
@@ -76,7 +93,6 @@ def main(raw: DictConfig) -> None:
                 draw(classifier, dataset, chosen, output / f"{name}.png", caption)
     if "features" in figures and photograph is not None:
         draw_feature_maps(saved, photograph, output / "features", caption)
-    print(f"Saved in {output}")
 
 
 def _read(classifier: Classifier, image: str) -> Tensor:

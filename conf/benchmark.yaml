@@ -14,3 +14,20 @@ rounds: 3
 warmup: null  # steps; null is 2 on a CPU and 40 on a GPU
 steps: null  # timed per round; null is 3 on a CPU and 500 on a GPU
 output: null  # a folder; null is run_dir
+
+hydra:
+  help:
+    header: |
+      Time training under each strategy, beside plain PyTorch and torchvision.
+
+        alexnet benchmark
+        alexnet benchmark model=tiny 'strategies=[single,split]' 'baselines=[stock]' rounds=1
+
+      strategies  Some of single, split, data, hybrid, pipeline and auto
+      baselines   Some of stock (the same net in standard PyTorch layers) and torchvision
+      ranks       Numbers of processes to run each strategy on, such as [2,4]
+      rounds      How often each case is timed
+      steps       The steps that are timed in a round
+      output      The folder for benchmark.md and benchmark.json
+
+      It also takes the keys of train.

@@ -1,6 +1,12 @@
 # Shared by every command: Hydra leaves no folders or logs of its own.
 hydra:
   output_subdir: null
+  job:
+    name: ${hydra.job.config_name}
+  help:
+    template: |-
+      ${hydra.help.header}
+      --cfg job prints every key with its value, and --hydra-help lists the other flags.
   run:
     dir: .
   sweep:

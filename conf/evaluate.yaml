@@ -13,3 +13,18 @@ only_data_classes: false  # true lets only the data's classes compete, as for Im
 eval:
   views: 1  # or 10
   batch_size: 128
+
+hydra:
+  help:
+    header: |
+      Measure the top-1 and top-5 error of a net, or of an ensemble.
+
+        alexnet evaluate checkpoint=runs/first/best.pt eval.views=10
+        alexnet evaluate checkpoint=torchvision data=imagenet data.root=/data/imagenet
+
+      checkpoint  A file, or the word torchvision. A list or a sweep's folder is scored as an ensemble
+      data        The data set, if it is not the one that the net was trained on
+      data.root   The folder that holds the images
+      eval.views  1 for the central crop, or 10 for 10-crop evaluation
+      parallel    data divides the images among several devices
+      run_dir     The folder for metrics.json and classes.csv

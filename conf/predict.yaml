@@ -9,3 +9,18 @@ device: auto
 
 eval:
   views: 1  # or 10
+
+hydra:
+  help:
+    header: |
+      Name the most likely classes of an image, or of each image in a folder.
+
+        alexnet predict checkpoint=torchvision images=photo.jpg
+        alexnet predict checkpoint=runs/first/best.pt images=photos format=json top=3
+
+      checkpoint  A file, or the word torchvision for its published weights
+      images      A file, or a folder that is searched to any depth
+      top         The number of classes for each image
+      format      table or json
+      eval.views  1 for the central crop, or 10 to average ten crops
+      device      auto, cpu or cuda

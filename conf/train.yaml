@@ -33,3 +33,26 @@ train:
 eval:
   views: 1  # or 10, for the final errors; each epoch is scored on one view
   batch_size: 128
+
+hydra:
+  help:
+    header: |
+      Train AlexNet on one device or several, or resume a run.
+
+        alexnet train experiment=tiny data=imagenette run_dir=runs/first
+        alexnet train experiment=imagenet data.root=/data/imagenet parallel=split run_dir=runs/2012
+
+      experiment        A bundle of the keys below, such as imagenet (the 2012 run), tiny or finetune
+      model             The net, such as original, paper or tiny
+      recipe            The learning rates and the augmentation, such as original, paper or short
+      data              The images, such as synthetic (the default), imagenette, imagenet or folder
+      data.root         The folder that holds them
+      parallel          How the work is divided: single, split, data, hybrid, pipeline or auto
+      train.epochs      The length of the run; the recipe's schedule stretches to it
+      train.batch_size  The images in a step, over all devices
+      recipe.lr         The learning rate
+      train.init_from   A checkpoint to fine-tune, or the word torchvision
+      device            auto, cpu or cuda
+      run_dir           The run's folder. If it holds a checkpoint, the run is resumed
+
+      With -m, a list such as seed=0,1,2 makes a run for each value.

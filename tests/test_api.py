@@ -75,7 +75,7 @@ def test_a_finished_run_hands_its_weights_to_the_net(tmp_path):
     assert again[1].weight.equal(trained[1].weight) and not again[1].weight.equal(
         linear()[1].weight
     )
-    with pytest.raises(UserError, match="load_state_dict"):
+    with pytest.raises(UserError, match="model=net"):
         alexnet.load(tmp_path / "last.pt")
 
 

@@ -4,6 +4,8 @@ import os
 import re
 from dataclasses import dataclass
 
+import psutil
+
 
 @dataclass(frozen=True)
 class RankInfo:
@@ -22,7 +24,7 @@ def rank_from_environment() -> RankInfo | None:
         local_size = int(env.get("LOCAL_WORLD_SIZE", local_rank + 1))
         return RankInfo(int(env["RANK"]), int(env["WORLD_SIZE"]), local_rank, local_size, "env://")
     # SLURM_NTASKS is also set in a batch script that never calls srun. This one is not.
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _is_typed_in_a_shell():
         host = env.get("MASTER_ADDR") or first_host(env["SLURM_STEP_NODELIST"])
         step = int(env["SLURM_JOB_ID"]) * 16 + int(env.get("SLURM_STEP_ID", 0))
         port = env.get("MASTER_PORT") or 20000 + step % 10000
@@ -35,6 +37,15 @@ def rank_from_environment() -> RankInfo | None:
             rendezvous=f"tcp://{host}:{port}",
         )
     return None
+
+
+def _is_typed_in_a_shell() -> bool:
+    """Under `srun --pty bash`, the step's other tasks do not run what is typed.
+
+    An srun within that shell passes SLURM_PTY_PORT on, but gives its tasks no terminal.
+    """
+    is_the_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    return "SLURM_PTY_PORT" in os.environ and not is_the_task and bool(psutil.Process().terminal())
 
 
 def first_host(node_list: str) -> str:

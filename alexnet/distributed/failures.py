@@ -1,5 +1,6 @@
 """Advice in place of PyTorch's tracebacks, for failures of the machine rather than the code."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,11 @@ import torch
 import torch.distributed as dist
 
 from alexnet.errors import UserError
+
+SHELL_ADVICE = (
+    "\nIn a shell from srun --pty, the other tasks do not run the command. To run it alone, "
+    "put SLURM_STEP_NUM_TASKS=1 before it."
+)
 
 
 class LostPeerError(UserError):
@@ -28,9 +34,10 @@ def explained_failures() -> Iterator[None]:
                 "with parallel=split or hybrid, or end other programs on the device."
             ) from error
         if isinstance(error, dist.DistError) or "gloo" in f"{error} {cause}":
+            advice = SHELL_ADVICE if "SLURM_PTY_PORT" in os.environ else ""
             raise LostPeerError(
                 f"Another rank has died or stopped answering: {first_line}\n"
                 "If it is only slow, raise parallel.timeout (seconds). "
-                "The same command with the same run_dir resumes."
+                "The same command with the same run_dir resumes." + advice
             ) from error
         raise

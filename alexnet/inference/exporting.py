@@ -46,10 +46,15 @@ class ExportConfig:
         for each in self.formats:
             require_choice("formats", each, FILES)
 
+    @property
+    def all_formats(self) -> set[str]:
+        """int8 is made from the ONNX graph, and is measured beside it."""
+        return {*self.formats, *(["onnx"] if "int8" in self.formats else [])}
+
 
 def export(config: ExportConfig, checkpoint: Checkpoint, output: Path) -> dict[str, dict[str, Any]]:
     """Write the files, and return what was measured of each."""
-    formats = {*config.formats, *(["onnx"] if "int8" in config.formats else [])}
+    formats = config.all_formats
     if "onnx" in formats:
         import_extra("onnxruntime", "onnx")
     dataset = None

@@ -8,23 +8,18 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
+from alexnet.inference.features import activations
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.training.checkpoint import Checkpoint
 
 GAP = torch.nan  # drawn as the background
 
 
-@torch.no_grad()
 def feature_maps(saved: Checkpoint, crop: Tensor) -> dict[str, Tensor]:
     """Of a uint8 crop: each convolution's C×H×W output, through the activation function."""
-    net, maps = saved.network().float(), {}
-    for name in net.config.sides:
-        activation = net.get_submodule(f"after_{name}.activation")
-        net.get_submodule(name).register_forward_hook(
-            lambda _, __, output, name=name, f=activation: maps.update({name: f(output[0])})
-        )
-    net(subtract_mean(crop[None], central_mean(saved.mean, net.config.crop_size).float()))
-    return maps
+    net = saved.network().float()
+    image = subtract_mean(crop[None], central_mean(saved.mean, net.config.crop_size).float())
+    return {name: maps[0] for name, maps in activations(net, image, [*net.config.sides]).items()}
 
 
 def draw_feature_maps(saved: Checkpoint, pixels: Tensor, folder: Path, caption: str) -> None:
@@ -36,9 +31,9 @@ def draw_feature_maps(saved: Checkpoint, pixels: Tensor, folder: Path, caption: 
         photograph, *panels = figure.subplots(
             1, 1 + model.columns, width_ratios=[2] + [5] * model.columns
         )
-        photograph.imshow(crop)
+        photograph.imshow(crop.numpy())
         for column, (axes, own) in enumerate(zip(panels, maps.chunk(model.columns), strict=True)):
-            axes.imshow(_sheet(own), cmap="magma", vmax=1, interpolation="nearest")
+            axes.imshow(_sheet(own).numpy(), cmap="magma", vmax=1, interpolation="nearest")
             count, height, width = own.shape
             axes.set_title(f"{name}, column {column}: {count} maps of {height}×{width}")
         for axes in figure.axes:

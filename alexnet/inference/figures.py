@@ -12,6 +12,7 @@ from alexnet.data.augment import cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset, Images
 from alexnet.inference.classifier import Classifier
+from alexnet.inference.features import activations
 from alexnet.model.filters import colourfulness, filter_sheets
 from alexnet.reports.plots import new_figure, save_figure
 
@@ -47,7 +48,7 @@ def draw_top5(
         row, column = divmod(place, per_row)
         picture, bars = grid[2 * row : 2 * row + 2, column]
         true_id = dataset.classes[dataset.val.labels[chosen[place]]]
-        picture.imshow(pixels[place])
+        picture.imshow(pixels[place].numpy())
         picture.set_title(_label(true_id), parse_math=False)
         for rank, each in enumerate(classifier.best(found)):
             colour = "lightcoral" if each.id == true_id else "lightsteelblue"
@@ -88,13 +89,10 @@ def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> T
     return torch.cat(distances, 1).topk(min(NEIGHBOURS, len(images)), largest=False).indices
 
 
-@torch.no_grad()
 def _embed(classifier: Classifier, pixels: Tensor) -> Tensor:
     centre = next(cut_views(pixels, classifier.config.crop_size, views=1))
-    found: list[Tensor] = []
-    with classifier.net.after_fc7.register_forward_hook(lambda _, __, out: found.append(out)):
-        classifier.net(subtract_mean(centre.to(classifier.mean.device), classifier.mean))
-    return found[0]
+    images = subtract_mean(centre.to(classifier.mean.device), classifier.mean)
+    return activations(classifier.net, images, ["after_fc7"])["after_fc7"]
 
 
 def _read(images: Images, indices: NDArray[np.int64]) -> Tensor:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from alexnet.data.augment import central_mean, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.errors import import_extra
+from alexnet.inference.sharing import describe_preprocessing, without_paths
 from alexnet.training.checkpoint import Checkpoint
 
 
@@ -39,6 +40,7 @@ def to_safetensors(checkpoint: Checkpoint) -> bytes:
         name: each.contiguous() for name, each in (checkpoint.model | {"mean": mean}).items()
     }
     metadata = _metadata(checkpoint, "Subtract the tensor 'mean' from it, as 3×H×W floats.")
+    checkpoint = without_paths(checkpoint)
     kept = {
         key: each for key, each in checkpoint.config.items() if key in ("data", "converted_from")
     }
@@ -106,10 +108,7 @@ def _metadata(checkpoint: Checkpoint, last_step: str) -> dict[str, str]:
         "model": json.dumps(model.to_dict()),
         "net": checkpoint.describe(),
         "trained_on": checkpoint.data["description"],
-        "preprocessing": (
-            f"Scale the RGB image (0-255) to a short side of {model.image_size}, bilinearly, and "
-            f"take the central {model.crop_size}×{model.crop_size} crop. {last_step}"
-        ),
+        "preprocessing": f"{describe_preprocessing(checkpoint)} {last_step}",
     }
 
 

@@ -20,6 +20,8 @@ class Division:
 
 @dataclass(frozen=True)
 class Strategy:
+    """A way of dividing the net: a mesh of ranks, and what each of its axes divides."""
+
     name: str
     mesh: Mapping[str, AxisSize]  # neighbouring ranks differ in the last axis
     conv: Division = Division()  # the layers below the first fully connected one

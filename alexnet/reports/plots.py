@@ -4,26 +4,30 @@ import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from alexnet.console import one_line
 from alexnet.files import atomic_write
 from alexnet.stopwatch import PHASES
 from alexnet.training import reference
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 Run = Mapping[str, Any]
 
 LINE_STYLES = ("-", "--", "-.", ":")  # the curves often coincide, and must all stay visible
 
 
-def new_figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # only now, since a command first sets MPLBACKEND
+
     return Figure(figsize=(width, height), layout="constrained", dpi=110)
 
 
-def save_figure(figure: Figure, path: Path, caption: str) -> None:
+def save_figure(figure: "Figure", path: Path, caption: str) -> None:
     text = textwrap.fill(one_line(caption), round(14 * figure.get_figwidth()))
     figure.supxlabel(text, fontsize=8, color="0.35", parse_math=False)
     with atomic_write(path) as file:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import statistics
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,15 @@ def describe_errors(metrics: Mapping[str, Any]) -> str:
 
 def describe_views(views: int) -> str:
     return "1 view" if views == 1 else f"{views} views"
+
+
+def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:
+    """The spread is the sample's standard deviation, which a single value does not have."""
+    return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+
+
+def plus_minus(mean: float, spread: float | None, style: str = ".2f") -> str:
+    return format(mean, style) + ("" if spread is None else f" ± {spread:{style}}")
 
 
 def markdown_table(rows: Sequence[Row]) -> str:

@@ -1,17 +1,17 @@
 """The checkpoint file: one format for every strategy, of tensors and plain types only."""
 
 import pickle
-import zipfile
 from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
+from alexnet.foreign import PUBLISHED, formats, read_foreign
 from alexnet.model.config import ModelConfig
 from alexnet.model.network import AlexNet
 from alexnet.training.exported import CONVERT_FIRST, read_exported
@@ -73,7 +73,7 @@ class Checkpoint:
         require(
             not self.own_net,
             "This checkpoint holds a net that was passed to alexnet.fit, and only its own code can "
-            'build it.\nIn Python, use net.load_state_dict(torch.load(path)["model"]).',
+            "build it.\nIn Python, use alexnet.load(path, model=net), or Classifier's model=net.",
         )
         return self._model_keys
 
@@ -92,7 +92,21 @@ class Checkpoint:
     def network(self) -> AlexNet:
         # Copied, so that the net does not depend on the mapped file.
         weights = {name: tensor.clone() for name, tensor in self.model.items()}
-        return AlexNet.from_weights(self.model_config, self.classes, weights).eval()
+        net = AlexNet.from_weights(self.model_config, self.classes, weights).eval()
+        self._label(net)
+        return net
+
+    def load_into(self, net: nn.Module) -> None:
+        net.load_state_dict(self.model)
+        if isinstance(net, AlexNet):
+            self._label(net)
+
+    def _label(self, net: Any) -> None:
+        """Give the net its classes, and what `alexnet.save` needs to write it again."""
+        net.classes = list(self.classes)
+        config = {key: self.config[key] for key in ("data", "converted_from") if key in self.config}
+        net.origin = {"config": config, "data": self.data, "mean": self.mean.clone()}
+        net.origin["step"] = self.step
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
         content = {**vars(self), "config": {**self.config, "model": self._model_keys.to_dict()}}
@@ -107,13 +121,17 @@ class Checkpoint:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Map the file, so that a rank reads into memory only the parts that it holds."""
+        if path == PUBLISHED:
+            return cls.of_weights(**read_foreign(path))
         path = Path(path).expanduser()
         require(not path.is_dir(), f"{path} is a folder. Name a file in it, such as best.pt.")
         require(path.exists(), f"There is no checkpoint at {path}.")
-        if path.suffix == ".safetensors":
+        kind = formats.file_format(path)
+        if kind == formats.SAFETENSORS:
             return cls.of_weights(**read_exported(path))
-        require(path.suffix != ".onnx", f"{path} is not a checkpoint. {CONVERT_FIRST}")
-        check_sums(path)
+        if kind == formats.DAMAGED or (kind == formats.UNKNOWN and path.suffix == ".pt"):
+            raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.")
+        require(kind == formats.PYTORCH, formats.describe_refusal(path, kind))
         try:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except (RuntimeError, pickle.UnpicklingError):
@@ -134,14 +152,3 @@ class Checkpoint:
         missing = [name for name in names if name not in content]
         require(not missing, f"{path} is not a whole checkpoint: it lacks {', '.join(missing)}.")
         return cls(**{name: content[name] for name in names})
-
-
-def check_sums(path: Path) -> None:
-    """`torch.load` ignores the archive's checksums, and would take flipped bits for weights."""
-    with path.open("rb") as file:
-        try:
-            intact = zipfile.ZipFile(file).testzip() is None
-        except Exception:  # a mangled directory surfaces as almost any error
-            intact = False
-    if not intact:
-        raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.")

@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from alexnet.console import one_line
+from alexnet.files import writing
 from alexnet.model.filters import filter_sheets
 from alexnet.training.records import Validation
 
@@ -73,5 +74,5 @@ class EventWriter:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         event = Event(wall_time=time.time(), step=step, **content)
-        with self._path.open("ab") as file:
+        with writing(self._path), self._path.open("ab") as file:
             RecordWriter(file).write(event.SerializeToString())

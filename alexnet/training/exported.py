@@ -1,26 +1,18 @@
-"""Reading safetensors files: those that `export` writes, and plain state dicts."""
+"""Reading the safetensors files that `export` writes."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 import torch.nn.functional as F
-from torch import Tensor
 
-from alexnet.errors import UserError, import_extra, require
+from alexnet.errors import require
+from alexnet.foreign.tensors import read_safetensors
 
-CONVERT_FIRST = "For torchvision's or Caffe's weights, run python -m alexnet.convert first."
-
-
-def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the metadata."""
-    safetensors = import_extra("safetensors", "safetensors")
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged, or is not a safetensors file: {error}") from error
+CONVERT_FIRST = (
+    "For torchvision's or Caffe's weights, run python -m alexnet.convert first. For the state dict "
+    "of a net that you can build, use alexnet.load(path, model=net) and then alexnet.save."
+)
 
 
 def read_exported(path: Path) -> dict[str, Any]:
@@ -28,7 +20,7 @@ def read_exported(path: Path) -> dict[str, Any]:
     weights, metadata = read_safetensors(path)
     require(
         "mean" in weights and {"model", "classes", "trained_on"} <= set(metadata),
-        f"{path} was not written by alexnet.export. {CONVERT_FIRST}",
+        f"{path} was not written by alexnet.export.\n{CONVERT_FIRST}",
     )
     origin = json.loads(metadata.get("origin", "{}"))  # the first release wrote none
     model, mean = json.loads(metadata["model"]), weights.pop("mean")

@@ -12,13 +12,18 @@ from itertools import count
 from pathlib import Path
 
 import psutil
+import yaml
 from filelock import FileLock, Timeout
 
 from alexnet.errors import UserError, require
+from alexnet.files import writing
+from alexnet.outputs import require_replaceable
 from alexnet.training.checkpoint import Checkpoint, DamagedCheckpointError
 from alexnet.training.records import Metrics, Results
 
 logger = logging.getLogger(__name__)
+
+CONFIG_KEYS = {"model", "recipe", "data", "parallel", "train", "eval", "seed"}
 
 
 class RunFolder:
@@ -39,7 +44,8 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """The system lets go of the lock when its holder dies, so none is ever stale."""
         require(not self.path.is_file(), f"run_dir {self.path} is a file. Name a folder.")
-        self.path.mkdir(parents=True, exist_ok=True)
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(timeout=2)
         except Timeout:
@@ -47,7 +53,19 @@ class RunFolder:
                 f"Another run is using {self.path}. Stop it, or choose another run_dir."
             ) from None
         with lock:
+            self._require_own_files()
             yield
+
+    def _require_own_files(self) -> None:
+        """A run's config vouches for the files beside it, and a checkpoint for the logs."""
+        is_a_run = False
+        with suppress(OSError, ValueError, TypeError, yaml.YAMLError):
+            is_a_run = set(yaml.safe_load(self.config.read_text())) >= CONFIG_KEYS
+        require_replaceable(self.config, is_a_run)
+        if not is_a_run and not any(map(Path.exists, (self.last, self.previous, self.best))):
+            logs = self.machine, self.metrics, self.steps, self.skipped
+            for path in (*logs, *self.path.glob("epoch-*.pt"), *self.path.glob("trace-rank*.json")):
+                require_replaceable(path, is_ours=False)
 
     def results(self) -> Results:
         """A finished run's metrics, with its machine and each step's loss."""

@@ -5,7 +5,9 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from alexnet.devices import device_type
@@ -149,7 +151,13 @@ class ChanceGuard(Callback):
         trainer = self._trainer
         if trainer.at_epoch_end:
             errors = [each["top1_error"] for each in trainer.history if each["epoch"].is_integer()]
-            warn_if_still_at_chance(errors, error_at_chance(trainer.dataset.val.labels))
+            warn_if_still_at_chance(errors, error_to_warn_of(trainer.dataset.val.labels))
+
+
+def error_to_warn_of(labels: NDArray[np.int64]) -> float:
+    """On few images, luck could explain any error. Only one near a guess's deserves a warning."""
+    guessed = 100 * (1 - float(np.bincount(labels).max()) / len(labels))
+    return max(error_at_chance(labels), 0.8 * guessed, 100 / len(labels))
 
 
 def warn_if_still_at_chance(errors: list[float], chance: float) -> None:

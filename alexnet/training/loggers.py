@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from alexnet.console import Progress, progress
 from alexnet.devices import is_asynchronous
+from alexnet.files import writing
 from alexnet.training import reference
 from alexnet.training.callbacks import Callback
 from alexnet.training.checkpoint import Checkpoint
@@ -80,7 +81,7 @@ class JsonlLogger(_FileLogger):
         self._write_soon(partial(self._append, record))
 
     def _append(self, record: Step) -> None:
-        with self._folder.steps.open("a") as file:
+        with writing(self._folder.steps), self._folder.steps.open("a") as file:
             file.write(json.dumps(record) + "\n")
 
     def _files(self) -> list[Path]:

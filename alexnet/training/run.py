@@ -87,7 +87,7 @@ def train(
             metrics = start.final_metrics or launch(work, plan.size, cores_per_rank=cores)
         if model is not None:
             final = start.checkpoint if start.final_metrics else None
-            model.load_state_dict(Checkpoint.load(final or start.folder.last).model)
+            Checkpoint.load(final or start.folder.last).load_into(model)
         return metrics
 
 

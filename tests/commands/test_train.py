@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 import torch
@@ -13,7 +14,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
 
+import alexnet
 from alexnet import cli, configure
+from alexnet.__main__ import main
 from tests.conftest import ROOT
 from tests.support import SMALL
 
@@ -53,8 +56,6 @@ def test_any_path_survives_as_an_override(path):
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
-        ("train.epochs=many", "train.epochs"),
-        ("train.epoch=3", "train.epoch"),
         ("train.batch_size=500", "do not fill one batch"),
         pytest.param(
             "device=cuda",
@@ -68,6 +69,7 @@ def test_any_path_survives_as_an_override(path):
 def test_a_mistake_ends_in_a_few_lines(run_command, mistake, message):
     stderr = run_command("train", *SMALL, mistake, succeeds=False).stderr
     assert message in stderr and len(stderr.splitlines()) < 12
+    assert "overrides" not in stderr and "HYDRA" not in stderr
 
 
 def test_a_wheel_trains_from_another_folder(tmp_path):
@@ -82,8 +84,11 @@ def test_a_wheel_trains_from_another_folder(tmp_path):
     )
     shutil.unpack_archive(next(source.glob("dist/*.whl")), site, "zip")
     shutil.rmtree(source)
+    (installed,) = metadata.distributions(path=[str(site)])
+    assert installed.version == alexnet.__version__
+    assert installed.entry_points["alexnet"].load() is main
     elsewhere.mkdir()
-    command = [sys.executable, "-m", "alexnet.train", *SMALL, "parallel=split"]
+    command = [sys.executable, "-m", "alexnet", "train", *SMALL, "parallel=split"]
     subprocess.run(command, cwd=elsewhere, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     (run,) = elsewhere.glob("*/*")
     assert json.loads((run / "machine.json").read_text())["commit"] is None  # not the clone's code
@@ -102,7 +107,7 @@ def settings():
         logging.root.handlers[:], Image.MAX_IMAGE_PIXELS, signal.getsignal(signal.SIGTERM),
     )
 before, ctypes.CDLL = settings(), Mock()  # glibc cannot be asked for its allocator's settings
-import alexnet
+from alexnet import *
 assert settings() == before and not ctypes.CDLL.return_value.mallopt.called
 """
     subprocess.run([sys.executable, "-c", program], check=True)

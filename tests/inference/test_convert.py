@@ -1,6 +1,11 @@
 """Random weights in the real formats, held to torchvision and to ONNX Runtime."""
 
+import argparse
+import collections
+import hashlib
 import os
+import pickle
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +13,25 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from torch import nn
 
 import alexnet
 from alexnet.data.classes import imagenet_classes
 from alexnet.errors import UserError
-from alexnet.inference.foreign import convert
+from alexnet.foreign import read_foreign
+from alexnet.training.checkpoint import Checkpoint
+from tests.commands.here import run_here
+from tests.conftest import ROOT
+from tests.support import read_checkpoint
 
 onnx, runtime = map(pytest.importorskip, ("onnx", "onnxruntime"))
 
 IDS = list(imagenet_classes())
 ZOO_GRAPH = Path(onnx.__file__).parent / "backend/test/data/light/light_bvlc_alexnet.onnx"
+
+
+def convert(path, **options):
+    return Checkpoint.of_weights(**read_foreign(path, **options))
 
 
 def random_tensor(shape, gain=1.0):
@@ -117,37 +131,161 @@ def test_caffe_s_does_on_imagenet_s_photographs(zoo, folder, shared_data):
     assert_as_onnx_runtime(zoo, folder / "zoo.pt", paths)
 
 
-def test_the_command_reads_a_training_script_s_file_and_loses_nothing(
-    tower, folder, tmp_path, run_command
-):
-    nested = {
-        name.replace("features.", "features.module."): each.half()
-        for name, each in tower.state_dict().items()
+@pytest.mark.parametrize("name", ["tower.pt", "zoo.pt"])
+def test_load_s_net_on_transform_s_image_gives_predict_s_result(tower, zoo, folder, photo, name):
+    classifier = alexnet.Classifier(folder / name)
+    logits = alexnet.load(folder / name)(classifier.transform(photo)[None])
+    assert_same_classes(classifier.predict(photo), logits[0].softmax(0).detach())
+
+
+def small_weights(outputs=1000):
+    """torchvision's state dict. Each tensor repeats one row, so that its file is small."""
+    with torch.device("meta"):
+        shapes = torchvision.models.alexnet(num_classes=outputs).state_dict()
+    return {
+        name: torch.randn(each.shape[1:] or each.shape).half().expand(each.shape)
+        for name, each in shapes.items()
     }
-    torch.save(
-        {"epoch": 90, "state_dict": nested},
-        tmp_path / "mine.pt",
-        _use_new_zipfile_serialization=False,
-    )
-    assert "torchvision's" in run_command("convert", "source=mine.pt", "output=out/a.pt").stdout
-    assert alexnet.load(tmp_path / "out/a.pt").fc8.bias.equal(nested["classifier.6.bias"].float())
-    refusal = run_command("convert", "source=mine.pt", "output=mine.pt", succeeds=False)
+
+
+def assert_holds(checkpoint, weights):
+    found, expected = ([*each.values()] for each in (checkpoint.model, weights))
+    assert [each.shape for each in found] == [each.shape for each in expected]
+    assert all(a[0].equal(b[0].float()) for a, b in zip(found, expected, strict=True))
+
+
+def prefixed(prefix, weights):
+    return {prefix + name: each for name, each in weights.items()}
+
+
+class Settings(dict):
+    pass
+
+
+def whole_module(weights):
+    with torch.device("meta"):
+        net = torchvision.models.alexnet(num_classes=7)
+    net.load_state_dict(weights, assign=True)
+    return nn.DataParallel(net)
+
+
+def beside_objects(weights):
+    others = {
+        "args": argparse.Namespace(lr=0.1, data=Path("a"), device=torch.device("cpu")),
+        "best": np.float64(0.5),
+        "history": [np.arange(3), collections.deque([1]), {2}, collections.defaultdict(list, a=[])],
+        "hyper_parameters": Settings(a=1),
+    }
+    others["circle"] = others
+    return {**others, "state_dict": prefixed("model._orig_mod.", weights)}
+
+
+FORMS = {
+    "beside objects": beside_objects,
+    "in a list": lambda weights: [3, {"net": prefixed("backbone.", weights)}],
+    "other names, reversed": lambda weights: {
+        f"layer{n // 2}.{name.rpartition('.')[2]}": each
+        for n, (name, each) in reversed([*enumerate(weights.items())])
+    },
+    "with its optimiser and loss": lambda weights: {
+        "optimizer": {"state": {0: {"momentum_buffer": torch.zeros(64, 3, 11, 11)}}},
+        "model_state_dict": weights | {"criterion.weight": torch.ones(7)},
+    },
+    "a whole module": whole_module,
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [
+        *((form, {}) for form in FORMS),
+        ("beside objects", {"_use_new_zipfile_serialization": False}),
+        ("beside objects", {"pickle_protocol": 5}),
+    ],
+)
+def test_weights_are_found_by_their_shapes(tmp_path, form, options):
+    weights = small_weights(7)
+    torch.save(FORMS[form](weights), tmp_path / "net.ckpt", **options)
+    assert_holds(convert(tmp_path / "net.ckpt"), weights)
+
+
+def test_of_several_nets_the_choice_is_said_and_can_be_made(tmp_path, caplog):
+    nets = {"state_dict_ema": small_weights(), "state_dict": small_weights()}
+    torch.save(nets, tmp_path / "a.pth")
+    assert_holds(convert(tmp_path / "a.pth"), nets["state_dict"])
+    assert "several nets: state_dict_ema, state_dict. Taking state_dict;" in caplog.text
+    assert_holds(convert(tmp_path / "a.pth", key="state_dict_ema"), nets["state_dict_ema"])
+
+
+def test_the_command_names_the_classes_and_loses_nothing(tmp_path):
+    torch.save(small_weights(3), tmp_path / "mine.pt")
+    (tmp_path / "names.txt").write_text("otter\nheron\n")
+    words = "convert", "source=mine.pt", "output=out/a.pt", "classes=names.txt"
+    assert "has 3 outputs" in run_here(tmp_path, *words, succeeds=False).stderr
+    (tmp_path / "names.txt").write_text("otter\r\nheron\r\nmaple\r\n\r\n")
+    assert "torchvision's" in run_here(tmp_path, *words).stdout
+    assert alexnet.load(tmp_path / "out/a.pt").classes == ["otter", "heron", "maple"]
+    refusal = run_here(tmp_path, "convert", "source=mine.pt", "output=mine.pt", succeeds=False)
     assert "would be lost" in refusal.stderr
+    refusal = run_here(tmp_path, "convert", "source=out/a.pt", "output=b.pt", succeeds=False)
+    assert "take it as it is" in refusal.stderr
 
 
 @pytest.mark.parametrize(
     ("name", "tensor", "cause"),
     [
-        ("features.0.weight", torch.zeros(64, 3, 3, 3), r"conv1 \(features.0\) is \(64, 3, 3, 3\)"),
-        ("features.3.bias", None, r"bias of conv2 \(features.3\) is missing"),
+        ("features.0.weight", torch.zeros(64, 3, 3, 3), r"lacks conv1.*0.weight \(64, 3, 3, 3\)"),
+        ("features.3.bias", None, r"bias of conv2 \(features.3.weight\) is missing"),
         ("features.0.bias", torch.full([64], torch.nan), "finite"),
+        ("features.1.running_mean", torch.zeros(64), "also has features.1.running_mean"),
+        ("classifier.8.weight", torch.zeros(2, 1000), "also has classifier.8.weight"),
     ],
 )
-def test_another_state_dict_is_refused_by_its_layer(tower, tmp_path, name, tensor, cause):
-    lower = {key: each for key, each in tower.state_dict().items() if key.startswith("features")}
-    torch.save(lower | {name: tensor}, tmp_path / "other.pth")
+def test_another_state_dict_is_refused_by_its_layer(tmp_path, name, tensor, cause):
+    torch.save(small_weights() | {name: tensor}, tmp_path / "other.pth")
     with pytest.raises(UserError, match=cause):
         convert(tmp_path / "other.pth")
+
+
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """An empty cache of torchvision's, and a local file in place of its address."""
+    weights = torchvision.models.AlexNet_Weights.IMAGENET1K_V1.value
+    source = tmp_path / Path(weights.url).name
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr(weights, "url", source.as_uri())
+    return source
+
+
+def test_the_word_torchvision_takes_the_weights_from_its_cache(published, photo, tmp_path):
+    weights, cache = small_weights(), tmp_path / "torch/hub/checkpoints"
+    cache.mkdir(parents=True)
+    torch.save(
+        {name: each[:1].div(50).expand(each.shape) for name, each in weights.items()},
+        cache / published.name,
+    )
+    theirs = torchvision.models.AlexNet_Weights.IMAGENET1K_V1.get_state_dict()
+    net = torch.hub.load(str(ROOT), "torchvision", source="local", pretrained=True)
+    assert net.classes == IDS and net.fc6.weight.equal(theirs["classifier.1.weight"].float())
+    assert (
+        "(n0" in run_here(tmp_path, "predict", "checkpoint=torchvision", f"images={photo}").stdout
+    )
+    data = "data.classes=2", "data.train_per_class=1", "data.val_per_class=1", "train.batch_size=2"
+    words = "train.init_from=torchvision", "train.max_steps=0", "run_dir=run", "device=cpu"
+    run_here(tmp_path, "train", *words, *data)
+    assert read_checkpoint(tmp_path / "run")["model"]["conv2.weight"].equal(net.conv2.weight)
+
+
+def test_a_download_is_held_to_the_checksum_in_its_name(published):
+    with pytest.raises(UserError, match=r"Cannot download(.|\n)*save it as .*checkpoints"):
+        alexnet.load("torchvision")
+    torch.save(weights := small_weights(), published)
+    with pytest.raises(UserError, match="invalid hash"):
+        alexnet.load("torchvision")
+    digest = hashlib.sha256(published.read_bytes()).hexdigest()
+    source = published.rename(published.with_name(f"alexnet-owt-{digest[:8]}.pth"))
+    torchvision.models.AlexNet_Weights.IMAGENET1K_V1.value.url = source.as_uri()
+    assert_holds(Checkpoint.load("torchvision"), weights)
 
 
 def pool_first(graph):
@@ -180,21 +318,52 @@ def test_a_file_s_code_is_not_run(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "made"),)
 
-    torch.save({"features.0.weight": MakesAFolder()}, tmp_path / "net.pth")
-    with pytest.raises(UserError, match="does not run"):
-        convert(tmp_path / "net.pth")
+    weights = small_weights()
+    for options in ({}, {"_use_new_zipfile_serialization": False}):
+        torch.save({"model": weights, "args": MakesAFolder()}, tmp_path / "net.pth", **options)
+        assert_holds(convert(tmp_path / "net.pth"), weights)
     assert not (tmp_path / "made").exists()
 
 
-@pytest.mark.parametrize("name", ["a.pth", "a.onnx", "a.safetensors"])
-@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
-def test_a_failed_download_is_named(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(UserError, match="damaged"):
+def tar(path):
+    with tarfile.open(path, "w") as archive:
+        archive.add(__file__, "net.pth")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("read", [convert, alexnet.load])
+@pytest.mark.parametrize(
+    ("name", "write", "told"),
+    [
+        ("a.npy", lambda path: np.save(path, {"conv1": []}), "(?s)a NumPy file.*zoo"),
+        ("a.npz", lambda path: np.savez(path, a=[1]), "a NumPy file"),
+        ("a.caffemodel", b"\n\x07AlexNet", "(?s)a Caffe file.*zoo"),
+        ("a.weights", b"\x89HDF\r\n", "HDF5"),
+        ("a.pkl", pickle.dumps({"a": 1}), "a Python pickle"),
+        ("a.pt", lambda path: torch.jit.script(nn.Linear(1, 1)).save(path), "TorchScript"),
+        ("a.pth.tar", tar, "Unpack"),
+        ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.pth", b"\n<!DOCTYPE html>", "a web page"),
+        ("a.txt", b"weights", "format that is not known"),
+    ],
+)
+def test_a_whole_file_of_another_format_is_named(tmp_path, read, name, write, told):
+    write(tmp_path / name) if callable(write) else (tmp_path / name).write_bytes(write)
+    with pytest.raises(UserError, match=told) as refusal:
+        read(tmp_path / name)
+    assert "damaged" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("length", [0, 100_000])
+@pytest.mark.parametrize("name", ["tower.pth", "zoo.onnx"])
+def test_a_download_that_was_cut_short_is_damaged(tower, zoo, folder, tmp_path, name, length):
+    with (folder / name).open("rb") as whole:
+        (tmp_path / name).write_bytes(whole.read(length))
+    with pytest.raises(UserError, match="is damaged"):
         convert(tmp_path / name)
 
 
 def test_other_commands_point_to_convert(tower, zoo, folder):
     for name in ("tower.pth", "zoo.onnx"):
-        with pytest.raises(UserError, match=r"alexnet\.convert"):
+        with pytest.raises(UserError, match=r"alexnet.convert"):
             alexnet.load(folder / name)

@@ -19,6 +19,7 @@ from alexnet.inference.evaluation import evaluate as evaluate_here
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import describe_scorecard, interval, scorecard
 from alexnet.training.checkpoint import Checkpoint
+from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs
 from tests.support import train_small
@@ -46,9 +47,9 @@ def errors(probabilities, labels):
 
 
 @pytest.fixture
-def evaluate(run_command, tmp_path):
+def evaluate(tmp_path):
     def run(*arguments):
-        run_command("evaluate", *arguments, "run_dir=out")
+        run_here(tmp_path, "evaluate", *arguments, "run_dir=out")
         metrics = json.loads((tmp_path / "out" / "metrics.json").read_text())
         return metrics, [metrics["top1_error"], metrics["top5_error"]]
 
@@ -79,6 +80,18 @@ def test_ten_views_of_two_nets_on_two_ranks(trained, small_run, dataset, evaluat
     assert pair["images"] == ((labels == true) & (probabilities.argmax(1) == taken)).sum()
 
 
+def test_a_sweep_s_finished_runs_are_an_ensemble(trained, small_run, dataset, tmp_path):
+    for name, run in (("seed=0", trained), ("seed=1", small_run), ("seed=2", small_run)):
+        shutil.copytree(run, tmp_path / "sweep" / name)
+    (tmp_path / "sweep/seed=2/metrics.json").unlink()
+    result = run_here(tmp_path, "evaluate", "checkpoint=sweep", *DATA, "run_dir=out")
+    assert "seed=2 is not a finished run" in result.stderr
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    probabilities = sum(by_hand(run / "last.pt", dataset.val, 1) for run in (trained, small_run))
+    found = [metrics["top1_error"], metrics["top5_error"]]
+    assert metrics["nets"] == 2 and found == errors(probabilities, dataset.val.labels)
+
+
 def test_a_subset_of_the_classes_is_matched_by_id(trained, dataset, photos, evaluate):
     _, found = evaluate(
         f"checkpoint={trained}/last.pt", "data=folder", f"data.root={photos}", "device=cpu"
@@ -89,15 +102,17 @@ def test_a_subset_of_the_classes_is_matched_by_id(trained, dataset, photos, eval
     )
 
 
-def test_an_unknown_class_is_refused_by_name(trained, photos, run_command):
+def test_an_unknown_class_is_refused_by_name(trained, photos, tmp_path):
     next((photos / "val").iterdir()).rename(photos / "val" / "n01440764")
     arguments = [f"checkpoint={trained}/last.pt", "data=folder", f"data.root={photos}"]
-    assert "tench" in run_command("evaluate", *arguments, succeeds=False).stderr
+    assert "tench" in run_here(tmp_path, "evaluate", *arguments, succeeds=False).stderr
 
 
-def test_a_training_run_s_metrics_are_not_overwritten(trained, run_command):
+def test_a_training_run_s_metrics_are_not_overwritten(trained, tmp_path):
     arguments = [f"checkpoint={trained}/last.pt", f"run_dir={trained}"]
-    assert "holds a training run" in run_command("evaluate", *arguments, succeeds=False).stderr
+    assert (
+        "holds a training run" in run_here(tmp_path, "evaluate", *arguments, succeeds=False).stderr
+    )
 
 
 @pytest.fixture(scope="module")

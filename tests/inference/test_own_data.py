@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+import tempfile
 
 import pytest
 import torch
@@ -12,7 +14,10 @@ from alexnet import configure
 from alexnet.data.classes import imagenet_classes
 from alexnet.inference.feature_maps import feature_maps
 from alexnet.inference.published import published_errors
+from alexnet.inference.sharing import without_paths
 from alexnet.training.checkpoint import Checkpoint
+from tests.commands.here import run_here
+from tests.conftest import ROOT
 from tests.support import train_small
 
 
@@ -34,49 +39,75 @@ def read(path):
     return json.loads(path.read_text())
 
 
-def test_from_another_folder_and_from_an_exported_file(home, tmp_path, run_command):
+def test_an_export_holds_no_path_and_finds_its_images_again(home, tmp_path):
     pytest.importorskip("onnxruntime"), pytest.importorskip("safetensors")
-    run_command("export", "checkpoint=home/run/last.pt", "formats=[safetensors,int8]", "output=out")
-    run_command("evaluate", "checkpoint=out/alexnet.safetensors", "run_dir=out")
-    expected, found = read(home / "run/metrics.json"), read(tmp_path / "out/metrics.json")
+    run_here(
+        tmp_path,
+        "export",
+        "checkpoint=home/run/last.pt",
+        "formats=[safetensors,int8]",
+        "output=out",
+    )
+    expected = read(home / "run/metrics.json")
     measured = read(tmp_path / "out/export.json")["files"]["alexnet.onnx"]
-    assert found["top1_error"] == measured["top1_error"] == expected["top1_error"]
-    assert (found["val_images"], len(found["per_class"])) == (expected["val_images"], 4)
-    assert not (tmp_path / "cache").exists()
+    assert measured["top1_error"] == expected["top1_error"] and not (tmp_path / "cache").exists()
+    for path in (tmp_path / "out").iterdir():
+        for private in (tmp_path.parent, ROOT, sys.prefix, tempfile.gettempdir(), "photos"):
+            assert str(private).encode() not in path.read_bytes(), path
+
+    evaluate = "evaluate", "checkpoint=out/alexnet.safetensors", "run_dir=out"
+    assert "data.root=" in run_here(tmp_path, *evaluate, succeeds=False).stderr
+    for place in ("data.cache_dir=home/cache", "data.root=home/photos"):
+        run_here(tmp_path, *evaluate, place)
+        found = read(tmp_path / "out/metrics.json")
+        assert found["top1_error"] == expected["top1_error"]
+        assert (found["val_images"], len(found["per_class"])) == (expected["val_images"], 4)
 
 
-def test_data_that_has_moved_is_named_and_single_keys_find_it(home, tmp_path, run_command):
+@pytest.mark.parametrize("part", ["/home/me/val", "~/val", "../me/val", r"C:\Users\me\val"])
+def test_an_export_keeps_only_the_paths_within_the_root(trained, part):
+    saved = Checkpoint.load(trained / "last.pt")
+    private = {"root": "me", "val": part, "classes": "me.txt", "url": "file:///me.tgz"}
+    saved.config["data"] |= private | {"train": "images/train"}
+    keys = without_paths(saved).config["data"]
+    assert not set(map(str, keys.values())) & set(private.values())
+    assert (keys["train"], keys["classes"]) == ("images/train", saved.classes)
+
+
+def test_data_that_has_moved_is_named_and_single_keys_find_it(home, tmp_path):
     (home / "photos").rename(tmp_path / "moved")
     shutil.rmtree(home / "cache")
     net = "checkpoint=home/run/last.pt"
-    refusal = run_command("evaluate", net, succeeds=False).stderr
+    refusal = run_here(tmp_path, "evaluate", net, succeeds=False).stderr
     assert f"no longer at {home / 'photos'}" in refusal and "data.root=" in refusal
-    assert "no longer at" in run_command("visualize", net, "output=out").stderr
+    assert "no longer at" in run_here(tmp_path, "visualize", net, "output=out").stderr
     assert [path.name for path in tmp_path.glob("out/**/*.png")] == ["kernels.png"]
-    run_command("evaluate", net, "data.root=moved", "data.cache_dir=other", "run_dir=out")
+    run_here(tmp_path, "evaluate", net, "data.root=moved", "data.cache_dir=other", "run_dir=out")
     expected, found = read(home / "run/metrics.json"), read(tmp_path / "out/metrics.json")
     assert [found[key] == expected[key] for key in ("top1_error", "val_images")] == [True, True]
     assert list(tmp_path.glob("other/folder-*"))
 
 
-def test_a_net_without_data_takes_a_root_or_a_photograph(trained, photos, tmp_path, run_command):
+def test_a_net_without_data_takes_a_root_or_a_photograph(trained, photos, tmp_path):
     saved = Checkpoint.load(trained / "last.pt")
     saved.config = {"model": saved.config["model"] | {"name": "caffe"}, "converted_from": "a.onnx"}
     saved.data = {"description": "ImageNet"}
     saved.save(tmp_path / "net.pt")
-    assert "data.root=" in run_command("evaluate", "checkpoint=net.pt", succeeds=False).stderr
-    report = run_command("evaluate", "checkpoint=net.pt", f"data.root={photos}").stdout
+    assert (
+        "data.root=" in run_here(tmp_path, "evaluate", "checkpoint=net.pt", succeeds=False).stderr
+    )
+    report = run_here(tmp_path, "evaluate", "checkpoint=net.pt", f"data.root={photos}").stdout
     assert "Caffe's bvlc_alexnet, converted from a.onnx" in report and "9 validation" in report
-    run_command("visualize", "checkpoint=net.pt", f"image={next(photos.rglob('*.png'))}")
+    run_here(tmp_path, "visualize", "checkpoint=net.pt", f"image={next(photos.rglob('*.png'))}")
     drawn = {path.stem for path in tmp_path.glob("net-figures/**/*.png")}
     assert drawn == {"kernels", "conv1", "conv2", "conv3", "conv4", "conv5"}
 
 
-def test_a_checkpoint_starts_no_download_of_its_own_choosing(trained, tmp_path, run_command):
+def test_a_checkpoint_starts_no_download_of_its_own_choosing(trained, tmp_path):
     saved = Checkpoint.load(trained / "last.pt")
     saved.config["data"] |= {"name": "folder", "url": (tmp_path / "a.tgz").as_uri(), "md5": "0"}
     saved.save(tmp_path / "net.pt")
-    refusal = run_command("evaluate", "checkpoint=net.pt", succeeds=False).stderr
+    refusal = run_here(tmp_path, "evaluate", "checkpoint=net.pt", succeeds=False).stderr
     assert "data.url" in refusal and "Downloading" not in refusal
 
 

@@ -1,24 +1,31 @@
 """predict, export and visualize."""
 
 import json
+import re
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 import alexnet
 from alexnet.inference.figures import nearest_images
+from alexnet.model.config import ModelConfig
 from alexnet.model.filters import colourfulness, filter_sheets
+from alexnet.training.checkpoint import Checkpoint
+from tests.commands.here import run_here
 from tests.inference.test_evaluate import DATA, by_hand
 
 
 def test_predict_names_five_classes_and_goes_on_after_a_bad_file(
-    trained, dataset, photos, run_command
+    trained, dataset, photos, tmp_path
 ):
     (photos / "broken.jpg").write_bytes(b"not a picture")
-    result = run_command(
-        "predict", f"checkpoint={trained}/last.pt", f"images={photos}", "format=json"
+    result = run_here(
+        tmp_path, "predict", f"checkpoint={trained}/last.pt", f"images={photos}", "format=json"
     )
     broken, *others = json.loads(result.stdout)
     assert "broken.jpg" in broken["error"] and "broken.jpg" in result.stderr
@@ -33,19 +40,19 @@ def test_predict_names_five_classes_and_goes_on_after_a_bad_file(
         )
 
 
-def test_python_and_the_table_agree(trained, photos, run_command):
+def test_python_and_the_table_agree(trained, photos, tmp_path):
     image = next(photos.rglob("*.png"))
     best = alexnet.Classifier(trained / "last.pt").predict(image)[0]
-    table = run_command(
-        "predict", f"checkpoint={trained}/last.pt", f"images={image}", "device=cpu"
+    table = run_here(
+        tmp_path, "predict", f"checkpoint={trained}/last.pt", f"images={image}", "device=cpu"
     ).stdout
     assert table.splitlines()[2].split()[-2:] == [best.name, f"{best.probability:.4f}"]
 
 
-def test_exported_files_stand_alone(trained, dataset, tmp_path, run_command):
+def test_exported_files_stand_alone(trained, dataset, tmp_path):
     runtime, safetensors = map(pytest.importorskip, ("onnxruntime", "safetensors"))
     arguments = [f"checkpoint={trained}/last.pt", "formats=[safetensors,int8]", "output=out"]
-    run_command("export", *arguments, *DATA[:2])
+    run_here(tmp_path, "export", *arguments, *DATA[:2])
     out, saved = tmp_path / "out", torch.load(trained / "last.pt")
 
     with safetensors.safe_open(out / "alexnet.safetensors", "pt") as file:
@@ -65,20 +72,39 @@ def test_exported_files_stand_alone(trained, dataset, tmp_path, run_command):
     assert measured["top1_error"] == saved["history"][-1]["top1_error"]
 
 
-def test_visualize_draws_every_figure(trained, tmp_path, run_command):
-    result = run_command("visualize", f"checkpoint={trained}/last.pt", "count=5", "output=out")
+def test_an_export_has_a_config_and_a_card_whose_example_runs(trained, photos, monkeypatch, capsys):
+    pytest.importorskip("safetensors")
+    saved = Checkpoint.load(trained / "last.pt")
+    saved.classes[0] = "<b>[a](b)"
+    saved.save(photos / "net.pt")
+    run_here(photos, "export", "checkpoint=net.pt", "formats=[safetensors]")
+    monkeypatch.chdir(photos / "net-export")
+    config, card = json.loads(Path("config.json").read_text()), Path("README.md").read_text()
+    assert config["classes"] == saved.classes
+    assert ModelConfig.from_dict(config["model"]) == saved.model_config
+    assert yaml.safe_load(card.split("---")[1])["pipeline_tag"] == "image-classification"
+    assert f"{saved.history[-1]['top1_error']:.2f}%" in card and r"\<b>\[a](b)" in card
+    shutil.copy(next(photos.rglob("*.png")), "photo.jpg")
+    exec(re.search(r"(?s)```python\n(.*?)```", card)[1], {})
+    assert "probability=" in capsys.readouterr().out
+
+
+def test_visualize_draws_every_figure(trained, tmp_path):
+    result = run_here(
+        tmp_path, "visualize", f"checkpoint={trained}/last.pt", "count=5", "output=out"
+    )
     assert "Colour share by column" in result.stdout
     for name in ("kernels", "top5", "neighbours", "features/conv3"):
         assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10
 
 
-def test_visualize_draws_what_validation_images_allow(trained, dataset, tmp_path, run_command):
+def test_visualize_draws_what_validation_images_allow(trained, dataset, tmp_path):
     for index in range(len(dataset.val)):
         folder = tmp_path / "images" / "val" / dataset.classes[dataset.val.labels[index]]
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(dataset.val.read(index)).save(folder / f"{index}.png")
     arguments = [f"checkpoint={trained}/last.pt", "data=folder", "data.root=images", "output=out"]
-    assert "no neighbours" in run_command("visualize", *arguments).stderr
+    assert "no neighbours" in run_here(tmp_path, "visualize", *arguments).stderr
     assert {path.stem for path in tmp_path.glob("out/*.png")} == {"kernels", "top5"}
 
 

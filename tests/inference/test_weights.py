@@ -1,15 +1,17 @@
-"""Exported files open again, and images may be open already."""
+"""`load` and `save`; exported files open again; and images may be open already."""
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 
 import alexnet
 from alexnet.errors import UserError
 from alexnet.inference.formats import to_safetensors
 from alexnet.training.checkpoint import Checkpoint
-from tests.support import read_losses, train_small
+from tests.commands.here import run_here
+from tests.support import OWN_NET, SMALL, read_losses, train_small
 
 safetensors = pytest.importorskip("safetensors.torch")
 
@@ -65,3 +67,70 @@ def test_an_open_image_gives_its_file_s_result_and_stays_as_it_was(trained, tmp_
             expected = classifier.predict(tmp_path / name, exif_rotation=turn)
             assert classifier.predict(image, exif_rotation=turn) == expected
         assert (image.size, image.mode) == (size, mode)
+
+
+def test_a_loaded_net_is_changed_saved_and_taken_by_the_commands(trained, photos, tmp_path):
+    net, image = alexnet.load(trained / "last.pt"), next(photos.rglob("*.png"))
+    net.fc8 = nn.Linear(32, 2)
+    with pytest.raises(UserError, match=r"net\.classes"):
+        alexnet.save(net, tmp_path / "a.pt")
+    net.classes = ["heron", "otter"]
+    for _ in range(2):  # it may replace its own file
+        alexnet.save(net, tmp_path / "a.pt")
+    expected = net(alexnet.Classifier(trained / "last.pt").transform(image)[None])[0].softmax(0)
+    found = {
+        each.id: each.probability for each in alexnet.Classifier(tmp_path / "a.pt").predict(image)
+    }
+    assert [found["heron"], found["otter"]] == pytest.approx(expected.tolist(), abs=1e-5)
+    assert "fc8" in run_here(tmp_path, "summary", "checkpoint=a.pt").stdout
+    run_here(tmp_path, "export", "checkpoint=a.pt", "formats=[safetensors]")
+    train_small(tmp_path / "run", f"train.init_from={tmp_path}/a.pt", "train.max_steps=0")
+    assert alexnet.load(tmp_path / "run/last.pt").conv3.weight.equal(net.conv3.weight)
+
+
+def test_a_built_net_is_saved_with_a_mean_colour_or_with_its_run_s_mean(photos, tmp_path):
+    keys = alexnet.configure(*SMALL).model.to_dict()
+    net, path = alexnet.build("tiny", 10, **keys), tmp_path / "a.pt"
+    alexnet.save(net, path, mean=[1, 2, 3])
+    torch.testing.assert_close(alexnet.load(path).state_dict(), net.state_dict())
+    black = alexnet.Classifier(path).transform(Image.new("RGB", (90, 80)))
+    assert black[:, 5, 5].tolist() == [-1, -2, -3]
+    train_small(tmp_path / "run", "train.max_steps=1", model=net)
+    alexnet.save(net, path)
+    found, expected = (alexnet.Classifier(each) for each in (path, tmp_path / "run/last.pt"))
+    image = next(photos.rglob("*.png"))
+    assert found.predict(image) == expected.predict(image)
+    with pytest.raises(UserError, match="would be lost"):
+        alexnet.save(net, tmp_path / "run/last.pt")
+
+
+def own_net(outputs=10):
+    return nn.Sequential(nn.BatchNorm2d(3), nn.Flatten(), nn.Linear(3 * 16 * 16, outputs))
+
+
+def test_a_net_of_one_s_own_is_loaded_and_classifies(photos, tmp_path):
+    trained, path, image = own_net(), tmp_path / "last.pt", next(photos.rglob("*.png"))
+    train_small(tmp_path, *OWN_NET, model=trained)
+    net = alexnet.load(path, model=own_net())
+    torch.testing.assert_close(net.state_dict(), trained.state_dict())
+    classifier = alexnet.Classifier(path, model=own_net())
+    best, logits = classifier.predict(image)[0], net(classifier.transform(image)[None])
+    assert best.id == net.classes[logits.argmax()]
+    assert best.probability == pytest.approx(logits.softmax(1).max().item(), abs=1e-5)
+    torch.testing.assert_close(classifier.features(image, ["2"])["2"], logits)
+    with pytest.raises(
+        UserError, match=r"2\.weight is \(10, 768\), where the model has \(3, 768\)"
+    ):
+        alexnet.load(path, model=own_net(3))
+    with pytest.raises(UserError, match=r"torch\.save"):
+        alexnet.save(net, tmp_path / "a.pt")
+
+
+def test_a_plain_state_dict_loads_into_a_model(trained, tmp_path):
+    net, path = alexnet.load(trained / "last.pt"), tmp_path / "a.pth"
+    for content in (net.state_dict(), {"epoch": 1, "net": nn.DataParallel(net).state_dict()}):
+        torch.save(content, path)
+        fresh = alexnet.build("tiny", 10, **net.config.to_dict())
+        torch.testing.assert_close(alexnet.load(path, fresh).state_dict(), net.state_dict())
+    with pytest.raises(UserError, match="model=net"):
+        alexnet.load(path)

@@ -1,5 +1,7 @@
 import csv
 import json
+import re
+import statistics
 
 import pytest
 from PIL import Image
@@ -10,6 +12,7 @@ from alexnet.machine import usable_cores
 from alexnet.reports.comparison.report import write_report
 from alexnet.reports.comparison.strategies import run_strategies
 from alexnet.reports.tables import csv_table, markdown_table
+from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint
 
 
@@ -88,3 +91,20 @@ def test_users_text_stays_text():
     rows = [{"name": '=1+1,"x"', "error": -1.5}]
     assert list(csv.reader(csv_table(rows).splitlines()))[1] == ['\'=1+1,"x"', "-1.5"]
     assert r"a\|b \<i> \_c\_ d_e" in markdown_table([{"name": "a|b\n<i> _c_ d_e"}])
+
+
+def test_each_strategy_gets_its_mean_and_spread_over_seeds(tmp_path, forked_ranks):
+    short = [*SMALL, "precision=fp64", "data.train_per_class=32", "train.epochs=2"]
+    short += ["strategies=[single,split]", "parallel.cores_per_rank=null"]
+    table = run_here(tmp_path, "compare", *short, "seeds=[0,1,2]", "run_dir=out").stdout
+    rows = list(csv.DictReader((tmp_path / "out/comparison.csv").read_text().splitlines()))
+    assert [row["Strategy"] for row in rows] == ["single", "split"]
+    for row in rows:
+        paths = tmp_path.glob(f"out/seed-*/{row['Strategy']}/metrics.json")
+        errors = [json.loads(path.read_text())["top5_error"] for path in paths]
+        assert len(errors) == 3 and len(set(errors)) > 1
+        mean, spread = f"{statistics.mean(errors):.2f}", f"{statistics.stdev(errors):.2f}"
+        assert (row["Top-5 error %"], row["Top-5 error %, standard deviation"]) == (mean, spread)
+        assert f"{mean} ± {spread}" in table
+        assert float(row["Loss difference, 20 steps"]) < 1e-9  # from single's with the same seed
+    assert float(re.search(r"differ by at most (\S+)\. ", table)[1]) < 1e-9

@@ -9,10 +9,11 @@ from alexnet.parallel.costs import step_costs
 from alexnet.parallel.strategy import PIPELINE
 from alexnet.reports.layers import summarise_layers
 from alexnet.reports.ranks import describe_ranks
+from tests.commands.here import run_here
 
 
-def test_the_command_prints_the_paper_s_net(run_command):
-    shown = run_command("summary", "model=original", "parallel=data", "device=cuda").stdout
+def test_the_command_prints_the_paper_s_net(tmp_path):
+    shown = run_here(tmp_path, "summary", "model=original", "parallel=data", "device=cuda").stdout
     rows = [line.split() for line in shown.splitlines()]
     assert ["conv3", "384×13×13", "885,120", "149,520,384", "131", "yes"] in rows
     assert ["Total", "60,965,224", "724,406,816"] in rows

@@ -9,6 +9,7 @@ from alexnet import configure
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
 from alexnet.training.checkpoint import Checkpoint
+from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint, train_small
 
 RELATIVE = ["model.input_std=[2,3,4]", "model.inverted_dropout=true", "model.conv1_padding=2"]
@@ -33,16 +34,14 @@ def relative(tmp_path_factory, _environment):
     return folder / "last.pt"
 
 
-def test_the_experiment_takes_the_net_and_resumes_without_its_file(
-    small_run, own, tmp_path, run_command
-):
+def test_the_experiment_takes_the_net_and_resumes_without_its_file(small_run, own, tmp_path):
     source = tmp_path / "source.pt"
     source.write_bytes((small_run / "last.pt").read_bytes())
     command = ["experiment=finetune", "train.init_from=source.pt", f"data.root={own}", "run_dir=a"]
     command += ["model.widths={fc7:32}", "model.lrn_alpha=0", "ablation=no_dropout", "device=cpu"]
-    run_command("train", *command, "train.max_steps=2")
+    run_here(tmp_path, "train", *command, "train.max_steps=2")
     source.unlink()
-    run_command("train", *command)
+    run_here(tmp_path, "train", *command)
     found, first = Checkpoint.load(tmp_path / "a/last.pt"), Checkpoint.load(small_run / "last.pt")
     assert (found.step, found.classes) == (12, ["mine-0", "mine-1", "mine-2"])
     assert found.config["model"] == first.config["model"] | {"dropout": 0, "lrn_alpha": 0}
@@ -54,9 +53,11 @@ def test_the_experiment_needs_a_net(tmp_path):
         train_small(tmp_path, "train.inherit_model=true")
 
 
-def test_a_relative_brings_its_keys_and_its_mean(relative, own, tmp_path, run_command):
+def test_a_relative_brings_its_keys_and_its_mean(relative, own, tmp_path):
     data = ["data.train_per_class=16", "data.val_per_class=1", "train.batch_size=16"]
-    run_command("train", f"train.init_from={relative}", *data, "train.max_steps=0", "run_dir=a")
+    run_here(
+        tmp_path, "train", f"train.init_from={relative}", *data, "train.max_steps=0", "run_dir=a"
+    )
     image = next(own.rglob("*.png"))
     found, expected = (alexnet.Classifier(each) for each in (tmp_path / "a/last.pt", relative))
     assert found.predict(image) == expected.predict(image)

@@ -110,6 +110,32 @@ def test_epochs_at_chance_bring_a_warning_and_are_no_plateau(tmp_path, warnings)
     assert len(warnings) == 1
 
 
+@pytest.mark.parametrize(
+    ("labels", "error", "warns"),
+    [
+        ([0, 1] * 4, 0, False),
+        ([0, 1] * 4, 25, False),
+        ([0, 1] * 4, 50, True),
+        ([0] * 3, 0, False),
+        ([0] * 9 + [1], 0, False),
+        (range(1000), 99, True),
+    ],
+)
+def test_few_validation_images_do_not_make_a_good_net_a_guess(labels, error, warns, warnings):
+    guards.warn_if_still_at_chance([error] * 3, guards.error_to_warn_of(np.array(labels)))
+    assert len(warnings) == warns
+
+
+@pytest.mark.parametrize(
+    "name", ["config.yaml", "machine.json", "metrics.json", "steps.jsonl", "epoch-1.pt", "best.pt"]
+)
+def test_a_run_leaves_the_user_s_file_alone(tmp_path, name):
+    (tmp_path / name).write_text("mine: 1\n")
+    with pytest.raises(UserError, match=name):
+        train_small(tmp_path)
+    assert (tmp_path / name).read_text() == "mine: 1\n"
+
+
 def records(folder):
     names = ["metrics.json", "steps.jsonl", "config.yaml", "machine.json"]
     files = [*(folder / name for name in names), *sorted(folder.glob("tensorboard/*"))]

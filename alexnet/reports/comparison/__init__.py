@@ -1,1 +1,1 @@
-"""Runs side by side: the strategies from one seed, or a sweep's jobs over their seeds."""
+"""Runs side by side: the strategies, or a sweep's jobs, with mean and spread over their seeds."""

@@ -27,6 +27,7 @@ COMPARED_STEPS = 20  # later, rounding differences grow into the spread between 
 class Compared(Results, total=False):
     """A run beside `single`'s, if that is among them."""
 
+    seed: int
     loss_difference: float  # the largest in the first steps
     scaling_efficiency: float
     projected_step_ms: dict[str, float]  # by link
@@ -56,14 +57,32 @@ def run_strategies(
     cores = _cores_for_all(config, max(plan_run(each).size for each in configs.values()))
     runs: list[Compared] = []
     for name in folders.values():
-        logger.info(f"\n=== parallel={name} ===")
+        logger.info(f"\n=== parallel={name}, seed={config.seed} ===")
         parallel = replace(configs[name].parallel, cores_per_rank=cores)
         train(replace(configs[name], parallel=parallel, run_dir=str(folder / name)), isolated=True)
         run = cast(Compared, RunFolder(folder / name).results())
+        run["seed"] = config.seed
         run["projected_step_ms"] = _project(configs[name], run)
         runs.append(run)
     single = next((run for run in runs if run["parallel"] == "single"), None)
     return [_beside(single, run) for run in runs]
+
+
+def run_seeds(
+    config: RunConfig,
+    strategies: list[str],
+    folder: Path,
+    ranks: Sequence[int] | None,
+    seeds: Sequence[int],
+) -> list[Compared]:
+    """`run_strategies` for each seed, in a folder of its own."""
+    require(seeds, "seeds is empty. Try seeds=[0,1,2].")
+    configs = {seed: replace(config, seed=seed) for seed in seeds}  # which checks them all first
+    return [
+        run
+        for seed, each in configs.items()
+        for run in run_strategies(each, strategies, folder / f"seed-{seed}", ranks)
+    ]
 
 
 def _cores_for_all(config: RunConfig, most_ranks: int) -> int | None:

@@ -16,7 +16,14 @@ from alexnet.reports.comparison.runs import (
     write_hparams,
 )
 from alexnet.reports.plots import plot_curves
-from alexnet.reports.tables import csv_table, describe_views, markdown, markdown_table
+from alexnet.reports.tables import (
+    csv_table,
+    describe_views,
+    markdown,
+    markdown_table,
+    mean_and_spread,
+    plus_minus,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +38,7 @@ INCIDENTAL_KEYS = ("seed", "run_dir", "data.cache_dir")
 
 def tabulate_sweep(sweep: Path, output: Path) -> str:
     """Write `sweep.md`, `sweep.csv`, `sweep.png` and each run in `sweep.json`. Return the table."""
-    runs = _finished_runs(sweep)
+    runs = finished_runs(sweep)
     groups: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for label, run in zip(_labels([each.settings for each in runs]), runs, strict=True):
         groups[label].append({"seed": run.settings["seed"], **run.results})
@@ -41,10 +48,8 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
         shown.append({"Settings": label, "Runs": len(group)})
         numbers.append({"settings": label, "runs": len(group)})
         for key, title in MEASURES.items():
-            values = [run[key] for run in group]
-            mean = statistics.fmean(values)
-            std = statistics.stdev(values) if len(values) > 1 else None
-            shown[-1][title] = f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")
+            mean, std = mean_and_spread([run[key] for run in group])
+            shown[-1][title] = plus_minus(mean, std)
             numbers[-1] |= {f"{key}_mean": mean, f"{key}_std": std}
     views = " or ".join(sorted({describe_views(run.results["views"]) for run in runs}))
     setting = describe_setting(runs)
@@ -79,14 +84,14 @@ def mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _finished_runs(sweep: Path) -> list[Run]:
+def finished_runs(sweep: Path) -> list[Run]:
     runs = find_runs(sweep)
     for run in runs:
         if not run.is_finished:
             logger.warning(f"{run.path} is not a finished run, and is left out.")
     finished = [run for run in runs if run.is_finished]
     if len(finished) < len(runs):
-        logger.info(f"'sweep=[{sweep}]' compares every run there, finished or not.")
+        logger.info(f"alexnet compare 'sweep=[{sweep}]' lists every run there, finished or not.")
     require(finished, f"There is no finished run under {sweep}. Name a sweep's run_dir.")
     return finished
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from alexnet.data.classes import imagenet_classes
+from alexnet.console import one_line
 from alexnet.errors import UserError
+from alexnet.foreign.formats import WHAT_IS_READ
 from alexnet.model.config import RELATIVES, ModelConfig
 from alexnet.model.initialisation import weight_shapes
 
@@ -20,17 +21,22 @@ class ForeignNet:
 
 class MisfitError(UserError):
     def __init__(self, source: Path, preset: str, cause: str) -> None:
-        super().__init__(
-            f"{source} is not {RELATIVES[preset]}: {cause}.\n"
-            "convert reads torchvision's state dict, and the ONNX model zoo's bvlcalexnet in fp32."
-        )
+        super().__init__(f"{source} is not {RELATIVES[preset]}: {one_line(cause)}.\n{WHAT_IS_READ}")
+
+
+def needed_shape(config: ModelConfig, layer: str, found: object) -> tuple[int, ...]:
+    """Of a layer's weights. fc8 may have as many outputs as the tensor that was `found`."""
+    outputs, *inputs = weight_shapes(config, ["any"])[layer]
+    if layer == "fc8" and isinstance(found, Tensor) and found.dim() == 2:
+        outputs = len(found)
+    return outputs, *inputs
 
 
 def fitted_layer(
     source: Path, config: ModelConfig, layer: str, called: str, *found: object
 ) -> dict[str, Tensor]:
     """A layer's weight and bias under our names. `called` is what the file calls the layer."""
-    shape = weight_shapes(config, list(imagenet_classes()))[layer]
+    shape = needed_shape(config, layer, found[0])
     fitted = {}
     for kind, needed, tensor in zip(("weight", "bias"), (shape, shape[:1]), found, strict=True):
         if not isinstance(tensor, Tensor):

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from alexnet.errors import UserError, import_extra, require
-from alexnet.inference.foreign.net import ForeignNet, MisfitError, fitted_layer
+from alexnet.foreign.net import ForeignNet, MisfitError, fitted_layer
 from alexnet.model.presets import configure_model
 
 MEAN_COLOUR = (123.0, 117.0, 104.0)

@@ -1,0 +1,101 @@
+"""What goes with an export: its record without the user's paths, its config and a model card."""
+
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any
+
+import yaml
+
+from alexnet.data.classes import class_name, display_some
+from alexnet.reports.tables import markdown, markdown_table
+from alexnet.resources import CONF
+from alexnet.training.checkpoint import Checkpoint
+
+FRONT_MATTER = "---\nlibrary_name: alexnet\npipeline_tag: image-classification\n---"
+USAGE = {
+    "alexnet.safetensors": """\
+import alexnet
+
+print(alexnet.Classifier("alexnet.safetensors").predict("photo.jpg"))""",
+    "alexnet.onnx": """\
+import onnxruntime
+
+session = onnxruntime.InferenceSession("alexnet.onnx")
+(logits,) = session.run(None, {"pixels": crops})  # uint8 crops, N×H×W×3""",
+}
+
+
+def without_paths(saved: Checkpoint) -> Checkpoint:
+    """Of the `data` keys, those stay that choose the images within a root."""
+    config = dict(saved.config)
+    if keys := dict(config.get("data", {})):
+        for part in ("train", "val", "labels"):
+            if not (keys.get("root", True) and _stays_within_a_root(str(keys.get(part)))):
+                keys[part] = None
+        if isinstance(keys["classes"], str):  # a file
+            keys["classes"] = saved.classes
+        if keys["url"] not in preset_urls():
+            keys["url"] = keys["md5"] = None
+        config["data"] = {k: each for k, each in keys.items() if k not in ("root", "cache_dir")}
+    data = {key: each for key, each in saved.data.items() if key != "working_dir"}
+    return replace(saved, config=config, data=data)
+
+
+def _stays_within_a_root(text: str) -> bool:
+    path = PureWindowsPath(text)  # which reads both kinds of slash
+    return not (path.anchor or text.startswith("~") or ".." in path.parts)
+
+
+def preset_urls() -> set[str | None]:
+    presets = (yaml.safe_load(path.read_text("utf-8")) for path in CONF.glob("data/*.yaml"))
+    return {None, *(each.get("url") for each in presets)}
+
+
+def shared_config(saved: Checkpoint) -> dict[str, Any]:
+    """The content of `config.json`."""
+    return {
+        "library_name": "alexnet",
+        "net": saved.describe(),
+        "model": saved.model_config.to_dict(),
+        "preprocessing": describe_preprocessing(saved),
+        "classes": saved.classes,
+        "class_names": [class_name(each) for each in saved.classes],
+    }
+
+
+def describe_preprocessing(saved: Checkpoint) -> str:
+    model = saved.model_config
+    return (
+        f"Scale the RGB image (0-255) to a short side of {model.image_size}, bilinearly, and "
+        f"take the central {model.crop_size}×{model.crop_size} crop."
+    )
+
+
+def model_card(saved: Checkpoint, files: dict[str, dict[str, Any]]) -> str:
+    """`README.md`, in the Hugging Face Hub's form. `files` is what `export` returned."""
+    rows = [{"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"} for name, each in files.items()]
+    parts = [
+        FRONT_MATTER,
+        "# AlexNet",
+        markdown(f"This is {saved.describe()}."),
+        markdown(f"It has {len(saved.classes):,} classes: {display_some(saved.classes)}.")
+        + " `config.json` lists them in the order of the outputs.",
+    ]
+    if saved.history:
+        latest = saved.history[-1]
+        parts.append(
+            f"At step {latest['step']:,}, its top-1 error was {latest['top1_error']:.2f}% and its "
+            f"top-5 error {latest['top5_error']:.2f}%, on the central crops of the run's "
+            f"{latest['images']:,} validation images."
+        )
+    parts += [
+        "## Use",
+        markdown_table(rows),
+        f"{describe_preprocessing(saved)} Subtract the mean image, which the safetensors file "
+        "holds as `mean`. An ONNX graph subtracts it itself.",
+        *(f"```python\n{code}\n```" for name, code in USAGE.items() if name in files),
+        "## Terms",
+        "The terms of the training images, and of any weights that this net started from, may "
+        "limit its use. The alexnet library's licence covers only its code.",
+    ]
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,26 @@
+defaults: [command, _self_]
+
+checkpoint: ???
+images: ???  # a file, or a folder that is searched to any depth
+output: ???  # FILE.npz
+layers: [fc7]
+column: null  # 0 or 1 takes that column's share of each layer
+pool: null  # avg or max reduces each map to one value
+batch_size: 32
+exif_rotation: true  # turn photographs upright
+device: auto
+
+hydra:
+  help:
+    header: |
+      Save the activations of some layers for a folder of images.
+
+        alexnet features checkpoint=torchvision images=photos 'layers=[conv3,fc7]' output=photos.npz
+        alexnet features checkpoint=runs/first/best.pt images=photos layers=conv5 pool=avg output=a.npz
+
+      checkpoint  A file, or the word torchvision for its published weights
+      images      A file, or a folder that is searched to any depth
+      layers      Some of conv1 to conv5 and fc6 to fc8, each taken after its activation function
+      column      0 or 1 takes only that column's half of each layer
+      pool        avg or max reduces each feature map to one value
+      output      The .npz file. It has an array for each layer, and the images' paths as files
