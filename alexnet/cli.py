@@ -130,23 +130,35 @@ def config_errors(command: str = "train") -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise UserError(f"add {error.full_key}=... to the command.") from None
     except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+        cause = str(error).splitlines()[0]
+        if "is not a ListConfig" in cause:
+            cause = f"It takes a list, as in '{error.full_key}=[A,B]'."
+        raise UserError(f"{error.full_key}: {cause}") from None
     except OverrideParseException as error:
         raise UserError(
             f"Cannot read {error.override}. Write KEY=VALUE, or \"KEY='VALUE'\" if the value holds "
             "signs such as = or brackets."
         ) from None
     except HydraException as error:
-        message = str(error).partition("\nConfig search path")[0].strip()
-        if unknown := re.match(r"Could not override '(.+?)'", message):  # Hydra would advise a +
-            message = describe_unknown_key(unknown[1], known_keys(command), command)
-        elif isinstance(error.__cause__, OmegaConfBaseException):
-            message += f": {str(error.__cause__).splitlines()[0]}"
-        raise UserError(message) from None
+        raise UserError(_in_plain_words(error, command)) from None
     except ValueError as error:
         if str(error).startswith("Config group override"):
             raise UserError("A group, such as model or data, takes the name of a preset.") from None
         raise
+
+
+def _in_plain_words(error: HydraException, command: str) -> str:
+    message, cause = str(error).partition("\nConfig search path")[0].strip(), error.__cause__
+    if refused := re.match(r"Could not override '(.+?)'", message):
+        key = str(getattr(cause, "full_key", None) or refused[1])
+        key = max(key, refused[1], key=len)  # the cause may name a key within it, or its group
+        if key not in known_keys(command):  # Hydra would advise adding it with a +
+            return describe_unknown_key(key, known_keys(command), command)
+    if group := re.match(r"Multiple values for (\w+)", message):
+        return f"Give {group[1]}=... once, and without a +."
+    if isinstance(cause, OmegaConfBaseException):
+        return f"{message}: {str(cause).splitlines()[0]}"
+    return message
 
 
 def structured(schema: type[T], config: DictConfig) -> T:

@@ -7,12 +7,13 @@ from typing import Any
 
 from alexnet.errors import require
 
-# The largest value of a key, by its last name. These catch slips; they promise no memory.
+# The largest value of a key, by any part of its name. These catch slips; they promise no memory.
 LIMITS = {
     **dict.fromkeys(("seed", "seeds", "subset_seed", "max_steps", "max_pixels"), 2**64 - 1),
     **dict.fromkeys(("classes", "epochs", "repeats", "train_per_class", "val_per_class"), 10**7),
     **dict.fromkeys(("image_size", "crop_size", "conv1_padding", "columns"), 4096),
     **dict.fromkeys(("world_size", "ranks", "workers", "count"), 1024),
+    "widths": 2**17,
 }
 OTHER_LIMIT = 10**9
 
@@ -30,7 +31,7 @@ def require_sound_values(config: Any) -> None:
     for key, value in leaves(config):
         if isinstance(value, list) and key == "data.classes":
             continue  # these are ids, which may be any numbers
-        limit = LIMITS.get(key.rpartition(".")[2], OTHER_LIMIT)
+        limit = next((LIMITS[part] for part in key.split(".") if part in LIMITS), OTHER_LIMIT)
         for each in value if isinstance(value, list) else [value]:
             require(each != "", f"{key} is empty. Give it a value, or leave the key out.")
             if isinstance(each, float):

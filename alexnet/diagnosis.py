@@ -15,6 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from alexnet.data.config import whole_path
 from alexnet.devices import Precision, open_device
 from alexnet.distributed.environment import RankInfo
 from alexnet.distributed.group import EXCHANGE_ADVICE, start_rank
@@ -170,8 +171,7 @@ def shared_memory(gpus: int) -> str:
 
 def cache(folder: Path) -> str:
     remedy = "Set data.cache_dir or ALEXNET_CACHE to a folder on a large, local disk."
-    folder = Path(os.path.expanduser(folder))  # noqa: PTH111
-    require(not str(folder).startswith("~"), f"There is no home folder for {folder}.\n{remedy}")
+    folder = whole_path(str(folder))
     existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     require(existing.is_dir(), f"{existing} is not a folder.\n{remedy}")
     free = shutil.disk_usage(existing).free / GB

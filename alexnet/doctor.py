@@ -12,7 +12,10 @@ from alexnet.errors import UserError, require
 
 
 def main(config: DictConfig) -> None:
-    require(isinstance(config.timeout, int | float), "timeout must be a number of seconds.")
+    require(
+        isinstance(config.timeout, int | float) and config.timeout > 0,
+        "timeout must be a number of seconds, above 0.",
+    )
     failed = []
     for name, check in checks(Path(str(config.data.cache_dir)), config.timeout):
         try:

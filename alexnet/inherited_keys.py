@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
 from alexnet import cli
-from alexnet.data.config import LABEL_RULES, DataConfig
+from alexnet.data.config import LABEL_RULES, PART_KEYS, SUBSET_KEYS, DataConfig
 from alexnet.data.download import download_path
 from alexnet.data.pack import Manifest
 from alexnet.errors import UserError
@@ -27,8 +27,6 @@ from alexnet.training.resume import flatten
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-PARTS = ("train", "val", "labels")
-SUBSETS = ("classes", "train_per_class", "val_per_class")
 
 
 def take_model(raw: DictConfig, overrides: list[str] | None = None) -> None:
@@ -66,9 +64,9 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
     if stored := _stored_data(saved):
         if "data.root" in given and stored.get("root", "") is None:  # its parts had whole paths
-            stored |= dict.fromkeys(PARTS)
+            stored |= dict.fromkeys(PART_KEYS)
     elif is_placed:
-        stored = {"name": "folder"} | dict.fromkeys(SUBSETS)
+        stored = {"name": "folder"} | dict.fromkeys(SUBSET_KEYS)
     elif not saved.data["description"].startswith("synthetic"):  # the first release's exports
         return None
     raw.data.name = stored.get("name", "synthetic")
@@ -80,9 +78,15 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
         logger.warning(f"To fetch {config.data.url}, give it as data.url, with data.md5.")
         return None
     place = config.data.root or config.data.train
-    if "root" not in stored and not is_placed and config.data.name in ("folder", "imagenet"):
-        config.data = _with_its_pack(config.data, saved)  # an export has no paths
-        return cast(T, config) if config.data.root else None
+    name = config.data.name
+    # An export has no paths, and nor have the data sets that were passed to `fit`.
+    if not is_placed and name != "synthetic" and ("root" not in stored or name == "given"):
+        if pack := _its_pack(config.data, saved):
+            keys = (*PART_KEYS, *SUBSET_KEYS, "options")
+            unset: dict[str, Any] = {key: None for key in keys if f"data.{key}" not in given}
+            config.data = replace(config.data, name="folder", root=str(pack), **unset)
+        elif name in ("folder", "imagenet", "given"):  # the others can be downloaded
+            return None
     if place and not is_placed and not _exists(Path(place)):
         logger.warning(
             f"The net's data is no longer at {place}. If it has moved, add data.root=FOLDER."
@@ -90,17 +94,15 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     return cast(T, config)
 
 
-def _with_its_pack(data: DataConfig, saved: Checkpoint) -> DataConfig:
+def _its_pack(data: DataConfig, saved: Checkpoint) -> Path | None:
     """Find the net's images by their identity, if this machine's cache has them."""
     wanted = saved.data.get("identity"), saved.model_config.image_size
-    cache = Path(os.path.expanduser(data.cache_dir))  # noqa: PTH111
-    for folder in sorted(cache.glob("*-" + "[0-9a-f]" * 12)):
+    for folder in sorted(data.cache_folder.glob("*-" + "[0-9a-f]" * 12)):  # and not the drafts
         with suppress(UserError, OSError):
             made = Manifest.read(folder)
             if (made.identity, made.settings["size"]) == wanted:
-                unset: dict[str, Any] = dict.fromkeys((*PARTS, *SUBSETS))
-                return replace(data, root=str(folder), **unset)
-    return data
+                return folder
+    return None
 
 
 def names_data() -> bool:
@@ -122,7 +124,7 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
     if "root" not in stored:  # there are none, or they are an export's
         return stored
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
-    for key in ("cache_dir", *(("root",) if stored["root"] else PARTS)):
+    for key in ("cache_dir", *(("root",) if stored["root"] else PART_KEYS)):
         if stored.get(key) not in (None, *LABEL_RULES) and not str(stored[key]).startswith("~"):
             there = started_in / stored[key]
             if _exists(there) or not _exists(Path(stored[key])):

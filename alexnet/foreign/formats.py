@@ -43,8 +43,9 @@ REMEDIES = {
     "torch.save(torch.jit.load(FILE).state_dict(), OTHER), and convert those.",
 }
 WHAT_IS_READ = (
-    "alexnet convert reads torchvision's alexnet from a PyTorch or safetensors file. For Caffe's "
-    "bvlc_alexnet, it reads the ONNX model zoo's copy, bvlcalexnet-12.onnx."
+    "The commands take a run's best.pt or last.pt. alexnet convert reads torchvision's alexnet "
+    "from a PyTorch or safetensors file, and Caffe's bvlc_alexnet from the ONNX model zoo's copy, "
+    "bvlcalexnet-12.onnx."
 )
 
 

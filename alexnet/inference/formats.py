@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from alexnet.data.augment import central_mean, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.errors import import_extra
+from alexnet.files import writing
 from alexnet.inference.sharing import describe_preprocessing, without_paths
 from alexnet.training.checkpoint import Checkpoint
 
@@ -81,9 +82,10 @@ def to_int8(onnx_model: bytes) -> bytes:
     with _quietly(), tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
         # Seven bits, since sums of eight saturate on CPUs without VNNI.
-        quantization.quantize_dynamic(
-            model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
-        )
+        with writing(path):
+            quantization.quantize_dynamic(
+                model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+            )
         return path.read_bytes()
 
 

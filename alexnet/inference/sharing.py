@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from alexnet.data.classes import class_name, display_some
+from alexnet.data.config import PART_KEYS
 from alexnet.reports.tables import markdown, markdown_table
 from alexnet.resources import CONF
 from alexnet.training.checkpoint import Checkpoint
@@ -29,7 +30,7 @@ def without_paths(saved: Checkpoint) -> Checkpoint:
     """Of the `data` keys, those stay that choose the images within a root."""
     config = dict(saved.config)
     if keys := dict(config.get("data", {})):
-        for part in ("train", "val", "labels"):
+        for part in PART_KEYS:
             if not (keys.get("root", True) and _stays_within_a_root(str(keys.get(part)))):
                 keys[part] = None
         if isinstance(keys["classes"], str):  # a file

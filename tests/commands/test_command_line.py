@@ -71,6 +71,9 @@ def test_help_has_two_examples_and_keys_that_the_command_takes(command, tmp_path
         ("predict +model=tiny", "predict has no key model"),
         ("evaluate +views=10", "The nearest is eval.views"),
         ("doctor +time=1", "The nearest is timeout"),
+        ("train model.widths={fc9:8}", "no key model.widths.fc9"),
+        ("train +data=folder", "without a +"),
+        ("compare seeds=3", "'seeds=[A,B]'"),
         ("train epochs 3", "Write KEY=VALUE"),
         ("train train.epochs=many", "train.epochs"),
         ("train train=3", "train"),
@@ -100,6 +103,11 @@ def test_a_key_that_another_refers_to_is_read():
     assert alexnet.configure("+base=0.5", "recipe.lr=${base}").recipe.lr == 0.5
     with pytest.raises(UserError, match="no key base"):
         alexnet.configure("+base=0.5")
+
+
+def test_a_value_may_hold_keys_of_its_own():
+    config = alexnet.configure("data=torchvision", "data.name=DTD", "data.options={partition:2}")
+    assert config.data.options == {"partition": 2}
 
 
 def test_a_preset_of_one_s_own_is_checked_too(tmp_path):
