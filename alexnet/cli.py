@@ -29,6 +29,8 @@ from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.files import writing
 from alexnet.memory import keep_freed_memory
+from alexnet.quoting import override as override
+from alexnet.quoting import quote_path as quote_path
 from alexnet.resources import CONF
 from alexnet.signals import Stopped
 
@@ -172,18 +174,6 @@ def structured(schema: type[T], config: DictConfig) -> T:
     return cast(T, OmegaConf.to_object(typed))
 
 
-def override(key: str, text: object) -> str:
-    """An override that Hydra reads back as exactly this text."""
-    return f"{key}={_quoted(str(text))}"
-
-
-def _quoted(text: str) -> str:
-    if re.fullmatch(r"[\w.-]*/[\w./-]*", text, flags=re.ASCII):
-        return text
-    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text)
-    return f"'{escaped}'"
-
-
 def output_folder(path: str | Path) -> Path:
     """Make it now, so that a folder that cannot be written shows before the work and not after."""
     folder = Path(path).expanduser()
@@ -224,46 +214,6 @@ def _resuming_command(command: str, run_dir: str) -> list[str]:
             run_dir = hydra_config.sweep.dir
     kept = [each for each in arguments if not each.startswith(("run_dir=", "hydra.sweep.dir="))]
     return ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", run_dir)]
-
-
-_PATH_KEYS = (
-    *("run_dir", "checkpoint", "image", "images", "output", "sweep", "source"),
-    *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
-    *("train.init_from", "hydra.sweep.dir"),
-)
-
-
-def quote_path(argument: str) -> str:
-    """Let paths hold `=`, brackets, accents and `~`, which Hydra's grammar takes only in quotes."""
-    key, _, value = argument.partition("=")
-    require(
-        value or not argument.endswith("="),
-        f"{key} is empty. Give it a value, or leave the key out.",
-    )
-    path = os.path.expanduser(value)  # noqa: PTH111
-    require(
-        not path.startswith("~") or key not in _PATH_KEYS,
-        f"{argument} starts with a home folder that cannot be found. Give the whole path.",
-    )
-    if key in ("classes", "data.classes") and Path(path).is_file():  # or a count, or a list
-        return override(key, value)
-    if key not in _PATH_KEYS:
-        return argument
-    if (listed := re.fullmatch(r"\[(.+)\]", value)) and (paths := _existing_paths(listed[1])):
-        return f"{key}=[{','.join(map(_quoted, paths))}]"
-    is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
-    return override(key, value) if os.access(path, os.F_OK) or not is_syntax else argument
-
-
-def _existing_paths(text: str) -> list[str] | None:
-    """Split at the commas between paths. A sweep's folders have others in their names."""
-    for end in reversed([comma.start() for comma in re.finditer(",|$", text)]):
-        first, rest = text[:end].strip(), text[end + 1 :]
-        if os.access(os.path.expanduser(first), os.F_OK):  # noqa: PTH111
-            others = _existing_paths(rest) if rest else []
-            if others is not None:
-                return [first, *others]
-    return None
 
 
 def _job_name(overrides: Any) -> str:

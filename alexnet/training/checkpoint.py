@@ -104,9 +104,13 @@ class Checkpoint:
     def _label(self, net: Any) -> None:
         """Give the net its classes, and what `alexnet.save` needs to write it again."""
         net.classes = list(self.classes)
-        config = {key: self.config[key] for key in ("data", "converted_from") if key in self.config}
-        net.origin = {"config": config, "data": self.data, "mean": self.mean.clone()}
-        net.origin["step"] = self.step
+        config = {"data": self.config.get("data", {})}
+        net.origin = {
+            "config": config,
+            "data": self.data,
+            "mean": self.mean.clone(),
+            "step": self.step,
+        }
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
         content = {**vars(self), "config": {**self.config, "model": self._model_keys.to_dict()}}
