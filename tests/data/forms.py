@@ -51,7 +51,7 @@ def photographs(split):
     """Shuffled, so that no form is in canonical order by luck."""
     ids, photos = list(LABELS), []
     numbered = [(number, ids[number % 3]) for number in range(1, 25)]
-    if split == "val":  # of each class, two with known answers and one without
+    if split == "val":  # of each class, two whose class is known and one without
         numbered = [(number, each) for number, each in known_classes().items() if each in ids]
         numbered += enumerate(ids, 25_000)
     for number, class_id in numbered:

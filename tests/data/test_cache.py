@@ -94,13 +94,13 @@ def test_callers_that_meet_at_the_lock_prepare_once(folders, open_data, log):
     assert log.text.count("Preparing 33 images") == 1
 
 
-def test_a_changed_source_is_noticed_and_litter_is_not(folders, open_data, log):
+def test_a_changed_source_is_noticed_and_an_ignored_file_is_not(folders, open_data, log):
     first = open_data(folders)
     pixels = contents(first.train)
     log.clear()
     open_data(folders)
     assert [message.split(" for ")[0] for message in log.messages] == ["The plan"]
-    write(folders / "train/.DS_Store", "litter")
+    write(folders / "train/.DS_Store", "ignored")
     open_data(folders)
     assert "Preparing" not in log.text
 

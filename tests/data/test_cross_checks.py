@@ -80,7 +80,7 @@ def test_an_id_in_a_name_must_agree_with_a_folder_named_by_id(folders, root, ope
 @pytest.mark.parametrize(
     "labels", [LABELS, OWN, FROM_ONE, DEVKIT_IDS, {c: n - 1 for c, n in DEVKIT_IDS.items()}]
 )
-def test_the_known_answers_settle_any_numbering(labels, root, open_data):
+def test_the_known_classes_settle_any_numbering(labels, root, open_data):
     forms.flat(root / "val", VAL)
     _list(root / "val.txt", VAL, labels)
     write(root / "synsets.txt", ALL)
@@ -89,7 +89,7 @@ def test_the_known_answers_settle_any_numbering(labels, root, open_data):
 
 
 @pytest.mark.parametrize(
-    ("labels", "legend", "trains"),
+    ("labels", "class_map", "trains"),
     [
         (OWN, None, True),
         (OWN, ALL, True),
@@ -101,12 +101,12 @@ def test_the_known_answers_settle_any_numbering(labels, root, open_data):
     ],
     ids=range(7),
 )
-def test_lists_and_training_classes_settle_numbers(labels, legend, trains, root, open_data):
+def test_lists_and_training_classes_settle_numbers(labels, class_map, trains, root, open_data):
     _anonymous_val(root, labels)
     if trains:
         forms.by_class(root / "train", TRAIN)
-    if legend:
-        write(root / "synsets.txt", legend)
+    if class_map:
+        write(root / "synsets.txt", class_map)
     data = open_data(root, whole=True)
     assert labelled(data, data.val) == truth(VAL)
 
@@ -117,8 +117,8 @@ def test_numbers_without_evidence_are_refused(labels, root, open_data):
     forms.by_class(root / "train", TRAIN)
     with pytest.raises(UserError, match=r"(?s)Nothing shows what the label.*data\.labels=FILE"):
         open_data(root)
-    legend = write(root.parent / "mine", "\n".join(f"{labels[c]},{c}" for c in LABELS))
-    data = open_data(root, labels=str(legend))
+    class_map = write(root.parent / "mine", "\n".join(f"{labels[c]},{c}" for c in LABELS))
+    data = open_data(root, labels=str(class_map))
     assert labelled(data, data.val) == truth(VAL)
 
 
@@ -139,7 +139,7 @@ def test_a_number_may_be_a_folder_s_name(root, open_data):
 
 
 @pytest.mark.parametrize("source", ["folders", "ids", "numbers"])
-def test_labels_that_contradict_the_known_answers_are_refused(source, root, open_data):
+def test_labels_that_contradict_the_known_classes_are_refused(source, root, open_data):
     wrong = [p._replace(class_id="n01440764") if "00000001" in p.name else p for p in VAL]
     if source == "folders":
         forms.by_class(root / "val", wrong)

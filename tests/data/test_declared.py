@@ -169,6 +169,14 @@ def test_a_list_finds_the_split_folder_of_its_images(root, open_data):
         open_data(root, val="both")
 
 
+def test_a_list_is_read_within_the_folder_that_data_train_names(root, open_data):
+    images = pictures(root, "images/{c}_{n}.jpg")
+    pictures(root, "trimaps/{c}_{n}.png")
+    lines(root / "a", (path[7:-4] for path in _some(images, 3)))
+    data = open_data(root, train="images", val="a", labels="file_names")
+    assert has(data, _some(images, 0, 1, 2), _some(images, 3))
+
+
 def test_a_list_may_hold_the_labels_and_a_column_of_splits(root, open_data):
     images = pictures(root, "images/{c}{n}.png")
     rows = (f"{p},{c},{'train' if p[-5] < '3' else 'test'}" for p, (_, c) in images.items())

@@ -73,8 +73,8 @@ def test_images_are_listed_without_litter(tmp_path):
     images = [
         write(tmp_path / name, encode(RED, "JPEG")) for name in ("A.JPG", "b/c.png", "scraped")
     ]
-    for litter in ("._A.JPG", ".hidden/a.jpg", "Thumbs.db", "README", "b/c.xml"):
-        write(tmp_path / litter, "litter")
+    for ignored in ("._A.JPG", ".hidden/a.jpg", "Thumbs.db", "README", "b/c.xml"):
+        write(tmp_path / ignored, "ignored")
     assert list_images(tmp_path) == images
 
 

@@ -74,7 +74,7 @@ def test_a_pack_with_the_right_labels_is_checked_once_and_kept(
         train, val = _entries(root / "train", survey), _entries(root / "val", survey)
     pack = earlier_pack(root, Source("old", train, val), survey)
     assert open_data(root).folder == open_data(root, whole=True).folder == pack
-    write(root / "val/.DS_Store", "litter")
+    write(root / "val/.DS_Store", "ignored")
     assert "(old)" in open_data(root).description
     assert log.text.count("Checking the labels") == 1
 

@@ -149,7 +149,7 @@ def test_an_archive_without_splits_has_the_classes_of_its_folders(wrapper, root,
 
 def test_ignored_files_and_loops_change_nothing(folders, open_data):
     before = open_data(folders).identity
-    for litter in (
+    for ignored in (
         "train/.ipynb_checkpoints/a.jpg",
         "train/__MACOSX/a.jpg",
         "train/.DS_Store",
@@ -158,7 +158,7 @@ def test_ignored_files_and_loops_change_nothing(folders, open_data):
         "train/n01440764/notes.txt",
         "val/README",
     ):
-        write(folders / litter, "litter")
+        write(folders / ignored, "ignored")
     (folders / "train/n01440764/loop").symlink_to(folders / "train/n01440764")
     assert open_data(folders).identity == before
 
@@ -342,7 +342,10 @@ def _keep_one_class(root):
         (lambda root: write(root / "val/cat/a.jpg", VAL[0].content), "training lacks: cat"),
         (lambda root: (root / "train/gone").symlink_to("nowhere"), "leads nowhere"),
         (lambda root: shutil.copytree(root / "val", root / "valid"), "could be the val split"),
-        (lambda root: write(root / "val/a.jpg", VAL[0].content), "no class folder"),
+        (
+            lambda root: write(root / "val/a.jpg", VAL[0].content),
+            "no label for .*a.jpg in class folders",
+        ),
         (_flatten_val, "there are no labels"),
         (_keep_one_class, r"only one class, tench \(n01440764\)"),
         (shutil.rmtree, "does not exist"),

@@ -47,6 +47,7 @@ def _shard(path):
         ("train/data-{:05}-of-00003.parquet", [0, 1], [2]),
         ("data/default/train/{:04}.parquet", [0, 3], [1, 2]),
         ("{:05}.tar", [0, 1, 3], [2]),
+        ("train-{}.tar", [0, 1, 3], [2]),
         ("train-{:04}.tar", [2, 3], [0, 1]),
         ("set/train/shards/part{}.zip", [1, 3], [2]),
         ("train/batch_{}", [1, 2, 4], [3]),
@@ -105,6 +106,8 @@ def test_a_refusal_names_what_was_passed_over(root, open_data):
         ("setid.mat", {}),
         ("splits/a.txt", {}),
         ("meta/val_indices.npy", {}),
+        ("validation.tfrecord", {}),
+        ("query.txt", {}),
         ("train.txt", {}),
         ("val.txt", {"labels": "folders"}),
         ("test.txt", {}),
@@ -113,7 +116,7 @@ def test_a_refusal_names_what_was_passed_over(root, open_data):
 def test_a_split_file_is_named_while_images_are_held_out(name, keys, root, open_data, warnings_of):
     train = pictures(root, "images/{c}/{n}.png")
     val = pictures(root, "images/{c}/{n}.png", numbers=[7, 8])
-    is_a_list = name in ("train.txt", "val.txt", "test.txt")
+    is_a_list = name in ("query.txt", "train.txt", "val.txt", "test.txt")
     lines(root / name, val if is_a_list else (f"{n} {n % 2}" for n in range(100, 118)))
     assert re.search(f"held out(: |.\n.*data.val='){name}", warnings_of(root, **keys))
     keys = keys | {"train": str(lines(root / "a", train)), "val": str(lines(root / "b", val))}
@@ -123,11 +126,11 @@ def test_a_split_file_is_named_while_images_are_held_out(name, keys, root, open_
 
 def test_a_column_or_a_folder_that_may_define_the_splits_is_named(root, open_data, warnings_of):
     train = pictures(root, "train/{c}/{n}.png")
-    rows = (f"{path},{c},{n % 2}" for n, (path, (_, c)) in enumerate(train.items()))
-    lines(root / "all.csv", ["file,label,fold", *rows])
+    rows = (f"{path},{c},{n % 3},{n % 2}" for n, (path, (_, c)) in enumerate(train.items()))
+    lines(root / "all.csv", ["file,label,fold,test", *rows])
     val = pictures(root, "controle/{c}/{n}.png")
     said = warnings_of(root)
-    assert "the column fold" in said and "data.val='controle'" in said
+    assert "the column fold, test" in said and "data.val='controle'" in said
     assert has(open_data(root, val="controle"), train, val)
 
 
@@ -136,8 +139,10 @@ def test_a_column_or_a_folder_that_may_define_the_splits_is_named(root, open_dat
     [
         ("{c}/images/{n}.png", "{c}/masks/{n}.png"),
         ("{c}/{c} ({n}).png", "{c}/{c} ({n})_mask.png"),
+        ("{c}/images/{n}.png", "{c}/labels/{n}.png"),
+        ("{c}/Scan{n}.png", "{c}/Scan{n}LungMask.png"),
         ("{c}/{n}.jpg", "{c}/{n}.png"),
-        ("{c}/a{n}.png", "{c}/a{n}_contour.png"),
+        ("{c}/{n}.png", "{c}/{n}_rot90.png"),
         ("{c}/a{n}.png", "{c}/flipped_a{n}.png"),
         ("{c}/{n}.png", "{c}/Thumbnails/{n}.png"),
     ],

@@ -8,6 +8,7 @@ import numpy as np
 
 from alexnet.data.classes import display_some
 from alexnet.data.sources.containers.archives import UNFINISHED_ENDING
+from alexnet.data.sources.containers.store import Image
 from alexnet.data.sources.containers.tree import Folder
 from alexnet.data.sources.label_source import FOLDERS
 from alexnet.data.sources.names import (
@@ -26,10 +27,11 @@ from alexnet.data.sources.split import Split
 from alexnet.data.sources.split_folders import holders, is_nested
 
 _SPLIT_WORDS = {"split", "splits", "partition", "partitions", "fold", "folds", "kfold", "setid"}
-_LIST_ENDING = re.compile(r"[^.]*|.*\.(txt|[ct]sv|jsonl?|mat|li?st|np[yz]|pkl|xlsx?|parquet)", re.I)
+_SPLIT_HEADERS = {*_SPLIT_WORDS, "set", "subset", "usage"}
+_NO_DATA = re.compile(r"\.(py|ipynb|sh|m|md|log|pt|pth|xml|html?|ya?ml|lock|pdf)$|submission", re.I)
+_LAST_WORD = re.compile(r"[-_. ]+[a-z][a-z0-9]*$", re.I)
 _DERIVED = re.compile(
-    r"(?<![a-z])(mask|seg(mentation|mented)?|trimap|gt|annotation|depth|thumb(nail)?|overlay"
-    r"|heatmap|aug(mented)?)s?(?![a-z])"
+    r"(mask|seg(mentation|mented)?|trimap|gt|annotation|depth|thumb(nail)?|aug(mented)?)s?"
 )
 
 
@@ -134,7 +136,7 @@ def _derived_images(part: Part, role: str) -> Iterator[str]:
     ordered = part.positions[np.argsort(classes, kind="stable")]
     for positions in np.split(ordered, np.cumsum(np.bincount(classes))[:-1]):
         images = list(split.listing.images(split.images[positions]))
-        found += [positions[n] for n in _derived_among([(e.folder, e.name) for e in images])]
+        found += [positions[n] for n in _derived_among(images, split)]
     if found:
         yield (
             f"{len(found):,} images seem to be masks or copies of others, such as "
@@ -143,19 +145,26 @@ def _derived_images(part: Part, role: str) -> Iterator[str]:
         )
 
 
-def _derived_among(images: list[tuple[Folder, str]]) -> Iterator[int]:
-    """In one class: those with a word such as `mask`, or with another's name and one more word."""
-    stems = [stem(name).lower() for _, name in images]
-    first = {(images[n][0], each): n for n, each in reversed(list(enumerate(stems)))}
-    in_folder = {e: len(_DERIVED.findall(e.path.lower())) for e in {each for each, _ in images}}
-    marks = [
-        in_folder[e] + len(_DERIVED.findall(s)) for (e, _), s in zip(images, stems, strict=True)
-    ]
-    plain, known = min(marks, default=0), set(stems)
-    for n, ((folder, name), each) in enumerate(zip(images, stems, strict=True)):
-        shorter = {re.sub(r"(?<=\d)[-_. ]+[a-z]{2,}$", "", each), each.partition("_")[2]} - {each}
-        is_twin = images[first[folder, each]][1] != name
-        if marks[n] > plain or is_twin or any(e in known and not e.isdigit() for e in shorter):
+def _derived_among(images: list[Image], split: Split) -> Iterator[int]:
+    """In one class: those with a word such as `mask`, or with another's name, or that and more."""
+
+    def marks(text: str) -> int:
+        return len(list(filter(_DERIVED.fullmatch, words(text))))
+
+    folders = {image.folder for image in images}
+    in_folder = {each: marks(each.path) for each in folders}
+    plain = {each for each in folders if each in split.structure.classes or is_part_name(each.name)}
+    stems = [stem(image.name) for image in images]
+    counts = [in_folder[e.folder] + marks(each) for e, each in zip(images, stems, strict=True)]
+    fewest, known = min(counts, default=0), set(stems)
+    in_plain = {each for image, each in zip(images, stems, strict=True) if image.folder in plain}
+    first: dict[tuple[Folder, str], str] = {}
+    for n, ((folder, name, _), each) in enumerate(zip(images, stems, strict=True)):
+        head, tail = _LAST_WORD.sub("", each), each.partition("_")[2]
+        is_twin = first.setdefault((folder, each), name) != name
+        is_twin |= folder not in plain and each in in_plain
+        is_longer = (head != each and head in known) or (tail in known and not tail.isdigit())
+        if counts[n] > fewest or is_twin or is_longer:
             yield n
 
 
@@ -182,13 +191,15 @@ def _unused_splits(places: Places, parts: dict[str, Part]) -> Iterator[str]:
         for folder in places.listing.folders
         if not folder.fill and not split.class_of.get(folder) and folder not in split.others
         for name in _other_files(folder)
-        if _LIST_ENDING.fullmatch(name) and _may_define_splits(name, folder, elsewhere)
+        if _may_define_splits(name, folder, elsewhere)
     ]
-    if files := [places.title(each) for each in files if each not in used]:
-        yield f"Not used, {held_out}: {display_some(files)}.\n{remedy}"
+    bare = (each.document for each in split.tables if not each.columns)
+    files += [each.path for each in bare if not split.class_of.get(each.folder)]
+    if unused := {places.title(each) for each in files if each not in used}:
+        yield f"Not used, {held_out}: {display_some(unused)}.\n{remedy}"
     headers = {each.header for table in split.tables for each in table.columns if not each.splits}
     headers |= {name for folder in split.class_of for name in folder.contents.columns}
-    if columns := [e for e in headers if {*words(e)} & {*_SPLIT_WORDS, "set", "subset"}]:
+    if columns := [e for e in headers if splits_in(e) or {*words(e)} & _SPLIT_HEADERS]:
         yield f"Not used, {held_out}: the column {display_some(columns)}.\n{remedy}"
     candidates = {each for group in places.found.values() for each in group}
     for parent in () if places.named else {top.parent for top in split.tops if top.parent}:
@@ -208,7 +219,7 @@ def _other_files(folder: Folder) -> list[str]:
 def _may_define_splits(name: str, folder: Folder, with_folders: set[str]) -> bool:
     said = f"{folder.name if folder.parent and not folder.has_images else ''}/{name}"
     is_about_splits = _SPLIT_WORDS.intersection(words(said)) or splits_in(name) - with_folders
-    return bool(is_about_splits) and "submission" not in name.lower()
+    return bool(is_about_splits) and not (_NO_DATA.search(name) or UNFINISHED_ENDING.search(name))
 
 
 def _misspelt_classes(places: Places, parts: dict[str, Part]) -> Iterator[str]:
@@ -221,7 +232,7 @@ def _misspelt_classes(places: Places, parts: dict[str, Part]) -> Iterator[str]:
         letters, digits = re.sub(r"[\W\d_]", "", name.casefold()), re.findall(r"\d+", name)
         shorter = [letters[:n] + letters[n + 1 :] for n in range(len(letters)) if len(letters) > 2]
         near = {larger.setdefault((each, *digits), name) for each in (letters, *shorter)}
-        if 4 * size <= sizes[other := max(sorted(near), key=sizes.__getitem__)]:
+        if 3 * size <= sizes[other := max(sorted(near), key=sizes.__getitem__)]:
             yield (
                 f"The class {name!r} has only {size:,} of the images, and {other!r} has "
                 f"{sizes[other]:,}. If they are one class, mend the spelling."

@@ -133,9 +133,8 @@ def _explain_no_label(split: Split, image: str, count: int, key: str) -> str:
     if titles := split.labels.titles:
         more = f", and {count - 1:,} more," * (count > 1)
         return (
-            f"There is no label for {image}{more} in {' or '.join(titles)}: it is in no class "
-            "folder, and no table gives it a class.\n"
-            "Use the whole table, name it with data.labels=FILE, or remove the image."
+            f"There is no label for {image}{more} in {' or '.join(titles)}.\n"
+            "Give it one, name a whole table with data.labels=FILE, or remove the image."
         )
     if table := next((each for each in split.tables if each.columns), None):
         return (

@@ -173,6 +173,7 @@ class Places:
             own = [
                 each for split in document.splits or {role} for each in self.found.get(split, [])
             ]
+            own = own or self.named.get("train", [])
             tables = (
                 read_table(document, Finder(self.listing, {e for t in where for e in t.walk()}))
                 for where in (everywhere, own)

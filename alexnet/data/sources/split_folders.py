@@ -198,8 +198,9 @@ def _parts(group: list[Folder]) -> list[list[Folder]]:
     rows = [re.findall(r"\d+", re.sub(r"-of-\d+.*", "", each.name)) for each in group]
     columns = [set(column) for column in zip(*rows, strict=False) if len(set(column)) > 1]
     counts = sorted(map(int, columns[-1])) if columns else []
-    gaps = sorted(set(range(counts[0], counts[-1])[:10_000]) - set(counts)) if counts else []
     is_padded = bool(columns) and any(re.fullmatch(r"0\d+", each) for each in columns[-1])
-    if len(group) > 1 and ((gaps and not is_padded) or re.search(r"(?<![a-z])v\d", group[0].name)):
+    has_gaps = bool(counts) and counts[-1] - counts[0] >= len(counts)
+    are_sizes = has_gaps and not is_padded and counts[0] > 1
+    if len(group) > 1 and (are_sizes or re.search(r"(?<![a-z])v\d", group[0].name)):
         return [[each] for each in group]
     return [group]
