@@ -48,6 +48,7 @@ def test_a_table_s_spellings_are_merged_aloud_unless_it_is_named(root, open_data
     _table(root, ["Heron", "heron", "maple"] * 3)
     assert "'Heron' and 'heron' are taken for one class" in warnings_of(root)
     assert open_data(root, labels="labels.csv").classes == ["Heron", "heron", "maple"]
+    assert "'heron' has 3 of the images, and 'Heron'" in warnings_of(root, labels="labels.csv")
     _table(root, ["A", "a", "b"] * 3)
     assert open_data(root).classes == ["A", "a", "b"]
 

@@ -189,12 +189,14 @@ def test_a_folder_that_is_dropped_for_its_name_is_named(
     assert has(open_data(root, labels="folders"), images)
 
 
-@pytest.mark.parametrize("typo", ["heron.", "herons", "hreon", "he ron", "heroin", "hero"])
+@pytest.mark.parametrize(
+    "typo", ["heron.", "herons", "hreon", "he ron", "heroin", "hero", "\uff48eron"]
+)
 def test_a_rare_class_whose_name_is_nearly_another_s_is_named(typo, root, warnings_of):
     images = pictures(root, "images/{c}{n}.png", numbers=range(6))
     rows = [f"{path},{c}" for path, (_, c) in images.items()]
     lines(root / "labels.csv", ["file,label", f"images/heron0.png,{typo}", *rows[1:]])
-    assert f"The class {typo!r} has only 1 of the images, and 'heron' has 5" in warnings_of(root)
+    assert f"The class {typo!r} has 1 of the images, and 'heron' has 5" in warnings_of(root)
 
 
 def test_evaluation_and_a_named_pack_repeat_the_warnings(root, open_data, warnings_of):

@@ -1,6 +1,7 @@
 """Warnings of what a plan leaves out or takes in, where it may not be what the user means."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +13,7 @@ from alexnet.data.sources.containers.store import Image
 from alexnet.data.sources.containers.tree import Folder
 from alexnet.data.sources.label_source import FOLDERS
 from alexnet.data.sources.names import (
+    class_key,
     composed,
     is_part_name,
     shape,
@@ -229,11 +231,15 @@ def _misspelt_classes(places: Places, parts: dict[str, Part]) -> Iterator[str]:
     sizes = Counter(dict(zip(places.vocabulary.names, counts.tolist(), strict=False)))
     larger: dict[tuple[str, ...], str] = {}
     for name, size in (+sizes).most_common():
-        letters, digits = re.sub(r"[\W\d_]", "", name.casefold()), re.findall(r"\d+", name)
+        letters = re.sub(r"[\W\d_]", "", unicodedata.normalize("NFKC", name).casefold())
         shorter = [letters[:n] + letters[n + 1 :] for n in range(len(letters)) if len(letters) > 2]
+        digits = re.findall(r"\d+", name)
         near = {larger.setdefault((each, *digits), name) for each in (letters, *shorter)}
-        if 3 * size <= sizes[other := max(sorted(near), key=sizes.__getitem__)]:
+        other = max(sorted(near - {name}), key=sizes.__getitem__, default="")
+        # A key declares every spelling a class, though the user may not know of them all.
+        is_a_spelling = places.request.labels and shorter and class_key(other) == class_key(name)
+        if 3 * size <= sizes[other] or is_a_spelling:
             yield (
-                f"The class {name!r} has only {size:,} of the images, and {other!r} has "
+                f"The class {name!r} has {size:,} of the images, and {other!r} has "
                 f"{sizes[other]:,}. If they are one class, mend the spelling."
             )
