@@ -1,6 +1,7 @@
 """The tensors of any PyTorch or safetensors file, read without running any of its code."""
 
 import pickle
+import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -70,6 +71,7 @@ class _Placeholder(dict[Any, Any]):
     """Stands for any class, function or object that a file names. It only keeps attributes."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
+    dtype, dump_patches = torch.uint8, False  # torch.load asks a storage's and a module's class
 
     def __init__(self, *_: object, **__: object) -> None:
         pass
@@ -85,17 +87,22 @@ class _Placeholder(dict[Any, Any]):
         pass
 
 
+class _TensorBuilder:
+    """Stands for PyTorch's functions. Unlike them, it has no attribute that a file could set."""
+
+    __slots__ = ()
+
+    def __call__(self, data: Any, *layout: Any) -> Any:
+        return data if isinstance(data, Tensor) else torch._utils._rebuild_tensor(data, *layout[:3])
+
+
 class _InertUnpickler(pickle.Unpickler):
     """Builds tensors and plain containers, and imports nothing."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "OrderedDict"):
-            return OrderedDict
-        if module == "torch._utils" and name.startswith("_rebuild_parameter"):
-            return lambda tensor, *_: tensor
-        if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
-            return lambda *layout: torch._utils._rebuild_tensor(*layout[:4])
-        return _Placeholder
+        if module == "torch._utils" and re.fullmatch(r"_rebuild_(tensor(_v2)?|parameter.*)", name):
+            return _TensorBuilder()
+        return OrderedDict if (module, name) == ("collections", "OrderedDict") else _Placeholder
 
 
 def _load_inertly(file: BinaryIO, **options: Any) -> Any:

@@ -172,7 +172,7 @@ def whole_module(weights):
 def beside_objects(weights):
     others = {
         "args": argparse.Namespace(lr=0.1, data=Path("a"), device=torch.device("cpu")),
-        "best": np.float64(0.5),
+        "best": [np.float64(0.5), torch.zeros(1, dtype=torch.uint16)],
         "history": [np.arange(3), collections.deque([1]), {2}, collections.defaultdict(list, a=[])],
         "hyper_parameters": Settings(a=1),
     }
@@ -199,7 +199,7 @@ FORMS = {
     ("form", "options"),
     [
         *((form, {}) for form in FORMS),
-        ("beside objects", {"_use_new_zipfile_serialization": False}),
+        ("a whole module", {"_use_new_zipfile_serialization": False}),
         ("beside objects", {"pickle_protocol": 5}),
     ],
 )
