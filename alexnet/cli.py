@@ -111,7 +111,7 @@ def check(command: str, config: DictConfig) -> None:
 
 @functools.cache
 def known_keys(command: str) -> set[str]:
-    """Those of the command's defaults, and of every preset that can take their place."""
+    """The keys of the command's defaults, and of every preset that can take their place."""
     config: Any = OmegaConf.to_container(compose(command, [], with_hydra=True))
     groups = [each for each in config.pop("hydra")["runtime"]["choices"] if each.isalpha()]
     known = {*groups, *(key for key, _ in leaves(config))}

@@ -1,4 +1,4 @@
-"""What every command's config is held to: keys that something reads, and values in range."""
+"""Checks for every command's config: each key must be read, and each value be in range."""
 
 import math
 from collections.abc import Collection, Iterator

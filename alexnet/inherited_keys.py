@@ -137,13 +137,13 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
 
 
 def _would_download_from_elsewhere(data: DataConfig) -> bool:
-    """Than a preset's address. A file from someone else does not get to choose a download."""
+    """Whether the address is not a preset's. Someone else's file must not choose a download."""
     is_known = data.url in preset_urls()
     return not (is_known or data.root or data.train or data.val or _exists(download_path(data)))
 
 
 def _exists(path: Path) -> bool:
-    """Up to any `*`. A folder that may not be searched counts as absent."""
+    """Test the path up to any `*`. A folder that may not be searched counts as absent."""
     whole = os.path.expanduser(path)  # noqa: PTH111 (Path's method raises without a home)
     return os.access(re.sub(r"[^/\\]*\*.*", "", whole) or ".", os.F_OK)
 

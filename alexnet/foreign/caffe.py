@@ -68,7 +68,7 @@ def _steps() -> Iterator[Step]:
 
 
 def _nodes(graph: Any, stored: dict[str, Tensor]) -> Iterator[Any]:
-    """Those that the image passes through."""
+    """Yield the nodes that the image passes through."""
     reached = {each.name for each in graph.input if each.name not in stored}
     for node in graph.node:
         if reached.intersection(node.input):

@@ -50,7 +50,7 @@ WHAT_IS_READ = (
 
 
 def file_format(path: Path) -> str:
-    """Words that complete "The file is ..."."""
+    """Return the format as words that follow "The file is"."""
     with path.open("rb") as file:
         start = file.read(512)
     if not start or start.startswith(b"PK"):

@@ -25,7 +25,7 @@ class MisfitError(UserError):
 
 
 def needed_shape(config: ModelConfig, layer: str, found: object) -> tuple[int, ...]:
-    """Of a layer's weights. fc8 may have as many outputs as the tensor that was `found`."""
+    """The shape of a layer's weights. fc8 takes its number of outputs from what was `found`."""
     outputs, *inputs = weight_shapes(config, ["any"])[layer]
     if layer == "fc8" and isinstance(found, Tensor) and found.dim() == 2:
         outputs = len(found)

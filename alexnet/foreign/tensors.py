@@ -20,7 +20,7 @@ WRAPPERS = {"module", "_orig_mod", "_modules", "_parameters", "_buffers"}
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """By the keys that lead to them, joined with dots, as in `state_dict.features.0.weight`."""
+    """Name each tensor by the keys that lead to it, as in `state_dict.features.0.weight`."""
     kind = file_format(path)
     require(kind in (PYTORCH, SAFETENSORS), describe_refusal(path, kind))
     content = read_safetensors(path)[0] if kind == SAFETENSORS else _unpickle(path)

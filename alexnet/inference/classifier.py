@@ -28,7 +28,7 @@ from alexnet.parallel.context import ParallelContext
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import log_probabilities
 
-LONGEST_SCALED = 20  # times its short side; of a longer image, only the centre is ever scaled
+LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled
 BATCH = 32
 
 AnyImage = str | Path | Image.Image
@@ -63,7 +63,7 @@ class TrainedNet:
         self.mean = mean.to(precision.device, precision.dtype)
 
     def log_probabilities(self, pixels: Tensor) -> Tensor:
-        """Of uncropped uint8 images, N×H×W×3."""
+        """Return the classes' log-probabilities for uncropped uint8 images, N×H×W×3."""
         pixels = pixels.to(self.precision.device)
         return log_probabilities(self.net, pixels, self.mean, self.views, self.precision)
 

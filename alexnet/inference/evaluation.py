@@ -132,7 +132,7 @@ def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dat
 
 
 def _confusion(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> Any:
-    """Sparse, since 21,841 classes would take 3.8 GB otherwise."""
+    """The matrix is sparse, since 21,841 classes would take 3.8 GB otherwise."""
     from scipy.sparse import coo_array
 
     return coo_array((np.ones_like(labels), (labels, predicted)), shape=(classes, classes))

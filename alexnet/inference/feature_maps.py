@@ -16,7 +16,7 @@ GAP = torch.nan  # drawn as the background
 
 
 def feature_maps(saved: Checkpoint, crop: Tensor) -> dict[str, Tensor]:
-    """Of a uint8 crop: each convolution's C×H×W output, through the activation function."""
+    """Return each convolution's C×H×W activations for a uint8 crop."""
     net = saved.network().float()
     image = subtract_mean(crop[None], central_mean(saved.mean, net.config.crop_size).float())
     return {name: maps[0] for name, maps in activations(net, image, [*net.config.sides]).items()}

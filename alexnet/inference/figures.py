@@ -29,7 +29,7 @@ def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[
         axes.imshow(sheets[column], interpolation="nearest")
         axes.set_title(f"conv1, column {column}: colour share {shares[column]:.2f}")
         axes.set_axis_off()
-    save_figure(figure, path, f"Colour share is 0 for grey kernels and 0.67 for noise. {caption}")
+    save_figure(figure, path, f"Colour share is 0 for grey filters and 0.67 for noise. {caption}")
     return shares
 
 

@@ -17,7 +17,7 @@ def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
 
 
 def outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
-    """For each of the data's classes. -1 for one that has neither an output nor an image."""
+    """The net's output for each of the data's classes, or -1 if it has no output and no image."""
     outputs = Vocabulary(list)
     numbers = outputs.enter(checkpoint.classes, declared=True)
     labels = {number: label for label, number in enumerate(numbers)}

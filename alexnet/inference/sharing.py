@@ -27,7 +27,7 @@ session = onnxruntime.InferenceSession("alexnet.onnx")
 
 
 def without_paths(saved: Checkpoint) -> Checkpoint:
-    """Of the `data` keys, those stay that choose the images within a root."""
+    """Drop the user's paths. The `data` keys that choose images within a root stay."""
     config = dict(saved.config)
     if keys := dict(config.get("data", {})):
         for part in PART_KEYS:

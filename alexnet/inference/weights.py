@@ -88,14 +88,14 @@ def _portable(tensor: Tensor) -> Tensor:
 
 
 def _holds_only_weights(path: Path) -> bool:
-    """As a file from `save` or `convert` does. A run's checkpoint holds more."""
+    """Whether the file is from `save` or `convert`. A run's checkpoint holds more."""
     with suppress(UserError):
         return not Checkpoint.load(path).schedule
     return False
 
 
 def _state_dict_among(tensors: dict[str, Tensor], needed: Mapping[str, Any]) -> dict[str, Tensor]:
-    """Those under the shortest prefix that leads to the first of the `needed` names."""
+    """Return the tensors under the shortest prefix that leads to the first `needed` name."""
     first = next(iter(needed), "")
     prefixes = [name.removesuffix(first) for name in tensors if f".{name}".endswith(f".{first}")]
     prefix = min(prefixes, key=len, default="")

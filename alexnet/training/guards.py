@@ -75,7 +75,7 @@ def warn_of_idle_gpus(config: RunConfig, ranks: int) -> None:
 
 
 def warn_of_a_slow_gpu_path(config: RunConfig, net: nn.Module, precision: str) -> None:
-    """For a run on a GPU. What the user has asked for by a key brings no warning."""
+    """Call this for a run on a GPU. A slow path that a key asks for brings no warning."""
     if config.precision == "auto" and precision == "fp32":
         logger.warning(
             "This GPU has no bf16, so the run is in fp32. On a T4 or V100, precision=fp16 uses the "

@@ -62,7 +62,7 @@ def compare_runs(folders: Sequence[Path], output: Path) -> str:
 
 
 def _named_runs(folders: Sequence[Path]) -> dict[str, Run]:
-    """By their paths from the folder that holds them all. Long names, as a sweep's, get numbers."""
+    """Name each run by its path from their common folder. Long names are also numbered."""
     require(folders, "sweep=[] is empty. Name the folders of runs: sweep=[RUN,RUN].")
     runs: list[Run] = []
     for folder in folders:

@@ -124,7 +124,7 @@ def _beside(single: Compared | None, run: Compared) -> Compared:
 def _over_ranks(
     config: RunConfig, strategies: list[str], ranks: Sequence[int]
 ) -> dict[str, RunConfig]:
-    """By their folders' names. On one rank, every strategy is `single`."""
+    """Return the configs by their folders' names. On one rank, every strategy is `single`."""
     require_at_least(1, {"ranks": min(ranks)})
     names, sizes = [name for name in strategies if name != "single"], sorted(set(ranks) - {1})
     require(names or not sizes, "single runs on one rank. Add strategies: [single,split,data].")

@@ -67,7 +67,7 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
 
 
 def mean_curves(group: list[dict[str, Any]]) -> dict[str, Any]:
-    """Over the runs that were validated at the same steps as the first."""
+    """Average the curves of the runs that were validated at the same steps as the first."""
     steps = [entry["step"] for entry in group[0]["history"]]
     alike = [run for run in group if [entry["step"] for entry in run["history"]] == steps]
     return {
