@@ -57,7 +57,7 @@ class RunFolder:
             yield
 
     def _require_own_files(self) -> None:
-        """Refuse to replace the user's files. Those beside a run's config or checkpoint are ours."""
+        """Refuse to replace the user's files. Those beside a config or checkpoint are a run's."""
         is_a_run = False
         with suppress(OSError, ValueError, TypeError, yaml.YAMLError):
             is_a_run = set(yaml.safe_load(self.config.read_text())) >= CONFIG_KEYS

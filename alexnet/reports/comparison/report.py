@@ -60,8 +60,8 @@ def write_report(runs: list[Compared], folder: Path) -> str:
             _explain_differences(runs),
             "## Where a step's time goes",
             "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
-            "all-reduces that overlap the backward pass count as backward. Idle is the share of a step "
-            "that goes to communication, as a mean over the ranks.",
+            "all-reduces that overlap the backward pass count as backward. Idle is the share "
+            "of a step that goes to communication, as a mean over the ranks.",
             markdown_table([_breakdown(run) for run in means]),
             *(f"Ranks: {run['grid']}." for run in means if run["parallel"] == "pipeline"),
             *([CPU_MEMORY_CAVEAT] if first["device"] == "cpu" else []),
