@@ -54,9 +54,19 @@ class StageInPieces(Stage):
         return in_cache_sized_pieces(super().forward, input, input.shape[1:].numel())
 
 
+def bmm(left: Tensor, right: Tensor) -> Tensor:
+    """`torch.bmm` without gradients, through oneDNN where the BLAS library is slow."""
+    if not (has_slow_blas() and _HAS_ONEDNN and left.dtype == torch.float32):
+        return left.bmm(right)
+    product = torch.ops.mkldnn._linear_pointwise  # it takes plain tensors, unlike the public one
+    return torch.stack(
+        [product(a, b.T, None, "none", [], "") for a, b in zip(left, right, strict=True)]
+    )
+
+
 @cache
 def has_slow_blas() -> bool:
-    """On AMD's processors, MKL multiplies matrices at about half the rate of oneDNN."""
+    """On AMD's processors, MKL multiplies matrices at under half the rate of oneDNN."""
     return torch.backends.mkl.is_available() and "AMD" in cpu_name()
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from alexnet.kernels.cpu import has_slow_blas, runs_eagerly_on_cpu
+from alexnet.kernels.cpu import bmm, runs_eagerly_on_cpu
 
 # Infinity is one more. Further points would save more, and round worse than these: 5e-6 in fp32.
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -23,6 +23,7 @@ TILE_SIDES = {3: 7, 5: 8}  # by kernel size; they cover 13×13 and 27×27 maps w
 # With fewer, the transforms cost more than the products save. See `_pays_off`.
 LEAST_CHANNELS, LEAST_TILES = 100, 192
 MOST_TILES_PER_THREAD = 600  # at a time; more would only take more memory
+PRODUCT_PRICE = 1.4  # the time of a product here, in products of oneDNN's direct convolution
 
 
 class SameSizeConv2d(nn.Conv2d):
@@ -46,9 +47,7 @@ class SameSizeConv2d(nn.Conv2d):
         """By arithmetic and never by timing, so that a machine repeats a run bit for bit."""
         _, channels, size, _ = self.weight.shape
         filters, count = len(self.weight) // self.groups, _count_tiles(side, size)
-        # The time of a product here, measured in products of oneDNN's direct convolution.
-        price = 2.7 if has_slow_blas() else 1.4
-        saving = (side * size / (count * TILE_SIDES[size])) ** 2 - price
+        saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
         # The saving grows with channels × filters, and the transforms' cost with their sum.
         is_wide_enough = saving * channels * filters / (channels + filters) >= LEAST_CHANNELS
         return is_wide_enough and images * count**2 >= LEAST_TILES
@@ -98,7 +97,7 @@ class _AlongWidth(torch.autograd.Function):
         output = slices.new_empty(len(kernels), len(to_output), tiles_in_all * filters)
         for index, kernel in enumerate(kernels):
             tiles = (of_maps @ slices[:, index]).view(points, -1, channels)
-            products = tiles @ kernel  # at each point, a matrix product sums over the channels
+            products = bmm(tiles, kernel)  # at each point, this sums over the channels
             torch.mm(to_output, products.view(points, -1), out=output[index])
         ctx.save_for_backward(slices, kernels, of_maps, to_output)
         return output
@@ -113,8 +112,8 @@ class _AlongWidth(torch.autograd.Function):
         for index, kernel in enumerate(kernels):
             d_products = (to_output.T @ gradient[index]).view(points, -1, filters)
             tiles = (of_maps @ slices[:, index]).view(points, -1, channels)
-            torch.bmm(tiles.mT, d_products, out=d_kernels[index])
-            d_tiles = d_products @ kernel.mT
+            d_kernels[index] = bmm(tiles.mT, d_products)
+            d_tiles = bmm(d_products, kernel.mT)
             torch.mm(of_maps.T, d_tiles.view(len(of_maps), -1), out=d_slices[:, index])
         return d_slices, d_kernels, None, None
 

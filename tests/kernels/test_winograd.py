@@ -72,17 +72,32 @@ def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
     assert len(calls) == 1
 
 
+@pytest.mark.parametrize("slow_blas", [False, True])
+def test_either_library_gives_the_convolution_and_repeats_it(slow_blas, monkeypatch):
+    monkeypatch.setattr("alexnet.kernels.cpu.has_slow_blas", lambda: slow_blas)
+    torch.manual_seed(0)
+    given = [torch.randn(shape) for shape in ((3, 12, 13, 13), (20, 6, 3, 3), (20,))]
+
+    def outcome(convolve, dtype):
+        inputs = [each.to(dtype).requires_grad_() for each in given]
+        maps = convolve(*inputs, groups=2)
+        return [maps, *torch.autograd.grad(maps.square().sum(), inputs)]
+
+    exact = outcome(lambda *inputs, groups: F.conv2d(*inputs, 1, 1, 1, groups), torch.float64)
+    found, again = (outcome(winograd.winograd, torch.float32) for _ in range(2))
+    assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(found, exact, strict=True))
+    assert all(map(torch.equal, found, again))
+
+
 @pytest.mark.parametrize(
-    ("slow_blas", "preset", "images", "expected"),
+    ("preset", "images", "expected"),
     [
-        (False, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
-        (True, "original", 128, ["conv2", "conv3"]),
-        (False, "original", 1, []),
-        (False, "tiny", 128, []),
+        ("original", 128, ["conv2", "conv3", "conv4", "conv5"]),
+        ("original", 1, []),
+        ("tiny", 128, []),
     ],
 )
-def test_only_layers_that_gain_take_this_route(slow_blas, preset, images, expected, monkeypatch):
-    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
+def test_only_layers_that_gain_take_this_algorithm(preset, images, expected):
     config = presets.configure_model(preset)
     with torch.device("meta"):
         net = AlexNet(config, ["a", "b"])
