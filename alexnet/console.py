@@ -1,6 +1,7 @@
-"""Messages and progress: a bar on a terminal, plain lines anywhere else."""
+"""Messages and progress: a bar on a terminal or in a notebook, and plain lines anywhere else."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from tqdm import tqdm
 logger = logging.getLogger("alexnet")
 
 SECONDS_BETWEEN_LINES = 10
+IN_NOTEBOOK = "ALEXNET_IN_NOTEBOOK"  # set for the ranks that a notebook starts
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in type(sys.stderr).__module__ or IN_NOTEBOOK in os.environ
 
 
 class _AboveTheBar(logging.Handler):
@@ -74,7 +80,10 @@ class Progress:
             unit=f" {unit}",
             leave=False,
             dynamic_ncols=True,
-            disable=not (sys.stderr.isatty() and logger.isEnabledFor(logging.INFO)),
+            position=0 if in_notebook() else None,  # a notebook cannot go up a line
+            disable=not (
+                (sys.stderr.isatty() or in_notebook()) and logger.isEnabledFor(logging.INFO)
+            ),
         )
 
     def advance(self, count: int = 1, status: str = "") -> None:

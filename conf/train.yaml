@@ -19,6 +19,7 @@ train:
   batch_size: 128  # over all ranks
   max_steps: null  # stop, evaluate and save here; the schedule stays as it is
   checkpoint_minutes: 10  # saves on this timer as well as at each epoch's end
+  keep_epochs: []  # such as [0,10,50]: each is kept as epoch-N.pt, and 0 is the initial net
   init_from: null  # a checkpoint whose weights to start from
   inherit_model: false  # true takes its model keys and mean image too, as a converted net's always are
   profile: false  # true writes a torch.profiler trace of a few steps to run_dir

@@ -144,7 +144,7 @@ def plot(points: list[dict], batch_size: int, path: Path, caption: str) -> None:
     axes.set_xticks(list(places.values()), map(link_name, places))
     axes.minorticks_off()
     axes.set(xlabel="The link that the ranks share", ylabel="Images per second", ylim=(0, None))
-    axes.plan(alpha=0.25)
+    axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right", ncols=2)
     save_figure(figure, path, caption)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.forks import launch_forks
+from tests.forks import launch_forks, run_module
 from tests.support import train_small
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -52,17 +53,24 @@ def shared_data():
 
 @pytest.fixture
 def run_command(tmp_path):
-    """Run `python -m alexnet.<name>` in the test's folder, expecting success or a clean refusal."""
+    """Run `python -m alexnet.<name>` in the test's folder, expecting success or a clean refusal.
+
+    With `env`, even an empty one, the process is a new interpreter and not a fork.
+    """
 
     def run(name, *arguments, succeeds=True, env=None):
-        result = subprocess.run(
-            [sys.executable, "-m", f"alexnet.{name}", *map(str, arguments)],
-            cwd=tmp_path,
-            env=os.environ | (env or {}),
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
+        module, words = f"alexnet.{name}", list(map(str, arguments))
+        if env is None:
+            result = run_module(module, words, tmp_path)
+        else:
+            result = subprocess.run(
+                [sys.executable, "-m", module, *words],
+                cwd=tmp_path,
+                env=os.environ | env,
+                capture_output=True,
+                text=True,
+                timeout=600,
+            )
         assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
         assert "Traceback" not in result.stderr, result.stderr
         return result
@@ -84,3 +92,14 @@ def small_run(tmp_path_factory, _environment):
     folder = tmp_path_factory.mktemp("small")
     train_small(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def installed_wheel(tmp_path_factory):
+    """A folder outside the clone, which holds the package as pip would install it."""
+    pytest.importorskip("hatchling")
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
+    subprocess.run(build, cwd=ROOT, check=True)
+    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
+    return folder / "site"

@@ -52,6 +52,8 @@ class SimulatedGraph(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
         kwargs = kwargs or {}
+        if operation.namespace == "profiler":  # it runs on the host alone
+            return operation(*args, **kwargs)
         is_random = torch.Tag.nondeterministic_seeded in operation.tags
         if operation.overloadpacket in NEED_THE_HOST or is_random:
             raise RuntimeError(f"{operation} cannot be captured.")

@@ -61,7 +61,7 @@ def assert_same_run(found, expected, tolerance):
     ours, theirs = read_checkpoint(found), read_checkpoint(expected)
     assert _at_epoch_ends(ours["history"]) == _at_epoch_ends(theirs["history"])
     assert _counts(ours["history"][-1]) == _counts(theirs["history"][-1])
-    for key in ("model", "momentum"):
+    for key in ("model", "momentum", "optimizer"):
         torch.testing.assert_close(ours[key], theirs[key], rtol=tolerance, atol=tolerance)
 
 

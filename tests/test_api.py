@@ -150,10 +150,10 @@ def test_an_edited_copy_of_alexnet_trains_under_split(tmp_path, run_command):
 
     run = [*SMALL, "precision=fp64", "train.max_steps=7"]
     for strategy in ("single", "split"):
-        run_command("train", *run, f"parallel={strategy}", f"run_dir={strategy}")
+        run_command("train", *run, f"parallel={strategy}", f"run_dir={strategy}", env={})
     assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)
     weights = read_checkpoint(tmp_path / "split")["model"]
     assert weights["conv4.weight"].shape[1] == 2 * weights["conv4b.weight"].shape[1]
     assert weights["norm3.running_mean"].any()
-    shown = run_command("summary", "checkpoint=split/last.pt").stdout
+    shown = run_command("summary", "checkpoint=split/last.pt", env={}).stdout
     assert "conv4b" in shown and "norm3" in shown

@@ -138,7 +138,7 @@ class RunState:
         plan = grid or plan_run(launched, RankInfo(size=ranks.size), classes=len(dataset.classes))
         trainer: Any = _LearnerWithData
         vars(self)["learner"] = trainer(
-            config, dataset, ParallelContext.of(plan, ranks), None, saved
+            config, dataset, ParallelContext.of(plan, ranks), saved=saved
         )
         self.log_sizes = saved.log_sizes if saved else {}
 

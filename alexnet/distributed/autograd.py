@@ -1,4 +1,4 @@
-"""Collectives that gradients flow through, for the crossing layers."""
+"""Collectives that gradients flow through, for the layers that read both columns."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from alexnet.distributed.ranks import Ranks
 
 
 def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
-    """Concatenate the ranks' parts. Each rank uses all of them, so their gradients are summed."""
+    """Concatenate the ranks' parts. Each rank uses all of them, so backward is a reduce-scatter."""
     whole: Tensor = _AllGather.apply(part, ranks, dim)
     return whole
 
@@ -17,7 +17,7 @@ def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
 def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
     """Sum the ranks' terms, in at least fp32.
 
-    Every rank computes the same loss from the sum, so each has its term's gradient already.
+    Every rank computes the same loss from the sum, so the backward pass sends nothing.
     """
     wide = term.to(torch.promote_types(term.dtype, torch.float32))
     total: Tensor = _AllReduce.apply(wide, ranks)
@@ -25,7 +25,7 @@ def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """Maps lie in memory in this order, so they are sent as they are. Units stay as they are."""
+    """View N×C×H×W maps as N×H×W×C, their order in memory, so that they are sent uncopied."""
     return x.movedim(1, -1)
 
 

@@ -1,4 +1,4 @@
-"""Cores of a rank's own: on a CPU, they are what a card of its own is on a GPU box."""
+"""Pinning each rank to CPU cores of its own, which stand in for a GPU."""
 
 import os
 from contextlib import suppress

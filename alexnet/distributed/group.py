@@ -32,8 +32,8 @@ def start_rank(
 ) -> Iterator[Callable[[], Ranks]]:
     """How every command starts a rank, under every launcher.
 
-    The block prepares for as long as it needs, and then calls what it was given, to meet the
-    other ranks. If one of them fails before that, the block ends with the cause.
+    The block prepares for as long as it needs, and then calls the yielded function to join the
+    process group. If one of them fails before that, the block ends with the cause.
     """
     if info.rank > 0:
         log_to_console(logging.ERROR)

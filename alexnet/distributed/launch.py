@@ -4,7 +4,11 @@ Each rank is a fresh interpreter that receives its work through a pipe. It never
 line, so it cannot repeat a sweep or a script, and nothing is forked after CUDA has started.
 """
 
+import codecs
+import io
+import linecache
 import logging
+import marshal
 import math
 import os
 import pickle
@@ -18,12 +22,14 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from types import CodeType
+from typing import Any, TextIO, TypeVar
 
 import cloudpickle
 import torch
 
-from alexnet.console import log_to_console
+from alexnet.console import IN_NOTEBOOK, in_notebook, log_to_console
 from alexnet.distributed.cores import pin, require_cores
 from alexnet.distributed.environment import RankInfo
 from alexnet.distributed.failures import LostPeerError
@@ -46,12 +52,16 @@ serve(int(sys.argv[1]))
 
 
 def launch(
-    work: Callable[[RankInfo], T],
+    work: Callable[..., T],
     size: int,
     time_limit: float = math.inf,
     cores_per_rank: int | None = None,
+    answer: Callable[..., object] | None = None,
 ) -> T:
-    """Run `work` in `size` new processes. Return the first rank's result, or raise the cause."""
+    """Run `work(info)` in `size` new processes. Return the first one's result, or raise the cause.
+
+    With `answer`, the call is `work(info, ask)`, and `ask` calls `answer` in this process.
+    """
     require_posix()
     pickled_work = _pickle(work)
     deadline = time.monotonic() + time_limit
@@ -62,6 +72,9 @@ def launch(
     env = {"GLOO_SOCKET_IFNAME": loopback, **os.environ, "OMP_NUM_THREADS": str(threads)}
     env["LOCAL_WORLD_SIZE"] = str(size)
     env.pop("MKL_NUM_THREADS", None)  # it would outrank OMP_NUM_THREADS
+    # A notebook shows only what its own process prints, so the ranks' output is passed on.
+    output = subprocess.PIPE if in_notebook() else None
+    env |= {IN_NOTEBOOK: "1", "PYTHONUNBUFFERED": "1"} if output else {}
     with ExitStack() as stack:
         request = stack.enter_context(stop_requests())
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="alexnet-"))
@@ -70,35 +83,60 @@ def launch(
             ours, theirs = Pipe()
             command = [sys.executable, "-c", _RANK_PROGRAM, str(theirs.fileno()), *sys.path]
             with theirs:
-                process = subprocess.Popen(command, env=env, pass_fds=[theirs.fileno()])
+                process = subprocess.Popen(
+                    command, env=env, pass_fds=[theirs.fileno()], stdout=output, stderr=output
+                )
+            for source, target in ((process.stdout, sys.stdout), (process.stderr, sys.stderr)):
+                if source:
+                    relay = threading.Thread(target=_pass_on, args=(source, target), daemon=True)
+                    relay.start()
+                    stack.callback(relay.join, timeout=1)
             stack.enter_context(ours)
             stack.callback(process.wait)
             stack.callback(process.kill)
             ranks[ours] = process
             if cores_per_rank:
                 pin(process.pid, rank, cores_per_rank)
+        # A notebook's cells have no files, from which a rank's traceback could quote its lines.
+        cells = {k: v for k, v in linecache.cache.copy().items() if len(v) > 1 and v[1] is None}
         for rank, pipe in enumerate(ranks):
+            info = RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous")
             with suppress(OSError):  # a rank that has died already is reported below
-                pipe.send(
-                    (pickled_work, RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous"))
-                )
-        result: T = _supervise(ranks, request, deadline)
+                pipe.send((pickled_work, info, answer is not None, cells))
+        result: T = _supervise(ranks, request, deadline, answer)
         return result
+
+
+def _pass_on(source: io.BufferedReader, target: TextIO) -> None:
+    with source:
+        for text in codecs.iterdecode(iter(source.read1, b""), "utf-8", "replace"):
+            target.write(text)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def _pickle(work: object) -> bytes:
     """Unlike `pickle`, this also sends the classes and functions of a script or a notebook."""
     try:
-        return bytes(cloudpickle.dumps(work))
+        _Pickler(file := io.BytesIO()).dump(work)
+        return file.getvalue()
     except (TypeError, pickle.PicklingError) as error:
         raise UserError(
             f"What you passed cannot be sent to the ranks: {error}.\n"
-            "Keep open files, locks and generators out of the net, or use parallel=single."
+            "Keep open files, locks and generators out of it, or use parallel=single."
         ) from error
 
 
 def _supervise(
-    ranks: dict[Connection, "subprocess.Popen[bytes]"], request: StopRequest, deadline: float
+    ranks: dict[Connection, "subprocess.Popen[bytes]"],
+    request: StopRequest,
+    deadline: float,
+    answer: Callable[..., object] | None,
 ) -> Any:
     pipes, passed_on, patience = list(ranks), False, math.inf
     outcomes: dict[Connection, Any] = {}
@@ -116,6 +154,8 @@ def _supervise(
                     outcomes[pipe] = pipe.recv()
                 except (EOFError, OSError):
                     raise _death(rank, ranks[pipe].wait(), request) from None
+                if answer and isinstance(outcomes[pipe], _Question):
+                    _reply(pipe, answer, outcomes.pop(pipe))
         for outcome in outcomes.values():
             if isinstance(outcome, Stopped):
                 raise Stopped(request.signal_number or outcome.signal)
@@ -130,6 +170,22 @@ def _supervise(
         if isinstance(outcome, LostPeerError):
             raise outcome
     return outcomes[pipes[0]]
+
+
+class _Question(tuple[object, ...]):
+    """The arguments of a rank's call of `ask`."""
+
+
+def _reply(pipe: Connection, answer: Callable[..., object], question: _Question) -> None:
+    try:
+        reply = answer(*question)
+    except Exception as error:
+        with suppress(EOFError, OSError):  # the rank ends by itself, and so completes its save
+            pipe.send(RuntimeError(f"A callback raised {error!r}."))
+            pipe.recv()
+        raise
+    with suppress(OSError):
+        pipe.send(reply)
 
 
 def _death(rank: int, status: int, request: StopRequest) -> BaseException:
@@ -147,14 +203,31 @@ def _death(rank: int, status: int, request: StopRequest) -> BaseException:
 def serve(descriptor: int) -> None:
     """A rank's main function."""
     pipe = Connection(descriptor)
-    pickled_work, info = pipe.recv()
-    # The launcher sends nothing more, so the pipe stirs only when the launcher has died.
-    watcher = threading.Thread(target=lambda: (pipe.poll(None), os._exit(1)), daemon=True)
+    pickled_work, info, may_ask, cells = pipe.recv()
+    linecache.cache.update(cells)
+    replies: SimpleQueue[object] = SimpleQueue()
+
+    def listen() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                replies.put(pipe.recv())
+        os._exit(1)  # the launcher has died
+
+    def ask(*question: object) -> object:
+        pipe.send(_Question(question))
+        if isinstance(reply := replies.get(), Exception):
+            raise reply
+        return reply
+
+    watcher = threading.Thread(target=listen, daemon=True)
     watcher.start()
     log_to_console(logging.INFO if info.rank == 0 else logging.ERROR)
     try:
-        outcome = pickle.loads(pickled_work)(info)
-    except (UserError, OSError, Stopped, KeyboardInterrupt) as error:
+        outcome = pickle.loads(pickled_work)(info, *[ask] * may_ask)
+    except (UserError, Stopped, KeyboardInterrupt) as error:
+        outcome = error
+    except OSError as error:  # a command prints its message, and a script also this note
+        error.add_note(f"Rank {info.rank} failed:\n{traceback.format_exc()}")
         outcome = error
     except Exception:
         outcome = RuntimeError(f"Rank {info.rank} failed:\n{traceback.format_exc()}")

@@ -1,4 +1,4 @@
-"""Every collective goes through here, where it is timed, counted and held to NCCL's rules."""
+"""The collectives. What a step sends is timed, counted, and checked as NCCL requires."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -60,7 +60,7 @@ class Ranks:
             return torch.cat(parts, dim).to(self.device)
 
     def reduce_scatter(self, whole: Tensor, dim: int) -> Tensor:
-        """This rank's part of the sum over ranks."""
+        """This rank's part of the sum over ranks. An all-to-all does it in both gloo and NCCL."""
         parts = torch.stack(whole.chunk(self.size, dim)).contiguous()
         with self._sending(parts, copies=(self.size - 1) / self.size) as sent:
             received = torch.empty_like(sent)

@@ -44,12 +44,14 @@ class ModelConfig:
     overlapping_pooling: bool
     dropout: float
     init: InitConfig
-    # For the net's relatives. At these defaults it is the 2012 one.
+    # These keys make Caffe's and torchvision's variants. Their defaults give the 2012 net.
     input_std: list[float] | None = None
     conv1_padding: int = 0
     lrn_k: float = 2.0
     lrn_across_columns: bool = False
     inverted_dropout: bool = False
+    # BatchNorm is in none of those variants.
+    batch_norm: bool = False
 
     def __post_init__(self) -> None:
         require_choice("model.activation", self.activation, ("relu", "tanh"))
@@ -96,8 +98,8 @@ class ModelConfig:
 
     def to_dict(self) -> dict[str, Any]:
         """Without the optional keys that are not in use, so that the first release can read it."""
-        required = {each.name for each in fields(self) if each.default is MISSING}
-        return {k: v for k, v in asdict(self).items() if k in required} | self.departures
+        defaults = {each.name: each.default for each in fields(self)}
+        return {key: value for key, value in asdict(self).items() if value != defaults[key]}
 
     @property
     def title(self) -> str:
@@ -106,9 +108,8 @@ class ModelConfig:
     @property
     def departures(self) -> dict[str, Any]:
         """The keys that make this a relative of the 2012 net, such as Caffe's or torchvision's."""
-        optional = (each for each in fields(self) if each.default is not MISSING)
-        values = {each.name: (getattr(self, each.name), each.default) for each in optional}
-        return {key: value for key, (value, default) in values.items() if value != default}
+        optional = {each.name for each in fields(self) if each.default is not MISSING}
+        return {k: v for k, v in self.to_dict().items() if k in optional - {"batch_norm"}}
 
     @property
     def overhang(self) -> int:
@@ -126,7 +127,7 @@ class ModelConfig:
 
     @property
     def sides(self) -> dict[str, int]:
-        """Of each convolution's output."""
+        """The side length of each convolution's output."""
         second = self._pooled(self.conv1_side)
         upper = dict.fromkeys(("conv3", "conv4", "conv5"), self._pooled(second))
         last = {"conv6": self.final_side} if self.widths.conv6 else {}

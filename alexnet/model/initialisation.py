@@ -32,7 +32,7 @@ def weight_shapes(config: ModelConfig, classes: Sequence[str]) -> dict[str, torc
 
 
 def initial_weights(config: ModelConfig, classes: Sequence[str], seed: int) -> dict[str, Tensor]:
-    """The canonical state dict at step 0."""
+    """Return the whole net's state dict at step 0."""
     init, weights, state = config.init, {}, _state(config, classes)
     full_size = weight_shapes(replace(config, **FULL_SIZE), classes)
     for layer, shape in weight_shapes(config, classes).items():

@@ -23,7 +23,7 @@ class InputConv2d(nn.Conv2d):
         return F.conv2d(F.pad(images, self.margins), self.kernels(), self.bias, self.stride)
 
     def kernels(self) -> Tensor:
-        """Divided by `input_std`, which is less work than dividing the images."""
+        """Return the weights divided by `input_std`, which is cheaper than dividing the images."""
         if not self.input_std:
             return self.weight
         return torch.stack([self.weight[:, c] / std for c, std in enumerate(self.input_std)], 1)
@@ -35,10 +35,13 @@ class InputConv2d(nn.Conv2d):
 
 
 class Stage(nn.Sequential):
-    """What follows a convolution: named layers in order, without those that are `None`."""
+    """The layers that follow a convolution, in order, without those that are `None`.
+
+    It has nothing to do with the stages of a pipeline.
+    """
 
     def __init__(self, *named: OrderedDict[str, nn.Module], **layers: nn.Module | None) -> None:
-        super().__init__(*named)  # which is how `Sequential` makes its slices
+        super().__init__(*named)  # slicing a `Sequential` passes an OrderedDict
         for name, layer in layers.items():
             if layer is not None:
                 self.add_module(name, layer)
@@ -62,7 +65,7 @@ def drop(x: Tensor, p: float, training: bool, keep: Tensor | None, inverted: boo
     if not training:
         return x if inverted else x * (1 - p)
     kept = x * (torch.rand_like(x) >= p if keep is None else keep)
-    return kept / (1 - p) if inverted else kept
+    return kept / (1 - p) if inverted and p < 1 else kept
 
 
 def check_size(images: Tensor, side: int) -> Tensor:

@@ -16,6 +16,7 @@ class AlexNet(nn.Module):
 
     The columns lie side by side along the channels, column 0 first. A layer that reads only its own
     column is a grouped convolution. `parallel=split` gives each column its own GPU (section 3.2).
+    The widths and the other numbers are in `conf/model/`.
     """
 
     def __init__(self, config: ModelConfig, classes: Sequence[str]) -> None:
@@ -29,8 +30,8 @@ class AlexNet(nn.Module):
             return nn.MaxPool2d(config.pool_size, stride=2)
 
         def lrn() -> nn.Module | None:  # section 3.3
-            apart = 1 if config.lrn_across_columns else columns
-            norm = LocalResponseNorm(config.lrn_alpha, apart, config.lrn_k)
+            groups = 1 if config.lrn_across_columns else columns
+            norm = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k)
             return norm if config.normalisation else None
 
         def dropout() -> nn.Module:  # section 4.2
@@ -40,7 +41,7 @@ class AlexNet(nn.Module):
         spatial = SpatialNorm(config.spatial_alpha) if has_spatial_norm else None
 
         self.conv1 = InputConv2d(config)
-        if config.conv1_activation_last:
+        if config.conv1_activation_last:  # as in the authors' code; the paper has the ReLU first
             self.after_conv1 = Stage(lrn=lrn(), pool=pool(), activation=activation())
         else:
             self.after_conv1 = Stage(activation=activation(), lrn=lrn(), pool=pool())
@@ -52,6 +53,7 @@ class AlexNet(nn.Module):
         self.after_conv4 = Stage(activation=activation())
         self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=columns)
         self.after_conv5 = Stage(activation=activation(), pool=pool())
+        # The paper's section 6 adds a sixth convolution to one of its nets.
         self.conv6 = nn.Conv2d(width.conv5, width.conv6, 3, padding=1) if width.conv6 else None
         if width.conv6:
             self.after_conv6 = Stage(activation=activation())
@@ -62,8 +64,14 @@ class AlexNet(nn.Module):
         self.after_fc7, self.dropout7 = activation(), dropout()
         self.fc8 = nn.Linear(width.fc7, len(classes))
 
+        if config.batch_norm:  # from 2015, in place of section 3.3
+            self.after_conv1, self.after_conv2 = (
+                Stage(batch_norm=nn.BatchNorm2d(channels), activation=activation(), pool=pool())
+                for channels in (width.conv1, width.conv2)
+            )
+
     def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
-        """`keep` holds the dropout masks of fc6 and fc7; without them, training draws its own."""
+        """`keep` can fix the two dropout masks. A `Trainer` hands its own to the layers instead."""
         x = self.after_conv1(self.conv1(images))
         x = self.after_conv2(self.conv2(x))
         x = self.after_conv3(self.conv3(x))

@@ -11,6 +11,8 @@ BETA = 0.75
 
 
 class LocalResponseNorm(nn.Module):
+    """The paper's formula with n = 5. The authors' code divides the paper's α = 1e-4 by n."""
+
     def __init__(self, alpha: float, columns: int, k: float = 2.0) -> None:
         super().__init__()
         self.alpha, self.columns, self.k = alpha, columns, k
@@ -23,6 +25,8 @@ class LocalResponseNorm(nn.Module):
 
 
 class SpatialNorm(nn.Module):
+    """The authors' code has this after conv2. The paper does not mention it."""
+
     def __init__(self, alpha: float) -> None:
         super().__init__()
         self.alpha = alpha

@@ -155,9 +155,8 @@ def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
         for name, each in net.state_dict().items()
     }
     net.load_state_dict(zeros, assign=True)
-    with suppress(
-        RuntimeError, ValueError
-    ):  # a changed net may have an operation that needs an image
+    # An edited net may have an operation that needs an image.
+    with suppress(RuntimeError, ValueError):
         return _trace(net, config, 0, channels_last=True)
     return trace_net(net, config)
 
@@ -182,6 +181,10 @@ def _trace(net: nn.Module, config: ModelConfig, rows: int, channels_last: bool) 
         "The net must return one tensor of logits, with a row for each image.",
     )
     layers, gap = recorder.finish(logits)
+
+    # A dropout layer whose input has no row per image gets no seeded mask, and draws its own.
+    unplanned = (net.get_submodule(each.name) for each in layers if each.kind is Kind.UNKNOWN)
+    draws_at_random |= any(type(module) in TYPES[Kind.DROPOUT] for module in unplanned)
 
     mixes_images = any(type(module) in BATCH_NORMS for module in net.modules())
     if rows > 1 and not mixes_images:

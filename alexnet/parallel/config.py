@@ -31,6 +31,6 @@ class ParallelConfig:
         )
 
     def under(self, strategy: str, world_size: int | None = None) -> Self:
-        """These settings for another strategy. Those with a usual size go back to it."""
+        """These settings for another strategy. Only data, hybrid and auto keep `world_size`."""
         inherited = self.world_size if strategy in ("data", "hybrid", "auto") else None
         return replace(self, name=strategy, world_size=world_size or inherited)

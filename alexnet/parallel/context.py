@@ -12,7 +12,7 @@ from alexnet.distributed.autograd import all_gather, all_reduce, channels_first,
 from alexnet.distributed.ranks import Ranks
 from alexnet.model.tracing import Kind, Trace
 from alexnet.parallel.dropout import Mask, SeededDropout, plan_masks
-from alexnet.parallel.layers import OnAnotherRank, cut_by_inputs, relay_in_evaluation, resize
+from alexnet.parallel.layers import OnAnotherRank, relay_in_evaluation, resize, shard_by_inputs
 from alexnet.parallel.mesh import NO_AXES, Axes
 from alexnet.parallel.plan import BATCH, LayerPlan, Plan
 from alexnet.parallel.reducer import Reducer
@@ -55,8 +55,8 @@ class ParallelContext:
                 resize(module, each, self.plan.mesh)
                 if each.gathers or each.slices:
                     module.register_forward_pre_hook(partial(self._exchange, each))
-                if each.sums:
-                    cut_by_inputs(module, partial(all_reduce, self._groups[each.sums]))
+                if each.sum_axes:
+                    shard_by_inputs(module, partial(all_reduce, self._groups[each.sum_axes]))
         if self.plan.cuts:
             relay_in_evaluation(net, self.stages)
 
@@ -115,9 +115,9 @@ class ParallelContext:
         return list(plan_masks(self.plan, self.ranks.rank, batch_size))
 
     def over_batch(self, partial_sums: Tensor) -> Tensor:
-        """Complete the last stage's sums over `logit_rows` to sums over the global batch."""
+        """All-reduce sums over this rank's `logit_rows` into sums over the global batch."""
         own = partial_sums if self.stages.is_last else torch.zeros_like(partial_sums)
-        return self._groups[self.plan.layers[-1].rows | self.plan.depth].all_reduce(own)
+        return self._groups[self.plan.layers[-1].batch_axes | self.plan.depth].all_reduce(own)
 
     def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of this rank's parts of the whole net's state dict or momentum."""
@@ -155,7 +155,7 @@ def _make_groups(plan: Plan, ranks: Ranks) -> dict[Axes, Ranks]:
 
     Making a group is itself a collective, so every rank makes them all, in the same order.
     """
-    used = {plan.depth, plan.within_stage, plan.layers[-1].rows | plan.depth}
+    used = {plan.depth, plan.within_stage, plan.layers[-1].batch_axes | plan.depth}
     used |= {axes for layer in plan.layers for axes, _ in layer.gathers}
     for each in plan.tensors.values():
         used |= {each.shards, each.replicas, each.reduces}

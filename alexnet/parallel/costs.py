@@ -77,13 +77,13 @@ def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> R
     for each in held:
         rows = len(plan.rows(rank, each, batch_size))
         if each.layer.is_weighted:
-            parts = mesh.count(each.writes | each.sums)
+            parts = mesh.count(each.output_axes | each.sum_axes)
             work += rows * flops[each.layer.name] / parts
             outputs += rows * prod(each.layer.output) / parts
-        sent += _ring(plan, each.sums) * rows * prod(each.layer.output) * wide
+        sent += _ring(plan, each.sum_axes) * rows * prod(each.layer.output) * wide
     for below, above in pairwise(plan.layers):
         rows = len(plan.rows(rank, below, batch_size))
-        arriving = rows * prod(below.layer.output) / mesh.count(below.writes) * dtype.itemsize
+        arriving = rows * prod(below.layer.output) / mesh.count(below.output_axes) * dtype.itemsize
         if below.stage != above.stage and stage in (below.stage, above.stage):
             sent += arriving  # the maps go up, and their gradient comes down
         for axes, _ in above.gathers if above.stage == stage else ():

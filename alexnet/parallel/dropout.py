@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from math import ceil, prod
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from alexnet.errors import require
 from alexnet.model.layers import Dropout
 from alexnet.model.tracing import Kind
 from alexnet.parallel.plan import Plan
@@ -46,9 +48,21 @@ class SeededDropout(Dropout):
     def __init__(self, layer: Dropout | nn.Dropout | nn.Dropout2d) -> None:
         super().__init__(layer.p, inverted=not isinstance(layer, Dropout) or layer.inverted)
         self.masks: deque[Tensor] = deque()  # one for each time that it runs in a forward pass
+        self.used: list[Tensor] = []
 
     def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
-        return super().forward(x, self.masks.popleft() if keep is None and self.masks else keep)
+        if keep is None and self.masks:
+            keep = self.masks.popleft()
+            self.used.append(keep)
+        elif self.used and torch._C._current_graph_task_id() >= 0:
+            # This is the backward pass, in which an activation checkpoint runs the layer again.
+            require(
+                len(self.used) == 1,
+                "A dropout layer in an activation checkpoint may run only once in a forward pass. "
+                "Give each place its own layer.",
+            )
+            keep = self.used[0]
+        return super().forward(x, keep)
 
 
 def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
@@ -67,7 +81,7 @@ def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
         width = channels * prod(map_shape)
         if each.stage == plan.stage(rank):
             rows = plan.rows(rank, each, batch_size)
-            units = plan.mesh.share(rank, each.reads, range(width))
+            units = plan.mesh.share(rank, each.input_axes, range(width))
             yield Mask(layer.name, purpose, layer.p, width, rows, units, tuple(map_shape))
 
 
@@ -78,3 +92,4 @@ def give_masks(net: nn.Module, masks: Sequence[Mask], keep: Sequence[Tensor]) ->
         layer = net.get_submodule(name)
         assert isinstance(layer, SeededDropout)
         layer.masks = deque(values for mask, values in drawn if mask.layer == name)
+        layer.used = []

@@ -19,37 +19,37 @@ def resize(module: nn.Module, plan: LayerPlan, mesh: Mesh) -> None:
     """Make a layer's own record of its sizes agree with the shard that it is about to hold."""
     layer = plan.layer
     sizes: dict[str, int] = {}
-    if plan.reads:
-        parts = mesh.count(plan.reads)
+    if plan.input_axes:
+        parts = mesh.count(plan.input_axes)
         sizes |= dict.fromkeys(INPUT_SIZES, layer.input[0] // parts)
         sizes |= dict.fromkeys(GROUP_COUNTS, max(layer.groups // parts, 1))
-    if plan.writes:
-        sizes |= dict.fromkeys(OUTPUT_SIZES, layer.output[0] // mesh.count(plan.writes))
+    if plan.output_axes:
+        sizes |= dict.fromkeys(OUTPUT_SIZES, layer.output[0] // mesh.count(plan.output_axes))
     for key, size in sizes.items():
         if hasattr(module, key):
             setattr(module, key, size)
 
 
-def cut_by_inputs(module: nn.Module, add_up: Callable[[Tensor], Tensor]) -> None:
+def shard_by_inputs(module: nn.Module, all_reduce: Callable[[Tensor], Tensor]) -> None:
     """Each rank multiplies the inputs that it holds. The bias comes once, after their sum."""
     # Changing the class keeps the layer's parameters and hooks.
     module.__class__ = _PartialLinear if isinstance(module, nn.Linear) else _PartialConv2d
-    module.add_up = add_up  # type: ignore[assignment]
+    module.all_reduce = all_reduce  # type: ignore[assignment]
 
 
 class _PartialLinear(nn.Linear):
-    add_up: Callable[[Tensor], Tensor]
+    all_reduce: Callable[[Tensor], Tensor]
 
     def forward(self, input: Tensor) -> Tensor:
-        total = self.add_up(F.linear(input, self.weight))
+        total = self.all_reduce(F.linear(input, self.weight))
         return total if self.bias is None else total + self.bias
 
 
 class _PartialConv2d(nn.Conv2d):
-    add_up: Callable[[Tensor], Tensor]
+    all_reduce: Callable[[Tensor], Tensor]
 
     def forward(self, input: Tensor) -> Tensor:
-        total = self.add_up(self._conv_forward(input, self.weight, None))
+        total = self.all_reduce(self._conv_forward(input, self.weight, None))
         return total if self.bias is None else total + self.bias[:, None, None]
 
 

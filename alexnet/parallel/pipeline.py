@@ -33,7 +33,7 @@ class Pipeline:
 
         def leaving(last: LayerPlan) -> tuple[int, ...]:
             channels, *sides = last.layer.output
-            return *sides, channels // plan.mesh.count(last.writes)
+            return *sides, channels // plan.mesh.count(last.output_axes)
 
         # With the shapes given, PyTorch does not run a trial step to find them. The first stage's
         # input is not sent, and neither is the last one's output.

@@ -17,15 +17,19 @@ BATCH, CHANNELS = 0, 1  # the dimensions of a layer's input
 
 @dataclass(frozen=True)
 class LayerPlan:
+    """Under `split`, conv3 has no `input_axes`, since it reads both columns. Its `output_axes` are
+    {"column"}, and its `gathers` are [({"column"}, CHANNELS)].
+    """
+
     layer: Layer
     stage: int  # of the pipeline
-    rows: Axes  # the axes that divide its batch
-    reads: Axes  # those that divide its input's channels
-    writes: Axes  # and those that divide its output's
-    # How its input is made from the output below: all-gathers, and then each rank's own part.
+    batch_axes: Axes  # the mesh's axes that divide its batch
+    input_axes: Axes  # those that divide its input's channels
+    output_axes: Axes  # and those that divide its output's
+    # Its input is the output below, all-gathered and then sliced. Each entry is (axes, dimension).
     gathers: list[tuple[Axes, int]]
     slices: list[tuple[Axes, int]]
-    sums: Axes = NO_AXES  # the last layer's outputs are partial sums along these
+    sum_axes: Axes = NO_AXES  # the last layer's outputs are partial sums along these
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class TensorPlan:
     shards: Axes
     dim: int  # along which the shards are cut
     replicas: Axes  # the ranks along these axes hold the same values
-    reduces: Axes  # and along these, each computes only a part of the gradient
+    reduces: Axes  # the gradient is all-reduced along these axes
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,10 @@ class Plan:
         return list(self._lay_out())
 
     def _lay_out(self) -> Iterator[LayerPlan]:
-        """Follow the batch through the net, and note how it is divided at each layer."""
+        """Follow the batch through the net, and note how it is divided at each layer.
+
+        `rows` and `channels` are the sets of axes that divide the output of the layer below.
+        """
         mesh, strategy, weighted = self.mesh, self.strategy, self.trace.weighted
         division = strategy.fc if weighted and weighted[0].kind is Kind.LINEAR else strategy.conv
         rows, channels = mesh.axes(division.batch), NO_AXES
@@ -71,11 +78,13 @@ class Plan:
                 division = strategy.fc
             batch, weights = mesh.axes(division.batch), mesh.axes(division.weights)
             sums = NO_AXES
-            if layer is weighted[-1]:  # cut by its inputs, so that any number of classes will do
+            if (
+                layer is weighted[-1]
+            ):  # sharded by its inputs, so that any number of classes will do
                 reads, writes, sums = weights, NO_AXES, weights
             elif layer.groups % mesh.count(weights) == 0:  # it stays within its column
                 reads, writes = weights, weights
-            elif layer.groups == 1:  # it crosses the columns, and is cut by its outputs
+            elif layer.groups == 1:  # it reads all input channels, and its outputs are sharded
                 reads, writes = NO_AXES, weights
             else:  # its groups straddle the columns, so every rank computes all of it
                 reads, writes = NO_AXES, NO_AXES
@@ -92,12 +101,15 @@ class Plan:
     def tensors(self) -> dict[str, TensorPlan]:
         plans, summed = {}, NO_AXES
         for each in self.layers:
-            summed |= each.sums  # from here on, these ranks all compute the same gradients
+            summed |= each.sum_axes  # from here on, these ranks all compute the same gradients
             for name, shape in (each.layer.parameters | each.layer.buffers).items():
-                if each.sums and len(shape) > 1:
-                    shards, dim = each.sums, 1
+                if each.sum_axes and len(shape) > 1:
+                    shards, dim = each.sum_axes, 1
                 else:  # a scalar, such as BatchNorm's count of batches, has no shards
-                    shards, dim = each.writes if shape[:1] == each.layer.output[:1] else NO_AXES, 0
+                    shards, dim = (
+                        each.output_axes if shape[:1] == each.layer.output[:1] else NO_AXES,
+                        0,
+                    )
                 replicas = self.within_stage - shards
                 plans[name] = TensorPlan(each.stage, shards, dim, replicas, replicas - summed)
         return plans
@@ -128,7 +140,7 @@ class Plan:
         # connected layer gathers are neighbours.
         throughout = self.mesh.axes(set(self.strategy.conv.batch) & set(self.strategy.fc.batch))
         rows = self.mesh.share(rank, throughout, range(batch_size))
-        return self.mesh.share(rank, layer.rows - throughout, rows)
+        return self.mesh.share(rank, layer.batch_axes - throughout, rows)
 
     def rows_at_once(self, rank: int, batch_size: int) -> int:
         """The number of rows in one pass through the first layers."""

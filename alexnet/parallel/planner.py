@@ -20,7 +20,7 @@ SUGGESTED_RANKS = 8
 @dataclass(frozen=True)
 class Planner:
     trace: Trace
-    batch_size: int | None  # evaluation has none to suit, since it pads its batches
+    batch_size: int | None  # None in evaluation, which pads its batches
     cut: str | None = None
     micro_batches: int | None = None
 
@@ -92,7 +92,10 @@ class Planner:
     def _micro_batches(self, plan: Plan) -> int:
         if not self.batch_size:
             return 1
-        rows, wanted = self.batch_size // plan.mesh.count(plan.layers[0].rows), self.micro_batches
+        rows, wanted = (
+            self.batch_size // plan.mesh.count(plan.layers[0].batch_axes),
+            self.micro_batches,
+        )
         possible = [count for count in range(1, rows + 1) if rows % count == 0]
         require(
             wanted is None or wanted in possible,
@@ -107,19 +110,19 @@ def _check_layers(plan: Plan) -> None:
     require(not plan.trace.obstacle, f"{name} cannot divide this net: {plan.trace.obstacle}.")
     for each in plan.layers:
         layer = each.layer
-        for axes, shape in ((each.reads, layer.input), (each.writes, layer.output)):
+        for axes, shape in ((each.input_axes, layer.input), (each.output_axes, layer.output)):
             _check_equal_parts(plan, f"the {shape[0]} channels of {layer}", shape[0], axes)
-        if each.sums:
+        if each.sum_axes:
             require(layer.groups == 1, f"{name} cannot divide {layer}, a last layer with groups.")
         elif not layer.is_weighted:
             require(
-                layer.groups % plan.mesh.count(each.reads) == 0,
+                layer.groups % plan.mesh.count(each.input_axes) == 0,
                 f"{layer} normalises across its columns, so {name} cannot part them.",
             )
 
 
 def _check_batch(plan: Plan, batch_size: int) -> None:
-    first, last = plan.layers[0].rows, plan.layers[-1].rows
+    first, last = plan.layers[0].batch_axes, plan.layers[-1].batch_axes
     # Rows that are gathered or sent need equal parts. Replicas alone may differ by a row.
     if first != last or plan.depth:
         _check_equal_parts(plan, f"train.batch_size={batch_size}", batch_size, first | last)

@@ -66,7 +66,7 @@ class Reducer:
             "A gradient changed after it was sent. In activation checkpoints, set "
             "use_reentrant=False.",
         )
-        # NCCL pairs collectives by their order, so that is the same on every rank.
+        # NCCL matches collectives by their order, so all ranks send in the queue's order.
         queue = self._queue
         while queue and (self._arrivals[queue[0]] == self._passes or not queue[0].requires_grad):
             self._start(queue.popleft())

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from alexnet.errors import require
 
-# An axis has this many ranks, one for each of the model's columns, or all that are left.
+# An axis's size is a number, "columns" (a rank per column) or "rest" (the remaining ranks).
 AxisSize = int | Literal["columns", "rest"]
 
 

@@ -1,12 +1,13 @@
 """The checkpoint file: one format for every strategy, of tensors and plain types only."""
 
 import pickle
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
@@ -44,6 +45,10 @@ class Checkpoint:
     # Of the epoch under way: the images trained on, and their top-1 and top-5 errors.
     training_counts: tuple[int, ...] = (0, 0, 0)
     own_net: str | None = None  # the class and layers of a net that the `model` keys do not build
+    # The loss, optimizer and transform that were passed to `fit`, each with a description.
+    own_parts: dict[str, str] = field(default_factory=dict)
+    # In place of `momentum`: each parameter's state in a `torch.optim` optimizer.
+    optimizer: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.config = {**self.config, "model": asdict(self._model_keys)}  # with the optional keys
@@ -83,7 +88,8 @@ class Checkpoint:
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in (*self.model.values(), *self.momentum.values()))
+        leaves = tree_leaves((self.model, self.momentum, self.optimizer))
+        return sum(each.nbytes for each in leaves if isinstance(each, Tensor))
 
     @property
     def statistics(self) -> Statistics:
@@ -151,7 +157,9 @@ class Checkpoint:
             "Upgrade alexnet to open it.",
         )
         names = [
-            each.name for each in fields(cls) if each.name in content or each.default is MISSING
+            each.name
+            for each in fields(cls)
+            if each.name in content or each.default is each.default_factory is MISSING
         ]
         missing = [name for name in names if name not in content]
         require(not missing, f"{path} is not a whole checkpoint: it lacks {', '.join(missing)}.")

@@ -37,6 +37,8 @@ class Checkpointer(Callback):
     def running(self) -> Iterator[None]:
         try:
             with ThreadPoolExecutor(1, "alexnet-save") as self._thread:
+                if self._trainer.steps_done == 0:
+                    self._keep_initial_net()
                 yield
         except Diverged as error:
             self._wait()
@@ -61,6 +63,12 @@ class Checkpointer(Callback):
     def on_validation_end(self, record: Validation) -> None:
         best = min(self._trainer.history, key=lambda each: each["top1_error"])
         self.save(is_best=record is best)
+
+    def _keep_initial_net(self) -> None:
+        if 0 in self._trainer.config.train.keep_epochs:
+            snapshot = self._trainer.checkpoint()
+            if self._ranks.is_first:
+                snapshot.save(self._folder.path / "epoch-0.pt")
 
     def _vote(self, is_due: bool) -> None:
         """Ranks have their own clocks and get signals at different times, so they must agree."""
@@ -105,6 +113,9 @@ class Checkpointer(Callback):
         for log in (folder.steps, *EventWriter.files(folder.tensorboard)):
             if log.name in snapshot.log_sizes:
                 flush_to_disk(log)
+        epoch, rest = divmod(snapshot.step, self._trainer.steps_per_epoch)
+        if epoch in self._trainer.config.train.keep_epochs and not rest:
+            snapshot.save(folder.path / f"epoch-{epoch}.pt")
         if not is_best:
             snapshot.save(folder.last, keep_old_as=folder.previous)
             return

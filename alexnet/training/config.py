@@ -1,6 +1,6 @@
 """All the keys of a training run. Their values and meanings are in `conf/train.yaml`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from alexnet.data.augment import VIEWS
 from alexnet.data.config import DataConfig
@@ -26,6 +26,7 @@ class TrainConfig:
     unshuffle_conv1: bool | None = None
     dense_columns: bool = False
     inherit_model: bool = False
+    keep_epochs: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require_choice("train.kernels", self.kernels, KERNELS)
@@ -36,6 +37,10 @@ class TrainConfig:
                 "train.max_steps": self.max_steps,
                 "train.checkpoint_minutes": self.checkpoint_minutes,
             },
+        )
+        require(
+            all(0 <= epoch <= self.epochs for epoch in self.keep_epochs),
+            f"train.keep_epochs={self.keep_epochs} must lie from 0 to train.epochs={self.epochs}.",
         )
 
     def last_step(self, steps_per_epoch: int) -> int:

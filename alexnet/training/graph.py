@@ -9,6 +9,7 @@ from torch import Tensor
 from alexnet.errors import fall_back
 from alexnet.parallel.context import ParallelContext
 from alexnet.training.optimiser import Optimiser
+from alexnet.training.torch_optimiser import TorchOptimiser
 
 WARM_UP_STEPS = 2  # cuDNN picks its algorithms and Triton compiles, and neither can be captured
 
@@ -23,7 +24,7 @@ class GraphedStep:
     def __init__(
         self,
         step: Callable[[Tensor, Mapping[str, float]], Tensor],
-        optimiser: Optimiser,
+        optimiser: Optimiser | TorchOptimiser,
         context: ParallelContext,
     ) -> None:
         self._step, self._optimiser, self._context = step, optimiser, context

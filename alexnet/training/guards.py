@@ -103,7 +103,7 @@ def warn_of_a_slow_gpu_path(config: RunConfig, net: nn.Module, precision: str) -
 def warn_of_a_changed_result(plan: Plan) -> None:
     """A strategy changes nothing but rounding, except for these kinds of net."""
     trace, name = plan.trace, f"parallel={plan.strategy.name}"
-    divided = [each.layer for each in plan.layers if each.rows or plan.micro_batches > 1]
+    divided = [each.layer for each in plan.layers if each.batch_axes or plan.micro_batches > 1]
     norms = {layer.name: layer for layer in divided if layer.is_batch_norm}
     if norms or (divided and trace.mixes_images and trace.obstacle):
         what = ", ".join(map(str, norms.values())) or "The net"

@@ -1,11 +1,12 @@
 """A rank's share of each step: its images, their labels and its dropout masks, on its device."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from alexnet.data.augment import central_mean, centre, colour_offsets, crop, crop_and_centre
@@ -25,9 +26,15 @@ from alexnet.training.staging import StagingLayout
 
 @dataclass
 class Batch:
-    images: Tensor  # centred, with colour noise (PCA colour augmentation)
-    labels: Tensor
+    images: Tensor  # mean-subtracted, with colour noise (PCA colour augmentation)
+    labels: Tensor  # with mixup, two for each image: its own, and its partner's
     keep: list[Tensor]  # a mask for each dropout layer that this rank holds
+    mixup_weight: Tensor | None = None  # the share of each image that is its own
+
+
+def mixup_partners(batch_size: int) -> NDArray[np.int64]:
+    """The batch is shuffled, so neighbours are random pairs. A row left over pairs with itself."""
+    return (np.arange(batch_size) ^ 1).clip(max=batch_size - 1)
 
 
 class TrainLoader:
@@ -41,9 +48,10 @@ class TrainLoader:
         schedule: Schedule,
         context: ParallelContext,
         precision: Precision,
+        transform: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self._config, self._images, self._statistics = config, images, statistics
-        self._schedule, self._precision = schedule, precision
+        self._schedule, self._precision, self._transform = schedule, precision, transform
         model, recipe, size = config.model, config.recipe, config.train.batch_size
         device, dtype = precision.device, precision.dtype
         self._sampler = Sampler(
@@ -55,7 +63,17 @@ class TrainLoader:
             recipe.crops,
             recipe.mirrors,
         )
-        self._image_rows, self._logit_rows = context.image_rows(size), context.logit_rows(size)
+        own, self._logit_rows = range(size)[context.image_rows(size)], context.logit_rows(size)
+        # A rank also loads the rows that its own depend on, so that all strategies agree.
+        first, end = own.start, own.stop
+        if own and transform:
+            first, end = 0, size
+        elif own and recipe.mixup:
+            first, end = first - first % 2, min(end + end % 2, size)
+        self._image_rows = slice(first, end)
+        self._own_rows = slice(own.start - first, own.stop - first)
+        self._partners = mixup_partners(size)
+        self._loaded_partners = torch.from_numpy(self._partners[first:end] - first).to(device)
         self._masks = {f"mask{i}": each for i, each in enumerate(context.dropout_masks(size))}
         self._mean = central_mean(statistics.mean, model.crop_size).to(device, dtype)
         kernels = choose_kernels(config.train.kernels, device.type, dtype)
@@ -70,7 +88,8 @@ class TrainLoader:
             corners=(torch.int32, (rows, 3)),
             offsets=(dtype, (rows, 3)),
             divisor=(dtype, ()),
-            labels=(torch.int64, (labels,)),
+            labels=(torch.int64, (labels, 2) if recipe.mixup else (labels,)),
+            mixup_weight=(dtype, ()),
             **{name: (torch.bool, mask.shape) for name, mask in self._masks.items()},
         )
 
@@ -93,7 +112,13 @@ class TrainLoader:
             if self._crops_on_device:
                 pixels = crop(pixels, corners, self._config.model.crop_size)
             images = centre(pixels, self._mean, offsets, divisor)
-        return Batch(images, parts["labels"], [parts[name] for name in self._masks])
+        if self._transform:
+            images = self._transform(images)
+        weight = parts["mixup_weight"] if self._config.recipe.mixup else None
+        if weight is not None:
+            images = images.lerp_(images[self._loaded_partners], (1 - weight).to(images.dtype))
+        keep = [parts[name] for name in self._masks]
+        return Batch(images[self._own_rows], parts["labels"], keep, weight)
 
     def _draw(self, step: int) -> Tensor:
         config, recipe = self._config, self._config.recipe
@@ -108,7 +133,12 @@ class TrainLoader:
             offsets = colour_offsets(self._statistics, std, config.seed, step, size)
             parts["offsets"][...] = offsets.numpy()[self._image_rows]
             parts["divisor"][...] = recipe.colour_divisor
-        parts["labels"][...] = self._images.labels[self._sampler.indices(step)[self._logit_rows]]
+        labels = self._images.labels[self._sampler.indices(step)]
+        if recipe.mixup:
+            weight = generator(config.seed, "mixup", step).beta(recipe.mixup, recipe.mixup)
+            parts["mixup_weight"][...] = max(weight, 1 - weight)
+            labels = np.stack([labels, labels[self._partners]], axis=1)
+        parts["labels"][...] = labels[self._logit_rows]
         for name, mask in self._masks.items():
             parts[name][...] = mask.draw(config.seed, step)
         return buffer

@@ -1,7 +1,7 @@
 """Section 6's measures: top-1 and top-5 error, on the central crop or by 10-crop evaluation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -31,13 +31,20 @@ class Score:
 
 @torch.no_grad()
 def log_probabilities(
-    net: nn.Module, pixels: Tensor, mean: Tensor, views: int, precision: Precision
+    net: nn.Module,
+    pixels: Tensor,
+    mean: Tensor,
+    views: int,
+    precision: Precision,
+    transform: Callable[[Tensor], Tensor] = lambda images: images,
 ) -> Tensor:
     """The logarithm of the softmax outputs' mean over the views. `mean` is `central_mean`'s."""
     net.eval()
-    with precision.autocast():
-        crops = cut_views(pixels, mean.shape[-1], views)
-        logits = [net(subtract_mean(crop, mean)) for crop in crops]
+    logits = []
+    for crop in cut_views(pixels, mean.shape[-1], views):
+        images = transform(subtract_mean(crop, mean))
+        with precision.autocast():
+            logits.append(net(images))
     return average([each.log_softmax(1, dtype=precision.dtype) for each in logits])
 
 

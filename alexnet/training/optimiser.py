@@ -1,39 +1,28 @@
 """Section 5's update rule: `v = 0.9·v − lr·(grad + 0.0005·w)`, then `w += v`."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
+from alexnet.parallel.context import ParallelContext
+from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.recipe import RecipeConfig
 
 
-class Optimiser:
-    """The paper's rule through PyTorch's fused SGD.
+class ParameterGroups:
+    """A net's parameters, sorted by the learning rate that the schedule gives them.
 
-    PyTorch keeps the learning rate outside its momentum buffer: `v = −lr·buffer`. Scaling the
-    buffer whenever the rate changes keeps `v` as it was, and makes the two rules equal.
+    The first layer takes the schedule's rates for conv1, whatever it is called. All layers but the
+    last have their rates multiplied by `recipe.lower_layers_rate`.
     """
 
     def __init__(
-        self,
-        net: nn.Module,
-        recipe: RecipeConfig,
-        capturable: bool = False,
-        first_layer: str = "conv1",
-        last_layer: str = "fc8",
+        self, net: nn.Module, recipe: RecipeConfig, first_layer: str, last_layer: str
     ) -> None:
-        """`capturable` keeps the learning rates on the device, where a CUDA graph can read them.
-
-        The first layer takes the schedule's rates for conv1, whatever it is called. All layers but
-        the last have their rates multiplied by `recipe.lower_layers_rate`.
-        """
-        self._recipe, self._capturable = recipe, capturable
         self._parameters = dict(net.named_parameters())
-        # Fused SGD computes wrong weights if a buffer's memory format is not its parameter's.
-        self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
-        self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
         self._groups: dict[str, list[str]] = {}
         self._parts: dict[tuple[str, float], list[str]] = {}  # by group and factor on its rate
         for name, parameter in self._parameters.items():
@@ -44,15 +33,6 @@ class Optimiser:
             self._groups.setdefault(group, []).append(name)
             # A parameter that comes frozen stays so.
             self._parts.setdefault((group, factor * parameter.requires_grad), []).append(name)
-        device = next(net.parameters()).device
-        self._device_rates = {group: torch.zeros((), device=device) for group in self._groups}
-
-    def restore(self, momentum: Mapping[str, Tensor], rates: Mapping[str, float]) -> None:
-        for name, buffer in self.momentum.items():
-            buffer.copy_(momentum[name])
-        self.momentum_rates = dict(rates)
-        for group, rate in self._device_rates.items():
-            rate.fill_(rates.get(group, 0.0))
 
     def frozen(self, rates: Mapping[str, float]) -> set[str]:
         """The names of the parameters that these rates leave as they are."""
@@ -68,6 +48,31 @@ class Optimiser:
         frozen = self.frozen(rates)
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name not in frozen)
+
+
+class Optimiser(ParameterGroups):
+    """The paper's rule through PyTorch's fused SGD.
+
+    PyTorch keeps the learning rate outside its momentum buffer: `v = −lr·buffer`. Scaling the
+    buffer whenever the rate changes keeps `v` as it was, and makes the two rules equal.
+    """
+
+    def __init__(
+        self,
+        net: nn.Module,
+        recipe: RecipeConfig,
+        capturable: bool = False,
+        first_layer: str = "conv1",
+        last_layer: str = "fc8",
+    ) -> None:
+        """`capturable` keeps the learning rates on the device, where a CUDA graph can read them."""
+        super().__init__(net, recipe, first_layer, last_layer)
+        self._recipe, self._capturable = recipe, capturable
+        # Fused SGD computes wrong weights if a buffer's memory format is not its parameter's.
+        self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
+        self.momentum_rates: dict[str, float] = {}  # per group, the `lr` in `v = −lr·buffer`
+        device = next(net.parameters()).device
+        self._device_rates = {group: torch.zeros((), device=device) for group in self._groups}
 
     def set_rates(self, rates: Mapping[str, float]) -> None:
         for group, rate in rates.items():
@@ -112,3 +117,18 @@ class Optimiser:
                 nesterov=False,
                 maximize=False,
             )
+
+    def save(self, context: ParallelContext) -> dict[str, Any]:
+        """The checkpoint's fields for the optimiser. All ranks must call this together."""
+        momentum = context.unshard(self.momentum)
+        return {"momentum": momentum, "momentum_rates": dict(self.momentum_rates)}
+
+    def load(self, context: ParallelContext, saved: Checkpoint) -> None:
+        self.restore(context.shard(saved.momentum), saved.momentum_rates)
+
+    def restore(self, momentum: Mapping[str, Tensor], rates: Mapping[str, float]) -> None:
+        for name, buffer in self.momentum.items():
+            buffer.copy_(momentum[name])
+        self.momentum_rates = dict(rates)
+        for group, rate in self._device_rates.items():
+            rate.fill_(rates.get(group, 0.0))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from alexnet.errors import require, require_at_least
+from alexnet.errors import require, require_at_least, require_choice
 
 
 @dataclass
@@ -35,8 +35,15 @@ class RecipeConfig:
     lower_layers_rate: float = 1.0
     rate_in_velocity: bool = True
     dropout_masks: bool = True
+    optimizer: str = "sgd"
+    schedule: str = "steps"
+    warmup: bool = False
+    label_smoothing: float = 0.0
+    mixup: float = 0.0
 
     def __post_init__(self) -> None:
+        require_choice("recipe.optimizer", self.optimizer, ("sgd", "adamw"))
+        require_choice("recipe.schedule", self.schedule, ("steps", "cosine"))
         require_at_least(
             0,
             {
@@ -45,6 +52,7 @@ class RecipeConfig:
                 "recipe.lower_layers_rate": self.lower_layers_rate,
                 "recipe.weight_decay": self.weight_decay,
                 "recipe.warmup_epochs": self.warmup_epochs,
+                "recipe.mixup": self.mixup,
                 "recipe.colour_noise": self.colour_noise,
                 "recipe.lr_drops": min(self.lr_drops, default=None),
                 "recipe.colour_noise_off": self.colour_noise_off,
@@ -62,6 +70,6 @@ class RecipeConfig:
                 "recipe.plateau.patience": self.plateau.patience,
             },
         )
-        require(
-            0 <= self.momentum < 1, f"recipe.momentum={self.momentum} must be from 0 to below 1."
-        )
+        for key in ("momentum", "label_smoothing"):
+            share = getattr(self, key)
+            require(0 <= share < 1, f"recipe.{key}={share} must be from 0 to below 1.")

@@ -1,15 +1,18 @@
 """A whole run, from its config to its metrics, however its ranks are started."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from torch import nn
 
 from alexnet.console import log_to_file
-from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.dataset import Dataset, dataset_of, open_dataset, pack_datasets
+from alexnet.data.map_style import MapStyle
+from alexnet.data.pack import Pack
 from alexnet.devices import device_type
 from alexnet.distributed.cores import require_cores
 from alexnet.distributed.environment import RankInfo, rank_from_environment
@@ -26,10 +29,11 @@ from alexnet.parallel.plan import Plan
 from alexnet.parallel.strategy import Strategy
 from alexnet.signals import StopRequest, stop_requests
 from alexnet.training import guards
-from alexnet.training.callbacks import Callback
+from alexnet.training.callbacks import Callback, Notify, Relay, notify_user
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.checkpointer import Checkpointer
 from alexnet.training.config import RunConfig
+from alexnet.training.custom import BUILT_IN, Custom, check_against_plan
 from alexnet.training.folder import RunFolder, default_run_dir
 from alexnet.training.loggers import ConsoleLogger, JsonlLogger, TensorBoardLogger
 from alexnet.training.profiling import Profiler
@@ -45,25 +49,30 @@ def train(
     *,
     isolated: bool = False,
     strategy: Strategy | None = None,
-    model: nn.Module | None = None,
+    custom: Custom = BUILT_IN,
+    data: tuple[MapStyle, MapStyle | None] | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Metrics:
     """Train, or resume, and return the content of `metrics.json`.
 
     `isolated` gives even a single rank a new process, so that its memory is measured alone.
-    `strategy` and `model` are those of `alexnet.fit`.
+    The other arguments are those of `alexnet.fit`.
     """
+    model, notify = custom.model, partial(notify_user, callbacks) if callbacks else None
+    open_data = partial(pack_datasets, *data) if data else open_dataset
     info = rank_from_environment()  # of torchrun or srun; without them, this process is alone
-    with rank_for(config, info or RankInfo()) as meet, ExitStack() as stack:
+    with rank_for(config, info or RankInfo()) as join_group, ExitStack() as stack:
         # What does not fit is refused now, before the data is prepared.
         trace = None if model is None else trace_net(model, config.model)
         plan = plan_run(config, info, strategy, trace)
+        config = replace(config, recipe=custom.adopt_rate(config.recipe, plan))
         cores = None if info else own_cores(config)
         if cores:
             require_cores(plan.size, cores)
 
         start = None
         if info and info.rank > 0:
-            dataset = open_dataset(config.data, config.model.image_size)
+            dataset = open_data(config.data, config.model.image_size)
         else:
             folder = RunFolder(config.run_dir or default_run_dir())
             config = replace(config, run_dir=str(folder.path))
@@ -71,20 +80,27 @@ def train(
             stack.enter_context(log_to_file(folder.log))
             logger.info(f"Run folder: {folder.path}")
             guards.warn_of_idle_gpus(config, plan.size)
-            start, dataset = settle_start(config, folder, model, trace)
+            start, dataset = settle_start(config, folder, custom, plan, open_data)
+            # The number of classes, and so the last layer's size, is known only now.
             plan = plan_run(config, info, strategy, trace, len(dataset.classes))
             if plan.reason:
                 logger.info(f"parallel=auto chose {plan}: {plan.reason}")
             guards.warn_of_a_changed_result(plan)
+            check_against_plan(custom, plan, config.recipe)
 
-        if info or (plan.size == 1 and not isolated and not cores):
-            ranks = meet()
+        if info or (plan.size == 1 and not isolated and not cores):  # this process is a rank
+            ranks = join_group()
             start, plan = _follow_the_first_rank(ranks, start, plan, model, dataset)
-            metrics = start.final_metrics or _train_rank(config, start, plan, model, dataset, ranks)
-        else:
+            metrics = start.final_metrics or _train_rank(
+                config, start, plan, custom, dataset, ranks, notify
+            )
+        else:  # this process starts the ranks, and waits for them
             assert start
-            work = partial(_launched_rank, config, start, plan, model)
-            metrics = start.final_metrics or launch(work, plan.size, cores_per_rank=cores)
+            pack = dataset.folder if data else None
+            work = partial(_launched_rank, config, start, plan, custom, pack)
+            metrics = start.final_metrics or launch(
+                work, plan.size, cores_per_rank=cores, answer=notify
+            )
         if model is not None:
             final = start.checkpoint if start.final_metrics else None
             Checkpoint.load(final or start.folder.last).load_into(model)
@@ -147,33 +163,44 @@ def _follow_the_first_rank(
 
 
 def _launched_rank(
-    config: RunConfig, start: Start, plan: Plan, model: nn.Module | None, info: RankInfo
+    config: RunConfig,
+    start: Start,
+    plan: Plan,
+    custom: Custom,
+    pack: Path | None,
+    info: RankInfo,
+    notify: Notify | None = None,
 ) -> Metrics:
+    """`pack` holds the data sets that were passed to `fit`, if any were."""
     keep_freed_memory()
-    with rank_for(config, info) as meet, log_to_file(start.folder.log):
+    with rank_for(config, info) as join_group, log_to_file(start.folder.log):
         verified = replace(config.data, verify=False)  # by the launcher
-        dataset = open_dataset(verified, config.model.image_size)
-        return _train_rank(config, start, plan, model, dataset, meet())
+        if pack:
+            dataset = dataset_of(Pack(pack), verified, training=True)
+        else:
+            dataset = open_dataset(verified, config.model.image_size)
+        return _train_rank(config, start, plan, custom, dataset, join_group(), notify)
 
 
 def _train_rank(
     config: RunConfig,
     start: Start,
     plan: Plan,
-    model: nn.Module | None,
+    custom: Custom,
     dataset: Dataset,
     ranks: Ranks,
+    notify: Notify | None,
 ) -> Metrics:
     require(
         start.checkpoint is None or start.checkpoint.exists(),
         f"Rank {ranks.rank} cannot see {start.checkpoint}. Put run_dir on a shared disk.",
     )
     saved = Checkpoint.load(start.checkpoint) if start.checkpoint else None
-    trainer = Trainer(config, dataset, ParallelContext.of(plan, ranks), model, saved)
+    trainer = Trainer(config, dataset, ParallelContext.of(plan, ranks), custom, saved)
     log_sizes = saved.log_sizes if saved else {}
     del saved
     setting = Setting(
-        model=type(model).__name__ if trainer.own_net else config.model.name,
+        model=type(custom.model).__name__ if trainer.own_net else config.model.name,
         parallel=plan.strategy.name,
         world_size=ranks.size,
         device=ranks.device.type,
@@ -187,7 +214,8 @@ def _train_rank(
     if ranks.is_first:
         start.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
     with stop_requests() as stop:
-        score = trainer.fit(standard_callbacks(trainer, start.folder, stop, log_sizes))
+        callbacks = standard_callbacks(trainer, start.folder, stop, log_sizes)
+        score = trainer.fit([*callbacks, Relay(notify)] if notify and ranks.is_first else callbacks)
         guards.require_finite(score.loss, "The validation loss", trainer.steps_done)
         metrics: Metrics = {
             "top1_error": score.top1_error,

@@ -1,5 +1,6 @@
 """Section 5: the learning rates at each step, and whether the colour noise is on."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,6 +23,7 @@ class ScheduleState:
     plateau_drops: int = 0
     plateau_error: float | None = None  # the error to beat
     stalled_epochs: int = 0
+    cosine_end: int | None = None  # the steps in all, if the rate follows a cosine
 
 
 @dataclass
@@ -39,13 +41,15 @@ class Schedule:
         def optional(epoch: float | None) -> int | None:
             return None if epoch is None else step_of(epoch)
 
+        is_cosine = recipe.schedule == "cosine"
         state = ScheduleState(
             batch_scale=batch_size / PAPER_BATCH_SIZE if recipe.scale_lr else 1.0,
-            warmup=step_of(recipe.warmup_epochs) if recipe.scale_lr else 0,
-            lr_drops=[step_of(epoch) for epoch in recipe.lr_drops],
+            warmup=step_of(recipe.warmup_epochs) if recipe.scale_lr or recipe.warmup else 0,
+            lr_drops=[] if is_cosine else [step_of(epoch) for epoch in recipe.lr_drops],
             colour_noise_off=optional(recipe.colour_noise_off),
             conv1_slowed=optional(recipe.conv1_slowed),
             conv1_frozen=optional(recipe.conv1_frozen),
+            cosine_end=epochs * steps_per_epoch if is_cosine else None,
         )
         return cls(recipe, state)
 
@@ -53,8 +57,11 @@ class Schedule:
         """The rate of each of the optimiser's groups."""
         recipe, state = self.recipe, self.state
         scale = state.batch_scale * min(1.0, (step + 1) / max(state.warmup, 1))
+        if state.cosine_end and (falling := min(step, state.cosine_end - 1) - state.warmup) > 0:
+            scale *= (1 + math.cos(math.pi * falling / (state.cosine_end - state.warmup))) / 2
         weights = scale * recipe.lr / 10 ** sum(step >= drop for drop in state.lr_drops)
-        biases = weights if recipe.bias_lr is None else scale * recipe.bias_lr
+        bias_lr = recipe.bias_lr if recipe.optimizer == "sgd" else None
+        biases = weights if bias_lr is None else scale * bias_lr
         conv1_weights, conv1_biases = weights, biases
         if _reached(state.conv1_slowed, step):
             conv1_weights = scale * recipe.lr / CONV1_SLOWDOWN
@@ -72,7 +79,7 @@ class Schedule:
 
     def milestones(self) -> ScheduleState:
         """What the plan fixed, without what plateaus have added."""
-        planned = self.state.lr_drops[: len(self.recipe.lr_drops)]
+        planned = self.state.lr_drops[: len(self.state.lr_drops) - self.state.plateau_drops]
         return replace(
             self.state, lr_drops=planned, plateau_drops=0, plateau_error=None, stalled_epochs=0
         )
@@ -85,6 +92,8 @@ class Schedule:
         rate = [f"rate {self.recipe.lr * state.batch_scale:g}"]
         if state.warmup:
             rate.append(f"reached after epoch {epoch(state.warmup)}")
+        if state.cosine_end:
+            rate.append(f"falling along a cosine until epoch {epoch(state.cosine_end)}")
         if drops := state.lr_drops:
             rate.append(f"÷ 10 after epoch{'s' * (len(drops) > 1)} {', '.join(map(epoch, drops))}")
         if left := plateau.drops - state.plateau_drops:

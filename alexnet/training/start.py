@@ -2,20 +2,22 @@
 
 import json
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import yaml
-from torch import nn
 
+from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_machine
-from alexnet.model.tracing import Trace
+from alexnet.parallel.plan import Plan
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
+from alexnet.training.custom import BUILT_IN, Custom
 from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
 from alexnet.training.guards import announce_schedule, warn_of_an_unscaled_rate
@@ -35,9 +37,15 @@ class Start:
 
 
 def settle_start(
-    config: RunConfig, folder: RunFolder, model: nn.Module | None = None, trace: Trace | None = None
+    config: RunConfig,
+    folder: RunFolder,
+    custom: Custom = BUILT_IN,
+    plan: Plan | None = None,
+    open_data: Callable[[DataConfig, int], Dataset] = open_dataset,
 ) -> tuple[Start, Dataset]:
-    """`model` is the user's own net, and comes with its `trace`."""
+    """The user's `custom` parts come with the `plan` for their net."""
+    model = custom.model
+    trace = plan.trace if plan and model is not None else None
     require(
         model is None or not config.train.init_from,
         "A net that is passed to fit starts from its own weights. Leave train.init_from out.",
@@ -52,6 +60,7 @@ def settle_start(
         folder.keep_records_past(None)
     if saved:
         require(saved.schedule, f"{path} holds only weights. Start from it with train.init_from.")
+        _check_same_parts(folder, saved.own_parts, custom.describe(plan) if plan else {})
         check_same_settings(config, saved)
         own_net = describe_own_net(config, saved.classes, model, trace) if trace else None
         check_same_net(config, saved, own_net)
@@ -61,7 +70,7 @@ def settle_start(
         source = Checkpoint.load(config.train.init_from)
         inherited_weights(source, config.model, source.classes)  # a misfit shows before preparing
 
-    dataset = open_dataset(config.data, config.model.image_size)
+    dataset = open_data(config.data, config.model.image_size)
     logger.info(f"Data: {dataset.description}")
     steps_per_epoch = len(dataset.train) // config.train.batch_size
     require(
@@ -82,8 +91,13 @@ def settle_start(
             return Start(folder, path, metrics), dataset
         folder.keep_records_past(saved.step)
         logger.info(f"Resuming after step {saved.step}.")
+        for epoch in config.train.keep_epochs:
+            is_past = epoch * steps_per_epoch < saved.step
+            if is_past and not (folder.path / f"epoch-{epoch}.pt").exists():
+                logger.warning(f"The run is past epoch {epoch}, so that can no longer be kept.")
     announce_schedule(config, steps_per_epoch, ScheduleState(**saved.schedule) if saved else None)
-    warn_of_an_unscaled_rate(config)
+    if config.recipe.optimizer == "sgd" and custom.optimizer is None:
+        warn_of_an_unscaled_rate(config)
     if source:
         names = inherited_weights(source, config.model, dataset.classes)
         layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
@@ -94,6 +108,17 @@ def settle_start(
     if dataset.skipped:
         write_text(folder.skipped, "\n".join(dataset.skipped) + "\n")
     return Start(folder, path), dataset
+
+
+def _check_same_parts(folder: RunFolder, was: dict[str, str], now: dict[str, str]) -> None:
+    for part in was | now:
+        before, after = (each.get(part, "built-in") for each in (was, now))
+        require(
+            before == after,
+            f"{folder.path} holds another experiment, so it cannot be resumed:\n"
+            f"  the {part}: was {before}, now {after}\n"
+            "Pass the same to alexnet.fit, or use a new run_dir.",
+        )
 
 
 def _metrics_of(folder: RunFolder, step: int, views: int) -> Metrics | None:

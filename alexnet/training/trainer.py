@@ -1,10 +1,12 @@
 """Section 5: the training step and the loop. Every rank of every strategy runs these same lines."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,11 +20,12 @@ from alexnet.devices import DTYPES, Precision, is_asynchronous
 from alexnet.kernels.acceleration import accelerate, agreed_backends, describe_backends
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.dropout import give_masks
-from alexnet.seeds import generator
+from alexnet.seeds import generator, seeded_globals
 from alexnet.training import metrics
 from alexnet.training.callbacks import Callback
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
+from alexnet.training.custom import BUILT_IN, Custom
 from alexnet.training.graph import GraphedStep
 from alexnet.training.loader import Batch, TrainLoader
 from alexnet.training.meter import Meter
@@ -31,6 +34,9 @@ from alexnet.training.records import Speed, Step, Validation
 from alexnet.training.scaler import LossScaler
 from alexnet.training.schedule import Schedule, ScheduleState
 from alexnet.training.starting_net import describe_own_net, starting_net
+from alexnet.training.torch_optimiser import TorchOptimiser, adamw
+
+logger = logging.getLogger(__name__)
 
 GPU_STEPS_PER_READING = 20  # reading a loss makes the host wait for the GPU
 
@@ -43,18 +49,20 @@ class Trainer:
         config: RunConfig,
         dataset: Dataset,
         context: ParallelContext,
-        model: nn.Module | None = None,
+        custom: Custom = BUILT_IN,
         saved: Checkpoint | None = None,
     ) -> None:
-        """`model` takes the place of the AlexNet that `config` describes. `saved` is resumed."""
+        """`custom` has the parts that the user replaces. `saved` is a checkpoint to resume."""
         self.config, self.dataset = config, dataset
         self.context, self.ranks = context, context.ranks
         self.precision = Precision.choose(config.precision, self.ranks.device)
         self.meter = Meter(self.ranks, config.train.batch_size)
-        self.own_net = describe_own_net(config, dataset.classes, model, context.plan.trace)
+        self.own_net = describe_own_net(config, dataset.classes, custom.model, context.plan.trace)
+        self.own_parts = custom.describe(context.plan)
 
-        net, self.statistics = starting_net(config, dataset, model, saved, self.precision.dtype)
-        self._set_up_step(context.parallelize(net, self.precision.dtype))
+        dtype = self.precision.dtype
+        net, self.statistics = starting_net(config, dataset, custom.model, saved, dtype)
+        self._set_up_step(context.parallelize(net, dtype), custom.on(self.ranks.device, dtype))
 
         self.steps_per_epoch = len(dataset.train) // config.train.batch_size
         self.last_step = config.train.last_step(self.steps_per_epoch)
@@ -67,16 +75,23 @@ class Trainer:
         if saved:
             self._restore(saved)
 
+        transform = None if custom.transform is None else self._transform
         self.loader = TrainLoader(
-            config, dataset.train, self.statistics, self.schedule, context, self.precision
+            config,
+            dataset.train,
+            self.statistics,
+            self.schedule,
+            context,
+            self.precision,
+            transform,
         )
         self.graph = GraphedStep(self._unpack_and_step, self.optimiser, context)
         self.callbacks: Sequence[Callback] = ()
 
-    def _set_up_step(self, net: nn.Module) -> None:
+    def _set_up_step(self, net: nn.Module, custom: Custom = BUILT_IN) -> None:
         """`net` is this rank's part."""
         plan, train, dtype = self.context.plan, self.config.train, DTYPES[self.precision.name]
-        self.net = net
+        self.net, self.custom = net, custom
         if plan.trace.takes_channels_last:
             rows = plan.rows_at_once(self.ranks.rank, train.batch_size)
             accelerate(
@@ -92,14 +107,17 @@ class Trainer:
             train.cuda_graph
             and is_asynchronous(self.ranks.wire)  # gloo sends through the host
             and not plan.cuts  # a pipeline's schedule runs on the host
-            and not plan.trace.obstacle  # a replay would skip the Python code of an unknown layer
             and dtype != torch.float64  # a graph's learning rates are in fp32
         )
-        names = [layer.name for layer in plan.trace.weighted] or [""]
-        self.optimiser = Optimiser(net, self.config.recipe, self.uses_graph, names[0], names[-1])
+        code = " and ".join(["net's own code"] * bool(plan.trace.obstacle) + custom.code)
+        if self.uses_graph and code:
+            logger.info(f"The steps run eagerly, since a CUDA graph would skip your {code}.")
+            self.uses_graph = False
+        self.optimiser = self._choose_optimiser()
         self.scaler = LossScaler(self.ranks) if dtype == torch.float16 else None
         self.errors = metrics.ErrorCounter(self.context)
         self._masks = self.context.dropout_masks(train.batch_size)
+        self._mixup_weight: Tensor | None = None
         self._pipeline = None
         if plan.cuts:
             from alexnet.parallel.pipeline import Pipeline  # which takes seconds to import
@@ -108,14 +126,25 @@ class Trainer:
                 self.context, train.batch_size, dtype, self.forward, self.loss
             )
 
+    def _choose_optimiser(self) -> Optimiser | TorchOptimiser:
+        net, recipe = self.net, self.config.recipe
+        names = [layer.name for layer in self.context.plan.trace.weighted] or [""]
+        settings = self.uses_graph, names[0], names[-1]
+        if self.custom.optimizer is not None:
+            return TorchOptimiser(net, recipe, self.custom.make_optimizer, *settings)
+        if recipe.optimizer == "adamw":
+            return TorchOptimiser(net, recipe, partial(adamw, recipe, self.uses_graph), *settings)
+        return Optimiser(net, recipe, *settings)
+
     # The step.
 
     def step(self, batch: Batch, rates: Mapping[str, float]) -> Tensor:
-        """Return this rank's share of the batch's mean loss, without waiting for the device."""
+        """Run forward, backward and the update. Return this rank's part of the mean loss."""
         stopwatch = self.ranks.stopwatch
         stopwatch.switch("forward")
         self.net.train().zero_grad()
         self.optimiser.freeze(rates)
+        self._mixup_weight = batch.mixup_weight
         if self.context.plan.trace.draws_at_random:  # a resumed run must repeat those draws
             draws = generator(self.config.seed, "the net", self.steps_done, self.ranks.rank)
             torch.manual_seed(draws.integers(2**63))
@@ -152,16 +181,39 @@ class Trainer:
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Section 3.5's objective: these rows' share of the whole batch's mean cross-entropy."""
         logits = logits.to(self.precision.dtype)
+        if self._mixup_weight is None:
+            loss = self._summed_loss(logits, labels)
+        else:
+            labels, partners = labels.unbind(1)
+            own, other = self._summed_loss(logits, labels), self._summed_loss(logits, partners)
+            loss = self._mixup_weight * own + (1 - self._mixup_weight) * other
         self.errors.add(logits, labels)
-        loss = F.cross_entropy(logits, labels, reduction="sum") / self.config.train.batch_size
+        loss = loss / self.config.train.batch_size
         return loss * self.scaler.scale if self.scaler else loss
+
+    def _summed_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.custom.loss is not None:
+            return len(labels) * self.custom.mean_loss(logits, labels)
+        smoothing = self.config.recipe.label_smoothing
+        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
 
     def train_on(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
         """Take a step on one of the loader's buffers, through a CUDA graph where there is one."""
         return (self.graph if self.uses_graph else self._unpack_and_step)(buffer, rates)
 
     def _unpack_and_step(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
-        return self.step(self.loader.unpack(buffer), rates)
+        with self._seeded("training"):
+            return self.step(self.loader.unpack(buffer), rates)
+
+    def _transform(self, images: Tensor) -> Tensor:
+        return self.custom.transformed(images, self.steps_done + 1)
+
+    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
+        """The user's functions draw the same random numbers on all ranks, and after a resume."""
+        if not self.custom.functions:
+            return nullcontext()
+        draws = generator(self.config.seed, purpose, self.steps_done)
+        return seeded_globals(draws, self.ranks.device)
 
     # The loop.
 
@@ -176,8 +228,9 @@ class Trainer:
             stack.enter_context(closing(self.graph))
             buffers = stack.enter_context(closing(self.loader.buffers(steps)))
 
-            if self.at_epoch_end and not self.is_scored:  # the run was stopped while validating
-                self.end_epoch(self.validate(views=1))
+            was_stopped_while_validating = self.at_epoch_end and not self.is_scored
+            if was_stopped_while_validating and self.end_epoch(self.validate(views=1)):
+                steps = range(0)
             self.meter.forget_other_work()
             losses: list[Tensor] = []
             for step in steps:
@@ -189,15 +242,15 @@ class Trainer:
                     self.read_losses(losses)
                     losses.clear()
                     self.notify("on_pause")
-                if self.at_epoch_end:
-                    self.end_epoch(self.validate(views=1))
+                if self.at_epoch_end and self.end_epoch(self.validate(views=1)):
+                    break
             if not self.is_scored:
                 self.end_epoch(self.validate(views=1))
         views = self.config.eval.views
         return self.validate(views) if views > 1 else self.latest_score
 
     def read_losses(self, shares: list[Tensor]) -> list[float]:
-        """Wait for the latest steps, and add up the ranks' shares of their losses."""
+        """Wait for the latest steps, and sum their losses over the ranks that divide the batch."""
         self.meter.read(len(shares))
         losses: list[float] = self.context.over_batch(torch.stack(shares)).tolist()
         for step, loss in enumerate(losses, start=self.steps_done - len(losses)):
@@ -205,8 +258,11 @@ class Trainer:
             self.notify("on_step_end", Step(step=step + 1, loss=loss, lr=rate))
         return losses
 
-    def end_epoch(self, score: metrics.Score) -> None:
-        """Record the errors after an epoch, or after the part of one with which a run ends."""
+    def end_epoch(self, score: metrics.Score) -> bool:
+        """Record the errors after an epoch, or after the part of one with which a run ends.
+
+        Return whether a callback asks to stop.
+        """
         record: Validation = {
             "step": self.steps_done,
             "epoch": self.steps_done / self.steps_per_epoch,
@@ -223,6 +279,8 @@ class Trainer:
             if score.top1_error < metrics.error_at_chance(self.dataset.val.labels):
                 self.schedule.end_epoch(self.steps_done, score.top1_error)
         self.notify("on_validation_end", record)
+        answers = self.notify("on_epoch_end", record) if self.at_epoch_end else []
+        return any(self.ranks.all_gather_object(any(answers)))
 
     def validate(self, views: int) -> metrics.Score:
         """Section 6: the errors on the validation images, with one crop of each or with ten."""
@@ -233,17 +291,20 @@ class Trainer:
         self.context.share_buffers(self.net)
         totals = torch.zeros(4, dtype=torch.float64, device=precision.device)
         batches = metrics.validation_batches(images, images.labels, size, self.context, workers)
-        with progress("Validating", math.ceil(len(images) / size), "batches") as bar:
+        transform = partial(self.custom.transformed, step=self.steps_done)
+        count = math.ceil(len(images) / size)
+        with progress("Validating", count, "batches") as bar, self._seeded("validation"):
             for pixels, labels in batches:
-                found = metrics.log_probabilities(self.net, pixels, mean, views, precision)
+                found = metrics.log_probabilities(
+                    self.net, pixels, mean, views, precision, transform
+                )
                 totals += metrics.tally(found, labels).sum(0)
                 bar.advance()
                 self.notify("on_validation_batch_end")
         return metrics.score(self.context.over_batch(totals), len(images))
 
-    def notify(self, event: str, *arguments: object) -> None:
-        for callback in self.callbacks:
-            getattr(callback, event)(*arguments)
+    def notify(self, event: str, *arguments: object) -> list[object]:
+        return [getattr(callback, event)(*arguments) for callback in self.callbacks]
 
     # The run's state, and its way into and out of a checkpoint.
 
@@ -289,8 +350,7 @@ class Trainer:
             pca_components=self.statistics.components,
             pca_scales=self.statistics.scales,
             model=self.context.unshard(self.net.state_dict()),
-            momentum=self.context.unshard(self.optimiser.momentum),
-            momentum_rates=dict(self.optimiser.momentum_rates),
+            **self.optimiser.save(self.context),
             loss_scaler=self.scaler.state() if self.scaler else None,
             schedule=asdict(self.schedule.state),
             step=self.steps_done,
@@ -299,10 +359,11 @@ class Trainer:
             log_sizes={},  # the loggers fill these in
             training_counts=self.errors.counts(),
             own_net=self.own_net,
+            own_parts=self.own_parts,
         )
 
     def _restore(self, saved: Checkpoint) -> None:
-        self.optimiser.restore(self.context.shard(saved.momentum), saved.momentum_rates)
+        self.optimiser.load(self.context, saved)
         if self.scaler and saved.loss_scaler:
             self.scaler = LossScaler(self.ranks, *saved.loss_scaler)
         self.errors.restart(saved.training_counts)

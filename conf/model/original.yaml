@@ -16,6 +16,7 @@ widths:  # kernels or units, over all columns
 activation: relu  # or tanh
 conv1_activation_last: true  # LRN, pool, ReLU; false is ReLU, LRN, pool
 normalisation: true  # false removes both LRNs and the spatial norm
+batch_norm: false  # true puts a BatchNorm after conv1 and conv2, in place of those three
 lrn_alpha: 2.0e-5  # on the sum of squares: 1e-4 / 5
 spatial_alpha: 4.0e-5  # 0.001 / 25; 0 leaves the spatial norm out
 overlapping_pooling: true  # 3×3 with stride 2; false is 2×2

@@ -53,7 +53,7 @@ def test_each_file_that_the_manual_names_exists():
 
 
 @pytest.mark.parametrize(
-    ("page", "word"), [("using", "fit("), ("strategies", "fit("), ("architecture", "Callback")]
+    ("page", "word"), [("python", "fit("), ("strategies", "fit("), ("architecture", "Callback")]
 )
 def test_the_python_examples_train(page, word, tmp_path, monkeypatch, forked_ranks, capsys):
     text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")

@@ -158,4 +158,4 @@ def test_a_wrong_input_size_is_refused():
 )
 def test_impossible_nets_are_refused_by_key(override):
     with pytest.raises(UserError, match=override.partition("=")[0]):
-        configure(override)
+        build(override)

@@ -116,8 +116,8 @@ def test_auto_minds_the_devices_their_memory_the_batch_and_the_model(
     gpus, count, gigabytes, keys, chosen, reason
 ):
     gpus(count, gigabytes)
-    grid = plan_run(configure("parallel=auto", *keys))
-    assert str(grid).startswith(chosen) and reason in grid.reason
+    plan = plan_run(configure("parallel=auto", *keys))
+    assert str(plan).startswith(chosen) and reason in plan.reason
 
 
 def test_auto_takes_the_ranks_that_a_launcher_gives_it(gpus):

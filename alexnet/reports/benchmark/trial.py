@@ -95,7 +95,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         def take_snapshot() -> object:
             """A save holds training up for this long. The file is written in the background."""
             if trainer:
-                return [*map(context.unshard, (net.state_dict(), trainer.optimiser.momentum))]
+                return context.unshard(net.state_dict()), trainer.optimiser.save(context)
             # The momentum is as large as the weights.
             return [copy_to_host(each.detach()) for each in 2 * list(net.parameters())]
 

@@ -1,0 +1,74 @@
+"""Each of `examples/` runs, at a small size."""
+
+import os
+import re
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.conftest import ROOT
+from tests.support import SMALL, read_losses
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys, forked_ranks):
+    def run(name, *keys):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *SMALL, "train.epochs=2", *keys])
+        exec((ROOT / "examples" / name).read_text("utf-8"), {})
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_each_example_has_a_test_and_a_line_in_the_manual():
+    texts = [(ROOT / each).read_text("utf-8") for each in (__file__, "docs/python.md")]
+    for example in (*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*.ipynb")):
+        assert all(example.name in text for text in texts)
+
+
+@pytest.mark.parametrize(("name", "steps"), [("own_net.py", 10), ("own_data.py", 2)])
+def test_the_examples_of_own_parts_train(run_example, tmp_path, name, steps):
+    assert "top-1 error" in run_example(name, "run_dir=run")
+    assert len(read_losses(tmp_path / "run")) == steps
+
+
+def test_the_blur_curriculum_starts_from_random_filters(run_example):
+    shares = re.findall(r"Epoch \d: (\S+) (\S+)", run_example("blur_curriculum.py"))
+    assert len(shares) == 3 and list(map(float, shares[0])) == pytest.approx([2 / 3] * 2, abs=0.05)
+
+
+def test_the_own_strategy_computes_the_single_run(run_example):
+    single, own = re.findall(r"loss of (\S+), with (\S+) MB", run_example("own_strategy.py"))
+    assert single[0] == own[0] and float(single[1]) == 0 < float(own[1])
+
+
+def test_mlflow_gets_every_step(run_example, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    run_example("mlflow_logging.py", "run_dir=run", "parallel=single")
+    import mlflow
+
+    history = mlflow.MlflowClient().get_metric_history
+    run = mlflow.last_active_run().info.run_id
+    assert [each.value for each in history(run, "loss")] == read_losses(tmp_path / "run")
+    assert [each.step for each in history(run, "top1_error")] == [5, 10]
+
+
+def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, tmp_path):
+    notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
+    notebook.cells[1].source += f"\nKEYS = {[*SMALL, 'train.epochs=2']}\nprint(alexnet.__file__)"
+    env = os.environ | {"PYTHONPATH": str(installed_wheel), "IPYTHONDIR": str(tmp_path)}
+    env.pop("MPLBACKEND", None)
+    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=env)
+
+    outputs = [cell.outputs for cell in notebook.cells if cell.cell_type == "code"]
+    texts = ["".join(each.get("text", "") for each in cell) for cell in outputs]
+    assert texts[0].startswith(str(installed_wheel))
+    # The ranks' progress bar and messages appear below the cell, and so do those of `single`.
+    assert re.search(r"Training: +\d+%\|", texts[1]) and "Epoch 2/2" in texts[1]
+    assert re.search(r"(?s)parallel=single.*Training: +\d+%\|.*parallel=data", texts[3])
+    assert sum("image/png" in each.get("data", {}) for cell in outputs for each in cell) == 2
