@@ -98,16 +98,15 @@ def test_a_stored_run_of_adamw_resumes_along_the_same_curve(modern_run, tmp_path
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_graph_follows_the_cosine_and_the_mixup(tmp_path, precision):
+def test_the_graph_follows_the_cosine_and_the_mixup(tmp_path, monkeypatch, precision):
     run = "recipe=modern", f"precision={precision}"
-    train_small(tmp_path / "eager", *run)
     with simulated_graphs():
         train_small(tmp_path / "graph", *run, "train.max_steps=12")
         assert train_small(tmp_path / "graph", *run)["routes"]["step"] == "CUDA graph"
-    # A graph's learning rates are rounded to fp32.
-    tolerance = 1e-4 if precision == "fp32" else 1e-2
-    expected = read_losses(tmp_path / "eager")
-    assert read_losses(tmp_path / "graph") == pytest.approx(expected, abs=tolerance)
+        # A run that never captures has the same learning rates, which a graph keeps in fp32.
+        monkeypatch.setattr("alexnet.training.graph.WARM_UP_STEPS", 25)
+        assert train_small(tmp_path / "eager", *run)["routes"]["step"] == "eager"
+    assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance=0)
 
 
 def test_batch_norm_takes_the_place_of_the_lrn_and_divides_by_column(tmp_path, forked_ranks):
