@@ -62,7 +62,11 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     if "data" in given or raw.data.name != "synthetic" or not HydraConfig.initialized():
         return cli.structured(schema, raw)
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
-    if stored := _stored_data(saved):
+    stored = _stored_data(saved)
+    if saved.data["description"].startswith("given "):  # to `fit`, in place of the `data` keys
+        cache = {key: each for key, each in stored.items() if key == "cache_dir"}
+        stored = {"name": "folder"} | cache | dict.fromkeys(SUBSET_KEYS)
+    elif stored:
         if "data.root" in given and stored.get("root", "") is None:  # its parts had whole paths
             stored |= dict.fromkeys(PART_KEYS)
     elif is_placed:
@@ -80,12 +84,12 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     place = config.data.root or config.data.train
     name = config.data.name
     # An export has no paths, and nor have the data sets that were passed to `fit`.
-    if not is_placed and name != "synthetic" and ("root" not in stored or name == "given"):
+    if not is_placed and name != "synthetic" and "root" not in stored:
         if pack := _its_pack(config.data, saved):
             keys = (*PART_KEYS, *SUBSET_KEYS, "options")
             unset: dict[str, Any] = {key: None for key in keys if f"data.{key}" not in given}
             config.data = replace(config.data, name="folder", root=str(pack), **unset)
-        elif name in ("folder", "imagenet", "given"):  # the others can be downloaded
+        elif name in ("folder", "imagenet"):  # the others can be downloaded
             return None
     if place and not is_placed and not _exists(Path(place)):
         logger.warning(

@@ -45,7 +45,7 @@ hydra:
 
       experiment        A bundle of the keys below, such as imagenet (the 2012 run), tiny or finetune
       model             The net, such as original, paper or tiny
-      recipe            The learning rates and the augmentation, such as original, paper or short
+      recipe            The learning rates and the augmentation, such as original, short or modern
       data              The images, such as synthetic (the default), imagenette, imagenet, cifar10 or folder
       data.root         The folder that holds them
       parallel          How the work is divided: single, split, data, hybrid, pipeline or auto

@@ -18,6 +18,12 @@ def inherited_weights(
     source: Checkpoint, config: ModelConfig, classes: Sequence[str]
 ) -> dict[str, Tensor]:
     """The source's layers, from the first up to one that has other inputs or outputs here."""
+    has_batch_norm = str(source.model_config.batch_norm).lower()
+    require(
+        source.model_config.batch_norm == config.batch_norm,
+        f"train.init_from does not fit: it has model.batch_norm={has_batch_norm}. "
+        "Add that key to the command.",
+    )
     theirs = weight_shapes(source.model_config, source.classes)
     last = list(theirs)[-1]
     weights: dict[str, Tensor] = {}

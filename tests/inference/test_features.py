@@ -12,6 +12,7 @@ import alexnet
 from alexnet.errors import UserError
 from alexnet.inference.features import write_npz
 from tests.commands.here import run_here
+from tests.support import train_small
 
 
 @pytest.fixture
@@ -83,3 +84,16 @@ def test_the_file_is_written_without_holding_it_in_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4e6 and np.load(tmp_path / "a.npz")["a"][::2, -1].tolist() == [*range(64)]
+
+
+def test_a_net_with_batch_norm_gives_features_and_is_saved_and_exported(images, tmp_path):
+    pytest.importorskip("safetensors")
+    train_small(tmp_path, "model.batch_norm=true", "recipe=modern", "train.max_steps=3")
+    alexnet.save(net := alexnet.load(tmp_path / "last.pt"), tmp_path / "a.pt")
+    run_here(tmp_path, "export", "checkpoint=a.pt", "formats=[safetensors]")
+    classifier = alexnet.Classifier(tmp_path / "a-export/alexnet.safetensors")
+    image = classifier.transform(images[0])[None]
+    expected = net.after_conv1.batch_norm(net.conv1(image)).relu()
+    torch.testing.assert_close(classifier.features(image, ["conv1"])["conv1"], expected)
+    best = net(image).softmax(1).max().item()
+    assert classifier.predict(images[0])[0].probability == pytest.approx(best, abs=1e-5)

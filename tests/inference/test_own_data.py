@@ -74,6 +74,21 @@ def test_an_export_keeps_only_the_paths_within_the_root(trained, part):
     assert (keys["train"], keys["classes"]) == ("images/train", saved.classes)
 
 
+def test_the_data_sets_that_were_passed_to_fit_are_found_in_the_cache(dataset, tmp_path):
+    def items(images, count):
+        return [(Image.fromarray(images.read(n)), int(images.labels[n])) for n in range(count)]
+
+    data = items(dataset.train, 80), items(dataset.val, 7)
+    keys = "train.max_steps=2", f"data.cache_dir={tmp_path}/cache"
+    expected = train_small(tmp_path / "run", *keys, data=data)
+    run_here(tmp_path, "evaluate", "checkpoint=run/last.pt", "run_dir=out")
+    found = read(tmp_path / "out/metrics.json")
+    assert (found["val_images"], found["top1_error"]) == (7, expected["top1_error"])
+    shutil.rmtree(tmp_path / "cache")
+    refusal = run_here(tmp_path, "evaluate", "checkpoint=run/last.pt", succeeds=False)
+    assert "data.root=" in refusal.stderr
+
+
 def test_data_that_has_moved_is_named_and_single_keys_find_it(home, tmp_path):
     (home / "photos").rename(tmp_path / "moved")
     shutil.rmtree(home / "cache")

@@ -89,3 +89,12 @@ def test_a_released_run_is_not_resumed_with_a_later_key_changed(small_run, tmp_p
     torch.save(saved, tmp_path / "last.pt")
     with pytest.raises(UserError, match=f"{key}: was {was}, now 0.5"):
         train_small(tmp_path, f"{key}=0.5")
+
+
+def test_a_net_with_batch_norm_passes_on_its_statistics_and_needs_that_key(tmp_path):
+    train_small(tmp_path / "a", "model.batch_norm=true", "train.max_steps=2")
+    start = f"train.init_from={tmp_path}/a/last.pt", "train.max_steps=0"
+    with pytest.raises(UserError, match=r"model\.batch_norm=true"):
+        train_small(tmp_path / "b", *start)
+    train_small(tmp_path / "b", *start, "model.batch_norm=true")
+    torch.testing.assert_close(*(read_checkpoint(tmp_path / name)["model"] for name in "ab"))
