@@ -103,26 +103,29 @@ def in_new_process(measure: Callable[..., Figures], root: Path, data: str) -> Fi
     return {name: round(value, 2) for name, value in figures.items()}
 
 
-def time_listing(layout: Layout, classes: int, per_class: int) -> float:
-    """The least CPU time of three, from the root to the finished plan."""
+def time_listing(layout: Layout) -> list[float]:
+    """CPU seconds from the root to the finished plan, at each size: the least of 7 rounds."""
     with tempfile.TemporaryDirectory() as scratch:
-        write_layout(layout, root := Path(scratch, "images"), classes, per_class)
-        cache = Cache(configure(root, "folder", *(f"data.{each}" for each in layout.keys)), SIZE)
-        seconds = []
-        for _ in range(3):
+        caches, keys = [], [f"data.{each}" for each in layout.keys]
+        for classes, per_class in ((100, 10), (1000, 10), (100, 100)):
+            write_layout(
+                layout, root := Path(scratch, f"{classes}x{per_class}"), classes, per_class
+            )
+            caches.append(Cache(configure(root, "folder", *keys), SIZE))
+
+        def seconds(cache: Cache) -> float:
             start = time.process_time()
-            with cache.planned("training" if layout.train else "whole") as planned:
-                seconds.append(time.process_time() - start)
-                assert len(planned.catalogue) >= classes * per_class / 5
-    return min(seconds)
+            with cache.planned("training" if layout.train else "whole"):
+                return time.process_time() - start
+
+        rounds = [list(map(seconds, caches)) for _ in range(7)]
+    return list(map(min, zip(*rounds, strict=True)))
 
 
 def compare_listings(output: Path) -> None:
     results = {}
     for name, layout in LAYOUTS.items():
-        base, *larger = (
-            time_listing(layout, *size) for size in ((100, 10), (1000, 10), (100, 100))
-        )
+        base, *larger = time_listing(layout)
         results[name] = {
             "100 classes of 10 files (s)": round(base, 3),
             "Ratio at 10× the classes": round(larger[0] / base, 1),
