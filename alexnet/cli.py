@@ -103,10 +103,14 @@ def check(command: str, config: DictConfig) -> None:
     for key, _ in leaves(written):
         is_group = any(each.startswith(f"{key}.") for each in known)
         is_interpolated = f"${{{key}}}" in str(written)
-        is_in_a_value = key.count(".") > 1 and ".".join(key.split(".")[:2]) in known
-        if not (key in known or is_group or is_in_a_value or is_interpolated):
+        if not (_is_known(key, known) or is_group or is_interpolated):
             raise UserError(describe_unknown_key(key, known, command))
     require_sound_values(OmegaConf.to_container(config, resolve=True))
+
+
+def _is_known(key: str, known: set[str]) -> bool:
+    """A key whose value is a table, such as `model.layers`, takes any keys within it."""
+    return key in known or ".".join(key.split(".")[:2]) in known
 
 
 @functools.cache
@@ -154,7 +158,7 @@ def _in_plain_words(error: HydraException, command: str) -> str:
     if refused := re.match(r"Could not override '(.+?)'", message):
         key = str(getattr(cause, "full_key", None) or refused[1])
         key = max(key, refused[1], key=len)  # the cause may name a key within it, or its group
-        if key not in known_keys(command):  # Hydra would advise adding it with a +
+        if not _is_known(key, known_keys(command)):  # Hydra would advise adding it with a +
             return describe_unknown_key(key, known_keys(command), command)
     if group := re.match(r"Multiple values for (\w+)", message):
         return f"Give {group[1]}=... once, and without a +."

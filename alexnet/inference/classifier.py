@@ -22,7 +22,7 @@ from alexnet.errors import require
 from alexnet.inference.features import activations, narrowed
 from alexnet.inference.weights import load
 from alexnet.kernels.acceleration import accelerate
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
 from alexnet.training.checkpoint import Checkpoint
@@ -51,7 +51,7 @@ class TrainedNet:
         self, saved: Checkpoint, strategy: ParallelContext, precision: Precision, views: int
     ) -> None:
         self._set_up(saved, precision, views)
-        net = AlexNet.from_weights(self.config, self.classes, saved.model)
+        net = net_from_weights(self.config, self.classes, saved.model)
         self.net: nn.Module = strategy.parallelize(net, precision.dtype).eval()
         if strategy.plan.trace.takes_channels_last:
             accelerate(self.net, DTYPES[precision.name], trace=strategy.plan.trace)

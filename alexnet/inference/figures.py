@@ -92,7 +92,8 @@ def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> T
 def _embed(classifier: Classifier, pixels: Tensor) -> Tensor:
     centre = next(cut_views(pixels, classifier.config.crop_size, views=1))
     images = subtract_mean(centre.to(classifier.mean.device), classifier.mean)
-    return activations(classifier.net, images, ["after_fc7"])["after_fc7"]
+    *_, hidden, _ = classifier.config.layers or ("fc7", "fc8")
+    return activations(classifier.net, images, [hidden])[hidden].flatten(1)
 
 
 def _read(images: Images, indices: NDArray[np.int64]) -> Tensor:

@@ -37,7 +37,9 @@ def _variant(model: ModelConfig) -> str:
     widths = astuple(model.widths)
     frame = (*widths[:5], 0, *widths[6:]), model.columns, model.crop_size, model.activation
     changes = {
-        "unpublished": frame != (FULL_WIDTHS, 2, 224, "relu") or model.dropout != 0.5,
+        "unpublished": frame != (FULL_WIDTHS, 2, 224, "relu")
+        or model.dropout != 0.5
+        or model.batch_norm,
         "a relative": bool(model.departures),
         "conv6": model.widths.conv6 > 0,
         "no normalisation": not model.normalisation,

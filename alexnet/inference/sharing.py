@@ -77,7 +77,7 @@ def model_card(saved: Checkpoint, files: dict[str, dict[str, Any]]) -> str:
     rows = [{"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"} for name, each in files.items()]
     parts = [
         FRONT_MATTER,
-        "# AlexNet",
+        "# A CIFAR-10 net of AlexNet's authors" if saved.model_config.layers else "# AlexNet",
         markdown(f"This is {saved.describe()}."),
         markdown(f"It has {len(saved.classes):,} classes: {display_some(saved.classes)}.")
         + " `config.json` lists them in the order of the outputs.",

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from alexnet.errors import UserError, require
 from alexnet.foreign.tensors import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import BuiltInNet, empty_net
 from alexnet.outputs import require_replaceable
 from alexnet.training.checkpoint import Checkpoint
 
@@ -19,7 +19,7 @@ Net = TypeVar("Net", bound=nn.Module)
 
 
 @overload
-def load(path: str | Path, model: None = None) -> AlexNet: ...
+def load(path: str | Path, model: None = None) -> BuiltInNet: ...
 @overload
 def load(path: str | Path, model: Net) -> Net: ...
 def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
@@ -50,14 +50,16 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     return model.eval()
 
 
-def save(net: AlexNet, path: str | Path, *, mean: Sequence[float] | Tensor | None = None) -> None:
+def save(
+    net: BuiltInNet, path: str | Path, *, mean: Sequence[float] | Tensor | None = None
+) -> None:
     """Write a net from `build` or `load` as a checkpoint that every command takes.
 
     `mean` is the RGB colour, from 0 to 255, that its inputs have subtracted. By default it is the
     mean image that came with `load` or `fit`, and for any other net, ImageNet's mean colour.
     """
     require(
-        isinstance(net, AlexNet),
+        isinstance(net, BuiltInNet),
         "save takes a net from alexnet.build or alexnet.load. For another, use "
         "torch.save(net.state_dict(), path), which alexnet.load(path, model=net) reads.",
     )
@@ -65,12 +67,11 @@ def save(net: AlexNet, path: str | Path, *, mean: Sequence[float] | Tensor | Non
     require(path.suffix != ".safetensors", "save writes a .pt file, which alexnet export converts.")
     require_replaceable(path, _holds_only_weights(path))
     weights = {name: _portable(each) for name, each in net.state_dict().items()}
+    needed = empty_net(net.config, classes).state_dict()
     require(
-        len(weights.get("fc8.weight", classes)) == len(classes),
-        f"net.classes lists {len(classes):,} classes. Set it to one for each of fc8's outputs.",
+        len(weights.get(list(needed)[-1], classes)) == len(classes),
+        f"net.classes lists {len(classes):,} classes. Set it to one for each of the net's outputs.",
     )
-    with torch.device("meta"):
-        needed = AlexNet(net.config, classes).state_dict()
     _require_same_shapes(weights, needed, "The net", "its config")
     known: dict[str, Any] = {"config": {}, "data": {"description": "unknown data"}}
     known |= getattr(net, "origin", {})

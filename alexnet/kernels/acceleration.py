@@ -25,7 +25,7 @@ from alexnet.kernels.fused import Formula, FusedStage
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
 from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
 from alexnet.model.layers import InputConv2d, Stage
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 from alexnet.model.tracing import Trace, trace_alexnet
 
@@ -57,7 +57,7 @@ def accelerate(
 
     `dtype` is the type that it will compute in, if autocast makes that differ from its weights'.
     `compile_for` is a batch size to `torch.compile` the norms for, where Triton's kernels are not
-    used. A net other than AlexNet needs its `trace` to have its stages fused. The other arguments
+    used. A net of your own needs its `trace` to have its stages fused. The other arguments
     are the `train` keys of the same names.
 
     The new layers have first derivatives only. A hook on one may see its maps in pieces, or before
@@ -68,7 +68,7 @@ def accelerate(
     fuses = choose_kernels(kernels, device.type, dtype) == "triton"
     if unshuffle_conv1 is None:
         unshuffle_conv1 = device.type == "cuda" and dtype.itemsize == 2
-    if not trace and isinstance(net, AlexNet):
+    if not trace and isinstance(net, BuiltInNet):
         trace = trace_alexnet(net.config, len(net.classes))
     net.to(memory_format=torch.channels_last)
 

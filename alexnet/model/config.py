@@ -1,6 +1,7 @@
 """The `model` keys. Their values and meanings are in `conf/model/`."""
 
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, asdict, astuple, dataclass, fields
+from itertools import accumulate
 from typing import Any, Self
 
 from alexnet.errors import require, require_at_least, require_choice
@@ -30,6 +31,16 @@ class InitConfig:
 
 
 @dataclass
+class LayerConfig:
+    """A row of a CIFAR-10 net's table."""
+
+    kind: str
+    std: float  # of the initial weights
+    width: int = 0  # the last layer has one output for each class
+    pool: str | None = None
+
+
+@dataclass
 class ModelConfig:
     name: str
     image_size: int
@@ -50,8 +61,9 @@ class ModelConfig:
     lrn_k: float = 2.0
     lrn_across_columns: bool = False
     inverted_dropout: bool = False
-    # BatchNorm is in none of those variants.
+    # These belong to none of those variants.
     batch_norm: bool = False
+    layers: dict[str, LayerConfig] | None = None  # a CIFAR-10 net, in place of AlexNet
 
     def __post_init__(self) -> None:
         require_choice("model.activation", self.activation, ("relu", "tanh"))
@@ -79,6 +91,9 @@ class ModelConfig:
 
     def check_layers(self) -> None:
         """Refuse what AlexNet cannot be built from, though another net may take it."""
+        if self.layers:
+            self._check_table(self.layers)
+            return
         for layer, width in asdict(self.widths).items():
             require(
                 width % self.columns == 0 and (width > 0 or (layer, width) == ("conv6", 0)),
@@ -91,10 +106,39 @@ class ModelConfig:
             "Use 67 or more.",
         )
 
+    def _check_table(self, layers: dict[str, LayerConfig]) -> None:
+        *hidden, last = layers
+        require(
+            not any(astuple(self.widths)),
+            "model.layers has this net's widths, so leave model.widths out.",
+        )
+        for name, layer in layers.items():
+            key = f"model.layers.{name}"
+            require_choice(f"{key}.kind", layer.kind, ("conv", "local", "fc"))
+            require_choice(
+                f"{key}.pool", layer.pool, (None, *("max", "average") * (layer.kind != "fc"))
+            )
+            require_at_least(0, {f"{key}.std": layer.std})
+            require_at_least(1, {f"{key}.width": layer.width if name in hidden else None})
+        is_fc = [layer.kind == "fc" for layer in layers.values()]
+        require(
+            hidden and hidden[0] == "conv1" and layers["conv1"].kind == "conv",
+            "model.layers must start with a conv named conv1.",
+        )
+        require(
+            is_fc == sorted(is_fc) and is_fc[-1] and not layers[last].width,
+            "In model.layers, the fc layers must come last. The very last takes no width.",
+        )
+        require(
+            self.crop_size >= 3 * 2 ** sum(bool(each.pool) for each in layers.values()) // 2,
+            f"model.crop_size={self.crop_size} leaves nothing after the last pool.",
+        )
+
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
         widths, init = Widths(**values["widths"]), InitConfig(**values["init"])
-        return cls(**{**values, "widths": widths, "init": init})
+        layers = {name: LayerConfig(**each) for name, each in (values.get("layers") or {}).items()}
+        return cls(**{**values, "widths": widths, "init": init, "layers": layers or None})
 
     def to_dict(self) -> dict[str, Any]:
         """Without the optional keys that are not in use, so that the first release can read it."""
@@ -109,7 +153,8 @@ class ModelConfig:
     def departures(self) -> dict[str, Any]:
         """The keys that make this a relative of the 2012 net, such as Caffe's or torchvision's."""
         optional = {each.name for each in fields(self) if each.default is not MISSING}
-        return {k: v for k, v in self.to_dict().items() if k in optional - {"batch_norm"}}
+        optional -= optional if self.layers else {"batch_norm"}
+        return {key: value for key, value in self.to_dict().items() if key in optional}
 
     @property
     def overhang(self) -> int:
@@ -128,6 +173,10 @@ class ModelConfig:
     @property
     def sides(self) -> dict[str, int]:
         """The side length of each convolution's output."""
+        if self.layers:
+            pools = accumulate((bool(each.pool) for each in self.layers.values()), initial=0)
+            rows = zip(self.layers.items(), pools, strict=False)
+            return {name: self.crop_size >> n for (name, each), n in rows if each.kind != "fc"}
         second = self._pooled(self.conv1_side)
         upper = dict.fromkeys(("conv3", "conv4", "conv5"), self._pooled(second))
         last = {"conv6": self.final_side} if self.widths.conv6 else {}

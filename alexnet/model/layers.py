@@ -34,6 +34,33 @@ class InputConv2d(nn.Conv2d):
         return text + "".join(f", {key}={each}" for key, each in extras.items() if each)
 
 
+class LocallyConnected(nn.Module):
+    """A 3×3 convolution with padding 1, but with its own weights and bias at each position.
+
+    The weights' axes are: filter; row and column in the map; row and column in the window; channel.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, side: int) -> None:
+        super().__init__()
+        weight = torch.randn(out_channels, side, side, 3, 3, in_channels) / (9 * in_channels) ** 0.5
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(torch.zeros(out_channels, side, side))
+        self.kernel_size = 3
+
+    def forward(self, x: Tensor) -> Tensor:
+        side = self.bias.shape[-1]
+        padded = F.pad(x.permute(2, 3, 0, 1), (0, 0, 0, 0, 1, 1, 1, 1))
+        shifted = [padded[i : i + side, j : j + side] for i in range(3) for j in range(3)]
+        windows = torch.cat(shifted, dim=3).flatten(0, 1)  # position, image, window
+        maps: Tensor = windows @ self.weight.flatten(3).flatten(1, 2).permute(1, 2, 0)
+        maps = maps.unflatten(0, (side, side)).permute(2, 3, 0, 1)
+        return maps.contiguous(memory_format=torch.channels_last) + self.bias.to(maps.dtype)
+
+    def extra_repr(self) -> str:
+        filters, side, *_, channels = self.weight.shape
+        return f"{channels}, {filters}, side={side}"
+
+
 class Stage(nn.Sequential):
     """The layers that follow a convolution, in order, without those that are `None`.
 

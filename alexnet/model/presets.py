@@ -9,13 +9,13 @@ from omegaconf.errors import OmegaConfBaseException
 from alexnet.errors import UserError, require, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.resources import CONF
 
 
 def build(
     preset: str = "original", classes: int | Sequence[str] = 1000, seed: int = 0, **keys: Any
-) -> AlexNet:
+) -> BuiltInNet:
     """A new net, with the weights that a run with this seed starts from.
 
     `classes` is their number or their ids. Further arguments change `model` keys, as in
@@ -24,7 +24,7 @@ def build(
     config = configure_model(preset, **keys)
     ids = [str(label) for label in range(classes)] if isinstance(classes, int) else list(classes)
     require(ids, f"classes={classes} leaves the net without an output.")
-    return AlexNet.from_weights(config, ids, initial_weights(config, ids, seed))
+    return net_from_weights(config, ids, initial_weights(config, ids, seed))
 
 
 def configure_model(preset: str, **keys: Any) -> ModelConfig:

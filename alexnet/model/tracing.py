@@ -17,8 +17,8 @@ from torch import Tensor, nn
 
 from alexnet.errors import UserError, require
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import Dropout, InputConv2d
-from alexnet.model.network import AlexNet
+from alexnet.model.layers import Dropout, InputConv2d, LocallyConnected
+from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
 Shape = tuple[int, ...]
@@ -36,7 +36,7 @@ class Kind(Enum):
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 # Only these exact types count, since a subclass may compute anything.
 TYPES: dict[Kind, tuple[type[nn.Module], ...]] = {
-    Kind.CONVOLUTION: (nn.Conv2d, InputConv2d),
+    Kind.CONVOLUTION: (nn.Conv2d, InputConv2d, LocallyConnected),
     Kind.LINEAR: (nn.Linear,),
     Kind.DROPOUT: (Dropout, nn.Dropout, nn.Dropout2d),
     Kind.PER_CHANNEL: (
@@ -80,7 +80,9 @@ class Layer:
         if not self.is_weighted:
             return 0
         weight = max(self.parameters.values(), key=len)
-        return prod(self.output) * prod(weight[1:])
+        # A weight's leading axes are those of the outputs that have weights of their own.
+        inputs = weight[3:] if self.type == "LocallyConnected" else weight[1:]
+        return prod(self.output) * prod(inputs)
 
     def __str__(self) -> str:
         return f"{self.name or 'the net'} ({self.type})"
@@ -148,8 +150,7 @@ def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
 
 def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
     """Trace the net that `config` describes, with an empty batch and no memory for its weights."""
-    with torch.device("meta"):
-        net = AlexNet(config, [""] * classes)
+    net = empty_net(config, [""] * classes)
     zeros = {
         name: torch.zeros((), dtype=each.dtype, device="cpu").expand(each.shape)
         for name, each in net.state_dict().items()

@@ -17,7 +17,9 @@ BATCH, CHANNELS = 0, 1  # the dimensions of a layer's input
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """Under `split`, conv3 has no `input_axes`, since it reads both columns. Its `output_axes` are
+    """One layer's share of the work.
+
+    Under `split`, a convolution that reads both columns has no `input_axes`. Its `output_axes` are
     {"column"}, and its `gathers` are [({"column"}, CHANNELS)].
     """
 

@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass
 from math import prod
 
-import torch
 from torch import nn
 
 from alexnet.model.config import ModelConfig
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import SpatialNorm
 from alexnet.model.tracing import Kind, trace_alexnet
 from alexnet.reports.tables import plain_table
@@ -29,8 +28,7 @@ class LayerSummary:
 def summarise_layers(config: ModelConfig, classes: int) -> list[LayerSummary]:
     """Activations and dropout are left out, since they change none of these figures."""
     trace = trace_alexnet(config, classes)
-    with torch.device("meta"):
-        net = AlexNet(config, [""] * classes)
+    net = empty_net(config, [""] * classes)
     rows, field, spacing = [], 1, 1  # spacing: the pixels between two neighbouring outputs
     for layer in trace.layers:
         module = net.get_submodule(layer.name)

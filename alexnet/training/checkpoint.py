@@ -14,7 +14,7 @@ from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
 from alexnet.foreign import PUBLISHED, formats, read_foreign
 from alexnet.model.config import ModelConfig
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.training.exported import CONVERT_FIRST, read_exported
 from alexnet.training.records import Speed, Validation
 
@@ -95,16 +95,16 @@ class Checkpoint:
     def statistics(self) -> Statistics:
         return Statistics(self.mean.clone(), self.pca_components.clone(), self.pca_scales.clone())
 
-    def network(self) -> AlexNet:
+    def network(self) -> BuiltInNet:
         # Copied, so that the net does not depend on the mapped file.
         weights = {name: tensor.clone() for name, tensor in self.model.items()}
-        net = AlexNet.from_weights(self.model_config, self.classes, weights).eval()
+        net = net_from_weights(self.model_config, self.classes, weights).eval()
         self._label(net)
         return net
 
     def load_into(self, net: nn.Module) -> None:
         net.load_state_dict(self.model)
-        if isinstance(net, AlexNet):
+        if isinstance(net, BuiltInNet):
             self._label(net)
 
     def _label(self, net: Any) -> None:

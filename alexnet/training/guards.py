@@ -5,9 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import nn
 
 from alexnet.devices import device_type
@@ -151,13 +149,7 @@ class ChanceGuard(Callback):
         trainer = self._trainer
         if trainer.at_epoch_end:
             errors = [each["top1_error"] for each in trainer.history if each["epoch"].is_integer()]
-            warn_if_still_at_chance(errors, error_to_warn_of(trainer.dataset.val.labels))
-
-
-def error_to_warn_of(labels: NDArray[np.int64]) -> float:
-    """On few images, luck could explain any error. Only one near a guess's deserves a warning."""
-    guessed = 100 * (1 - float(np.bincount(labels).max()) / len(labels))
-    return max(error_at_chance(labels), 0.8 * guessed, 100 / len(labels))
+            warn_if_still_at_chance(errors, error_at_chance(trainer.dataset.val.labels))
 
 
 def warn_if_still_at_chance(errors: list[float], chance: float) -> None:

@@ -20,11 +20,17 @@ class ParameterGroups:
     """
 
     def __init__(
-        self, net: nn.Module, recipe: RecipeConfig, first_layer: str, last_layer: str
+        self,
+        net: nn.Module,
+        recipe: RecipeConfig,
+        first_layer: str,
+        last_layer: str,
+        decay_multipliers: Mapping[str, float],
     ) -> None:
         self._parameters = dict(net.named_parameters())
         self._groups: dict[str, list[str]] = {}
-        self._parts: dict[tuple[str, float], list[str]] = {}  # by group and factor on its rate
+        # The keys are a group, a factor on its learning rate, and a factor on the weight decay.
+        self._parts: dict[tuple[str, float, float], list[str]] = {}
         for name, parameter in self._parameters.items():
             layer = name.rpartition(".")[0]
             kind = "bias" if name.endswith("bias") else "weight"
@@ -32,13 +38,14 @@ class ParameterGroups:
             factor = 1.0 if layer == last_layer else recipe.lower_layers_rate
             self._groups.setdefault(group, []).append(name)
             # A parameter that comes frozen stays so.
-            self._parts.setdefault((group, factor * parameter.requires_grad), []).append(name)
+            key = group, factor * parameter.requires_grad, decay_multipliers.get(layer, 1.0)
+            self._parts.setdefault(key, []).append(name)
 
     def frozen(self, rates: Mapping[str, float]) -> set[str]:
         """The names of the parameters that these rates leave as they are."""
         return {
             name
-            for (group, factor), names in self._parts.items()
+            for (group, factor, _), names in self._parts.items()
             if not (rates.get(group) and factor)
             for name in names
         }
@@ -64,9 +71,10 @@ class Optimiser(ParameterGroups):
         capturable: bool = False,
         first_layer: str = "conv1",
         last_layer: str = "fc8",
+        decay_multipliers: Mapping[str, float] | None = None,
     ) -> None:
         """`capturable` keeps the learning rates on the device, where a CUDA graph can read them."""
-        super().__init__(net, recipe, first_layer, last_layer)
+        super().__init__(net, recipe, first_layer, last_layer, decay_multipliers or {})
         self._recipe, self._capturable = recipe, capturable
         # Fused SGD computes wrong weights if a buffer's memory format is not its parameter's.
         self.momentum = {name: torch.zeros_like(each) for name, each in self._parameters.items()}
@@ -96,7 +104,7 @@ class Optimiser(ParameterGroups):
     ) -> None:
         """Update each group at its rate. The kernel skips the update if `overflowed` is 1."""
         self.set_rates(rates)
-        for (group, factor), names in self._parts.items():
+        for (group, factor, decay), names in self._parts.items():
             names = [name for name in names if self._parameters[name].grad is not None]
             if not (rate := rates.get(group)) or not factor or not names:
                 continue
@@ -110,7 +118,7 @@ class Optimiser(ParameterGroups):
                 fused=not parameters[0].is_meta,
                 grad_scale=loss_scale,
                 found_inf=overflowed,
-                weight_decay=self._recipe.weight_decay if decays else 0.0,
+                weight_decay=decay * self._recipe.weight_decay if decays else 0.0,
                 momentum=self._recipe.momentum,
                 lr=lr if factor == 1 else factor * lr,
                 dampening=0.0,

@@ -40,6 +40,7 @@ class RecipeConfig:
     warmup: bool = False
     label_smoothing: float = 0.0
     mixup: float = 0.0
+    decay_multipliers: list[float] | None = None
 
     def __post_init__(self) -> None:
         require_choice("recipe.optimizer", self.optimizer, ("sgd", "adamw"))
@@ -52,6 +53,7 @@ class RecipeConfig:
                 "recipe.lower_layers_rate": self.lower_layers_rate,
                 "recipe.weight_decay": self.weight_decay,
                 "recipe.warmup_epochs": self.warmup_epochs,
+                "recipe.decay_multipliers": min(self.decay_multipliers or [0]),
                 "recipe.mixup": self.mixup,
                 "recipe.colour_noise": self.colour_noise,
                 "recipe.lr_drops": min(self.lr_drops, default=None),
@@ -73,3 +75,11 @@ class RecipeConfig:
         for key in ("momentum", "label_smoothing"):
             share = getattr(self, key)
             require(0 <= share < 1, f"recipe.{key}={share} must be from 0 to below 1.")
+
+    def check_against(self, layers: list[str]) -> None:
+        """`layers` are the names of the net's convolutions and fully connected layers."""
+        require(
+            self.decay_multipliers is None or len(self.decay_multipliers) == len(layers),
+            f"recipe.decay_multipliers={self.decay_multipliers} must be null, or have a number for "
+            f"each of {', '.join(layers)}.",
+        )

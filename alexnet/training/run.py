@@ -66,6 +66,7 @@ def train(
         trace = None if model is None else trace_net(model, config.model)
         plan = plan_run(config, info, strategy, trace)
         config = replace(config, recipe=custom.adopt_rate(config.recipe, plan))
+        config.recipe.check_against([layer.name for layer in plan.trace.weighted])
         cores = None if info else own_cores(config)
         if cores:
             require_cores(plan.size, cores)

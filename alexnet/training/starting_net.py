@@ -1,6 +1,7 @@
 """The whole net that a run starts from: a new one, a resumed one, or the user's own."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import torch
 from torch import nn
@@ -8,7 +9,7 @@ from torch import nn
 from alexnet.data.dataset import Dataset
 from alexnet.data.statistics import Statistics
 from alexnet.model.initialisation import initial_weights
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.model.tracing import Trace, copy_net, trace_alexnet
 from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
@@ -34,14 +35,14 @@ def starting_net(
         source = Checkpoint.load(config.train.init_from)
         weights |= inherited_weights(source, config.model, dataset.classes)
         statistics = inherited_statistics(source, config, statistics)
-    return AlexNet.from_weights(config.model, dataset.classes, weights), statistics
+    return net_from_weights(config.model, dataset.classes, weights), statistics
 
 
 def describe_own_net(
     config: RunConfig, classes: Sequence[str], model: nn.Module | None, trace: Trace
 ) -> str | None:
     """The layers of `model`, or None if the `model` keys are enough to build it again."""
-    is_built_in = type(model) is AlexNet and model.config == config.model
+    is_built_in = type(model) in get_args(BuiltInNet) and vars(model)["config"] == config.model
     if model is None or (is_built_in and trace == trace_alexnet(config.model, len(classes))):
         return None
     return f"{type(model).__name__}\n{trace.describe()}"

@@ -40,17 +40,20 @@ class TorchOptimiser(ParameterGroups):
         capturable: bool,
         first_layer: str,
         last_layer: str,
+        decay_multipliers: Mapping[str, float] | None = None,
     ) -> None:
-        super().__init__(net, recipe, first_layer, last_layer)
+        super().__init__(net, recipe, first_layer, last_layer, decay_multipliers or {})
         self._optimizer = make(list(self._parameters.values()))
         self._names = {parameter: name for name, parameter in self._parameters.items()}
         # Its groups are cut where the schedule treats their parameters differently.
         groups, self._bases = [], []
         for given in self._optimizer.param_groups:
-            for (group, factor), names in self._parts.items():
+            for (group, factor, decay), names in self._parts.items():
                 if members := [each for each in given["params"] if self._names[each] in names]:
                     rate = torch.zeros((), device=members[0].device) if capturable else 0.0
                     groups.append({**given, "params": members, "lr": rate})
+                    if decay != 1:
+                        groups[-1]["weight_decay"] *= decay
                     self._bases.append((group, factor * float(given["lr"]) / (recipe.lr or 1.0)))
         self._optimizer.param_groups[:] = groups
         self._first_options = [dict(each) for each in groups]

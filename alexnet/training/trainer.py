@@ -132,9 +132,11 @@ class Trainer:
         settings = self.uses_graph, names[0], names[-1]
         if self.custom.optimizer is not None:
             return TorchOptimiser(net, recipe, self.custom.make_optimizer, *settings)
+        decays = dict(zip(names, recipe.decay_multipliers or (), strict=False))
         if recipe.optimizer == "adamw":
-            return TorchOptimiser(net, recipe, partial(adamw, recipe, self.uses_graph), *settings)
-        return Optimiser(net, recipe, *settings)
+            make = partial(adamw, recipe, self.uses_graph)
+            return TorchOptimiser(net, recipe, make, *settings, decays)
+        return Optimiser(net, recipe, *settings, decays)
 
     # The step.
 

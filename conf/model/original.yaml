@@ -29,6 +29,8 @@ lrn_k: 2.0  # the constant beside the sum
 lrn_across_columns: false  # true lets the LRN's window cross the columns' edge
 inverted_dropout: false  # true scales in training, as nn.Dropout does, and not in evaluation
 
+layers: null  # a table of layers makes a CIFAR-10 net in place of AlexNet: see cifar_quick.yaml
+
 init:
   std: 0.01
   upper_conv_std: 0.03  # conv3 to conv6

@@ -7,6 +7,7 @@ lower_layers_rate: 1.0  # multiplies the rates of every layer below fc8; 0 freez
 momentum: 0.9  # for adamw, the first beta
 rate_in_velocity: true  # false is torch.optim.SGD's rule, in which a new rate acts at once
 weight_decay: 0.0005
+decay_multipliers: null  # a list multiplies it, with a number for each layer that has weights
 decay_biases: false
 
 # true multiplies the rates by train.batch_size / 128, reached over a linear warm-up.

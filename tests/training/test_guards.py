@@ -122,7 +122,7 @@ def test_epochs_at_chance_bring_a_warning_and_are_no_plateau(tmp_path, warnings)
     ],
 )
 def test_few_validation_images_do_not_make_a_good_net_a_guess(labels, error, warns, warnings):
-    guards.warn_if_still_at_chance([error] * 3, guards.error_to_warn_of(np.array(labels)))
+    guards.warn_if_still_at_chance([error] * 3, error_at_chance(np.array(labels)))
     assert len(warnings) == warns
 
 

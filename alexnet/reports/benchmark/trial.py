@@ -14,7 +14,7 @@ from alexnet.devices import Precision, copy_to_host
 from alexnet.distributed.environment import RankInfo
 from alexnet.distributed.ranks import Ranks
 from alexnet.memory import keep_freed_memory
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import new_net
 from alexnet.parallel.context import ParallelContext
 from alexnet.reports.benchmark.baselines import (
     StockAlexNet,
@@ -47,7 +47,7 @@ class Case:
             return StockAlexNet(self.config.model, self.class_ids)
         if self.baseline:
             return torchvision_alexnet(self.class_ids)
-        return AlexNet(self.config.model, self.class_ids)
+        return new_net(self.config.model, self.class_ids)
 
 
 def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, Any]:
