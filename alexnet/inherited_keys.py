@@ -17,6 +17,7 @@ from alexnet import cli
 from alexnet.data.config import LABEL_RULES, PART_KEYS, SUBSET_KEYS, DataConfig
 from alexnet.data.download import download_path
 from alexnet.data.pack import Manifest
+from alexnet.data.published import published_set
 from alexnet.errors import UserError
 from alexnet.inference.sharing import preset_urls
 from alexnet.model.presets import configure_model
@@ -63,11 +64,12 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
         return cli.structured(schema, raw)
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
     stored = _stored_data(saved)
-    if saved.data["description"].startswith("given "):  # to `fit`, in place of the `data` keys
+    if stored.get("name") == "given":  # to `fit`, in place of the `data` keys
         cache = {key: each for key, each in stored.items() if key == "cache_dir"}
         stored = {"name": "folder"} | cache | dict.fromkeys(SUBSET_KEYS)
     elif stored:
-        if "data.root" in given and stored.get("root", "") is None:  # its parts had whole paths
+        had_whole_paths = stored.get("root", "") is None and not published_set(stored["name"])
+        if "data.root" in given and had_whole_paths:
             stored |= dict.fromkeys(PART_KEYS)
     elif is_placed:
         stored = {"name": "folder"} | dict.fromkeys(SUBSET_KEYS)
@@ -81,8 +83,8 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     if "url" in taken and _would_download_from_elsewhere(config.data):
         logger.warning(f"To fetch {config.data.url}, give it as data.url, with data.md5.")
         return None
-    place = config.data.root or config.data.train
     name = config.data.name
+    place = config.data.root or (not published_set(name) and config.data.train)
     # An export has no paths, and nor have the data sets that were passed to `fit`.
     if not is_placed and name != "synthetic" and "root" not in stored:
         if pack := _its_pack(config.data, saved):
@@ -128,7 +130,8 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
     if "root" not in stored:  # there are none, or they are an export's
         return stored
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
-    for key in ("cache_dir", *(("root",) if stored["root"] else PART_KEYS)):
+    parts = () if published_set(stored["name"]) else PART_KEYS  # a published set's are no paths
+    for key in ("cache_dir", *(("root",) if stored["root"] else parts)):
         if stored.get(key) not in (None, *LABEL_RULES) and not str(stored[key]).startswith("~"):
             there = started_in / stored[key]
             if _exists(there) or not _exists(Path(stored[key])):

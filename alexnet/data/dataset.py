@@ -73,10 +73,15 @@ def pack_datasets(
     Every item is read at each call, and a pack is reused only if it has the same contents. Labels
     keep their numbers, unless `data.classes` picks some. Without `val`, a share is held out.
     """
-    unset: dict[str, Any] = dict.fromkeys(("root", "url", "options", *PART_KEYS))
-    config = replace(config, name="given", blend=0.0, repeats=1, **unset)
+    config = keys_for_given(config)
     given = map_style_source("map-style data sets", train, val)
     return dataset_of(Cache(config, image_size, given).pack("training"), config, training=True)
+
+
+def keys_for_given(config: DataConfig) -> DataConfig:
+    """The `data` keys without those that name another source than the given data sets."""
+    unset: dict[str, Any] = dict.fromkeys(("root", "url", "options", *PART_KEYS))
+    return replace(config, name="given", blend=0.0, repeats=1, **unset)
 
 
 def _repeated(dataset: Dataset, times: int) -> Dataset:

@@ -10,7 +10,8 @@ from pathlib import Path
 from torch import nn
 
 from alexnet.console import log_to_file
-from alexnet.data.dataset import Dataset, dataset_of, open_dataset, pack_datasets
+from alexnet.data.config import DataConfig
+from alexnet.data.dataset import Dataset, dataset_of, keys_for_given, open_dataset, pack_datasets
 from alexnet.data.map_style import MapStyle
 from alexnet.data.pack import Pack
 from alexnet.devices import device_type
@@ -59,7 +60,10 @@ def train(
     The other arguments are those of `alexnet.fit`.
     """
     model, notify = custom.model, partial(notify_user, callbacks) if callbacks else None
-    open_data = partial(pack_datasets, *data) if data else open_dataset
+    open_data: Callable[[DataConfig, int], Dataset] = open_dataset
+    if data:
+        open_data = partial(pack_datasets, *data)
+        config = replace(config, data=keys_for_given(config.data))
     info = rank_from_environment()  # of torchrun or srun; without them, this process is alone
     with rank_for(config, info or RankInfo()) as join_group, ExitStack() as stack:
         # What does not fit is refused now, before the data is prepared.

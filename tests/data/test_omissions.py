@@ -124,6 +124,21 @@ def test_a_split_file_is_named_while_images_are_held_out(name, keys, root, open_
     assert has(open_data(root, size=2, **keys), train, val)
 
 
+def test_a_split_file_beside_the_root_is_named(root, warnings_of):
+    train = pictures(root, "images/{c}/{n}.png")
+    val = pictures(root, "images/{c}/{n}.png", numbers=[7, 8])
+    lines(root / "train_test_split.txt", (f"{n} {n % 2}" for n in range(18)))
+    assert "train_test_split.txt beside" in warnings_of(root / "images")
+    keys = {"train": str(lines(root / "a", train)), "val": str(lines(root / "b", val))}
+    assert warnings_of(root / "images", **keys) == ""
+
+
+def test_a_folder_of_masks_beside_its_class_is_named(root, warnings_of):
+    pictures(root, "{c}/{n}.png", ["heron", "maple", "heron_masks"])
+    assert "heron_masks is taken for a class" in warnings_of(root)
+    assert warnings_of(root, labels="folders") == ""
+
+
 def test_a_column_or_a_folder_that_may_define_the_splits_is_named(root, open_data, warnings_of):
     train = pictures(root, "train/{c}/{n}.png")
     rows = (f"{path},{c},{n % 3},{n % 2}" for n, (path, (_, c)) in enumerate(train.items()))

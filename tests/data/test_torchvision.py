@@ -5,6 +5,7 @@ import hashlib
 import json
 import pickle
 import re
+import shutil
 import struct
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from torchvision import datasets
 
 from alexnet.data.published import PUBLISHED
 from alexnet.errors import UserError
+from tests.commands.here import run_here
 from tests.data.forms import SIZE, encode, files_in, noise, tar, write
+from tests.support import train_small
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 WORDS = ["heron", "ant", "maple"]  # in label order, which is not the sorted one
@@ -199,6 +202,21 @@ def test_labels_keep_their_numbers_and_keys_choose_among_splits(root, open_data)
     assert len(open_data(root, **keys, classes=2, train_per_class=1).train) == 2
     with pytest.raises(UserError, match=r"Unknown value 'dev'.*'trainval'"):
         open_data(root, **keys, val="dev")
+
+
+def test_evaluate_takes_the_named_split_of_a_downloaded_set(tmp_path, monkeypatch):
+    aircraft(tmp_path / "server")
+
+    def download(dataset):
+        shutil.copytree(tmp_path / "server", dataset._data_path, dirs_exist_ok=True)
+
+    monkeypatch.setattr(datasets.FGVCAircraft, "_download", download)
+    keys = "data=torchvision", "data.name=FGVCAircraft", f"data.cache_dir={tmp_path}/cache"
+    keys += "data.train=val", "data.val=test", "train.batch_size=2", "train.max_steps=1"
+    expected = train_small(tmp_path / "run", *keys)["top1_error"]
+    said = run_here(tmp_path, "evaluate", "checkpoint=run/last.pt", "run_dir=out").stderr
+    assert json.loads((tmp_path / "out/metrics.json").read_text())["top1_error"] == expected
+    assert "no longer" not in said
 
 
 def test_a_set_without_splits_holds_images_out(root, open_data):

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -47,6 +48,9 @@ def find_omissions(places: Places, parts: dict[str, Part]) -> Iterator[str]:
         yield from _deeper_classes(split)
     if "val" not in parts:
         yield from _unused_splits(places, parts)
+        yield from _splits_beside(places.request.root)
+    if not places.request.labels:
+        yield from _derived_classes(places.vocabulary.names)
     yield from _misspelt_classes(places, parts)
 
 
@@ -168,6 +172,31 @@ def _derived_among(images: list[Image], split: Split) -> Iterator[int]:
         is_longer = (head != each and head in known) or (tail in known and not tail.isdigit())
         if counts[n] > fewest or is_twin or is_longer:
             yield n
+
+
+def _derived_classes(names: Sequence[str]) -> Iterator[str]:
+    """Such as `cat_masks` beside `cat`."""
+    by_words = {tuple(words(name)): name for name in names}
+    for said, name in by_words.items():
+        rest = tuple(word for word in said if not _DERIVED.fullmatch(word))
+        if rest != said and rest in by_words:
+            yield (
+                f"{name} is taken for a class, but may hold masks or copies of {by_words[rest]}.\n"
+                "If so, move it away. If it is a class, say so with data.labels."
+            )
+
+
+def _splits_beside(root: Path) -> Iterator[str]:
+    """A root such as CUB-200's `images/` leaves the set's split file outside."""
+    is_inner = is_part_name(root.name) and root.name != "data"
+    beside = filter(Path.is_file, root.parent.glob("*")) if is_inner else ()
+    names = (each.name for each in beside if not _NO_DATA.search(each.name))
+    if found := [name for name in names if _SPLIT_WORDS & {*words(name)} or splits_in(name)]:
+        yield (
+            f"A share of the training images is held out, though {display_some(found)} beside "
+            f"{root} may define the splits.\nTo split by it, name lists of the images with "
+            "data.train=FILE and data.val=FILE."
+        )
 
 
 def _unused_splits(places: Places, parts: dict[str, Part]) -> Iterator[str]:
