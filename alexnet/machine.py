@@ -87,7 +87,7 @@ def cpu_name() -> str:
 
 
 def _commit() -> str | None:
-    clone = Path(__file__).resolve().parents[2]
+    clone = Path(__file__).resolve().parents[1]
     if not (clone / ".git").exists():  # installed: a repository further up would be the user's
         return None
     with suppress(OSError):
