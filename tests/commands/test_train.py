@@ -28,12 +28,13 @@ GROUPS = ("model", "recipe", "data", "parallel", "experiment", "ablation")
     [f"{group}={path.stem}" for group in GROUPS for path in sorted((cli.CONF / group).iterdir())],
 )
 def test_every_config_composes(choice):
-    config = configure(choice)
+    config = configure(choice, *["data.name=MNIST"] * (choice == "data=torchvision"))
     group, name = choice.split("=")
     if group in ("experiment", "ablation"):
         assert (config == configure()) == (name == "none")
     else:
-        assert getattr(config, group).name == {"blended": "synthetic"}.get(name, name)
+        other_names = {"data=blended": "synthetic", "data=torchvision": "MNIST"}
+        assert getattr(config, group).name == other_names.get(choice, name)
     if group == "data":
         assert config.model == configure().model
 
