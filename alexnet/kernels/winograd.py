@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from alexnet.kernels.cpu import bmm, runs_eagerly_on_cpu
+from alexnet.kernels.cpu import bmm, has_slow_blas, runs_eagerly_on_cpu
 
 # Infinity is one more. Further points would save more, and round worse than these: 5e-6 in fp32.
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -48,8 +48,10 @@ class SameSizeConv2d(nn.Conv2d):
         _, channels, size, _ = self.weight.shape
         filters, count = len(self.weight) // self.groups, _count_tiles(side, size)
         saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
+        # On AMD's processors, the transforms gain little from further threads.
+        least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
         # The saving grows with channels × filters, and the transforms' cost with their sum.
-        is_wide_enough = saving * channels * filters / (channels + filters) >= LEAST_CHANNELS
+        is_wide_enough = saving * channels * filters / (channels + filters) >= least
         return is_wide_enough and images * count**2 >= LEAST_TILES
 
 

@@ -90,14 +90,20 @@ def test_either_library_gives_the_convolution_and_repeats_it(slow_blas, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("preset", "images", "expected"),
+    ("slow_blas", "threads", "preset", "images", "expected"),
     [
-        ("original", 128, ["conv2", "conv3", "conv4", "conv5"]),
-        ("original", 1, []),
-        ("tiny", 128, []),
+        (False, 2, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
+        (True, 1, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
+        (True, 2, "original", 128, ["conv3"]),
+        (False, 2, "original", 1, []),
+        (False, 2, "tiny", 128, []),
     ],
 )
-def test_only_layers_that_gain_take_this_algorithm(preset, images, expected):
+def test_only_layers_that_gain_take_this_algorithm(
+    slow_blas, threads, preset, images, expected, monkeypatch
+):
+    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     config = presets.configure_model(preset)
     with torch.device("meta"):
         net = AlexNet(config, ["a", "b"])
