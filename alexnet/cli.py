@@ -23,7 +23,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from alexnet.config_checks import describe_unknown_key, leaves, require_sound_values
+from alexnet.config_checks import describe_unknown_key, flatten, require_sound_values
 from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
@@ -100,7 +100,7 @@ def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> 
 def check(command: str, config: DictConfig) -> None:
     """Refuse a key that nothing reads, and a value that is empty, infinite or absurdly large."""
     known, written = known_keys(command), OmegaConf.to_container(config)
-    for key, _ in leaves(written):
+    for key, _ in flatten(cast(Any, written)):
         is_group = any(each.startswith(f"{key}.") for each in known)
         is_interpolated = f"${{{key}}}" in str(written)
         if not (_is_known(key, known) or is_group or is_interpolated):
@@ -118,12 +118,12 @@ def known_keys(command: str) -> set[str]:
     """The keys of the command's defaults, and of every preset that can take their place."""
     config: Any = OmegaConf.to_container(compose(command, [], with_hydra=True))
     groups = [each for each in config.pop("hydra")["runtime"]["choices"] if each.isalpha()]
-    known = {*groups, *(key for key, _ in leaves(config))}
+    known = {*groups, *(key for key, _ in flatten(config))}
     for group in groups:
         for path in CONF.glob(f"{group}/*.yaml"):
             text = path.read_text("utf-8")
-            prefix = "" if text.startswith("# @package _global_") else group
-            keys = (key for key, _ in leaves(yaml.safe_load(text), prefix))
+            prefix = "" if text.startswith("# @package _global_") else f"{group}."
+            keys = (key for key, _ in flatten(yaml.safe_load(text) or {}, prefix))
             known |= {key for key in keys if not key.endswith("defaults")}
     return known
 

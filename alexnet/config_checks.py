@@ -18,17 +18,17 @@ LIMITS = {
 OTHER_LIMIT = 10**9
 
 
-def leaves(config: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    """A nested dictionary's values by their dotted keys."""
-    if isinstance(config, dict):
-        for name, value in config.items():
-            yield from leaves(value, f"{key}.{name}" if key else str(name))
-    else:
-        yield key, config
+def flatten(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A config's values by their dotted keys."""
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def require_sound_values(config: Any) -> None:
-    for key, value in leaves(config):
+    for key, value in flatten(config):
         if isinstance(value, list) and key == "data.classes":
             continue  # these are ids, which may be any numbers
         limit = next((LIMITS[part] for part in key.split(".") if part in LIMITS), OTHER_LIMIT)

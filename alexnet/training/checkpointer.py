@@ -68,7 +68,7 @@ class Checkpointer(Callback):
         if 0 in self._trainer.config.train.keep_epochs:
             snapshot = self._trainer.checkpoint()
             if self._ranks.is_first:
-                snapshot.save(self._folder.path / "epoch-0.pt")
+                snapshot.save(self._folder.kept(0))
 
     def _vote(self, is_due: bool) -> None:
         """Ranks have their own clocks and get signals at different times, so they must agree."""
@@ -115,7 +115,7 @@ class Checkpointer(Callback):
                 flush_to_disk(log)
         epoch, rest = divmod(snapshot.step, self._trainer.steps_per_epoch)
         if epoch in self._trainer.config.train.keep_epochs and not rest:
-            snapshot.save(folder.path / f"epoch-{epoch}.pt")
+            snapshot.save(folder.kept(epoch))
         if not is_best:
             snapshot.save(folder.last, keep_old_as=folder.previous)
             return

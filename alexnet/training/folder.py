@@ -40,6 +40,10 @@ class RunFolder:
         self.log = self.path / "train.log"
         self.tensorboard = self.path / "tensorboard"
 
+    def kept(self, epoch: int) -> Path:
+        """The checkpoint of one of `train.keep_epochs`."""
+        return self.path / f"epoch-{epoch}.pt"
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system lets go of the lock when its holder dies, so none is ever stale."""

@@ -1,10 +1,9 @@
 """A resumed run must be the same experiment."""
 
-from collections.abc import Iterator
 from dataclasses import MISSING, asdict, fields
 from itertools import zip_longest
-from typing import Any
 
+from alexnet.config_checks import flatten as flatten
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS
 from alexnet.data.dataset import Dataset
 from alexnet.data.record import DataRecord, differences
@@ -61,12 +60,3 @@ def _refuse(config: RunConfig, found: list[str], remedy: str = "Use the old valu
         f"{remedy}, or use a new run_dir (train.init_from=FILE starts from saved weights).",
     ]
     require(not found, "\n".join(lines))
-
-
-def flatten(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A config's values by their dotted keys."""
-    for key, value in nested.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

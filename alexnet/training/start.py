@@ -93,7 +93,7 @@ def settle_start(
         logger.info(f"Resuming after step {saved.step}.")
         for epoch in config.train.keep_epochs:
             is_past = epoch * steps_per_epoch < saved.step
-            if is_past and not (folder.path / f"epoch-{epoch}.pt").exists():
+            if is_past and not folder.kept(epoch).exists():
                 logger.warning(f"The run is past epoch {epoch}, so that can no longer be kept.")
     announce_schedule(config, steps_per_epoch, ScheduleState(**saved.schedule) if saved else None)
     if config.recipe.optimizer == "sgd" and custom.optimizer is None:
