@@ -66,7 +66,7 @@ def bmm(left: Tensor, right: Tensor) -> Tensor:
 
 @cache
 def has_slow_blas() -> bool:
-    """On AMD's processors, MKL multiplies matrices at under half the rate of oneDNN."""
+    """On AMD's processors, MKL multiplies matrices more slowly than oneDNN."""
     return torch.backends.mkl.is_available() and "AMD" in cpu_name()
 
 
