@@ -49,11 +49,16 @@ class LocallyConnected(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         side = self.bias.shape[-1]
-        padded = F.pad(x.permute(2, 3, 0, 1), (0, 0, 0, 0, 1, 1, 1, 1))
-        shifted = [padded[i : i + side, j : j + side] for i in range(3) for j in range(3)]
-        windows = torch.cat(shifted, dim=3).flatten(0, 1)  # position, image, window
-        maps: Tensor = windows @ self.weight.flatten(3).flatten(1, 2).permute(1, 2, 0)
-        maps = maps.unflatten(0, (side, side)).permute(2, 3, 0, 1)
+        padded = F.pad(
+            x.permute(2, 3, 1, 0), (0, 0, 0, 0, 1, 1, 1, 1)
+        )  # row, column, channel, image
+        positions = torch.arange((side + 2) ** 2, device=x.device).view(side + 2, side + 2)
+        neighbours = positions.unfold(0, 3, 1).unfold(1, 3, 1).flatten()
+        windows = (
+            padded.flatten(0, 1).index_select(0, neighbours).unflatten(0, (-1, 9)).flatten(1, 2)
+        )
+        maps: Tensor = self.weight.flatten(3).flatten(1, 2).transpose(0, 1) @ windows
+        maps = maps.unflatten(0, (side, side)).permute(3, 2, 0, 1)
         return maps.contiguous(memory_format=torch.channels_last) + self.bias.to(maps.dtype)
 
     def extra_repr(self) -> str:
