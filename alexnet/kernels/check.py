@@ -1,9 +1,10 @@
 """Holding a fast stage to the plain layers, before a run depends on it."""
 
 from collections.abc import Callable
-from math import sqrt
+from math import inf, sqrt
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.model.layers import Stage
@@ -61,7 +62,9 @@ def _has_clear_winner(stage: Stage, x: Tensor) -> Tensor | bool:
         if isinstance(layer, nn.MaxPool2d):
             size = layer.kernel_size
             assert isinstance(size, int)
-            windows = x.unfold(2, size, 2).unfold(3, size, 2).flatten(4)
+            overhang = int(layer.ceil_mode)
+            padded = F.pad(x, (0, overhang) * 2, value=-inf)
+            windows = padded.unfold(2, size, 2).unfold(3, size, 2).flatten(4)
             winner, runner_up = windows.topk(2).values.unbind(-1)
             return winner - runner_up > (1 - NEAR_TIE) * winner.abs()
         x = layer(x)

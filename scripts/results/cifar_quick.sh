@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
-# The authors' quick CIFAR-10 net on three seeds. For a copy as class folders, add
-# data=folder data.root=FOLDER data.val=test.
+# The authors' quick CIFAR-10 net on three seeds.
 source "$(dirname "$0")/common.sh"
 
-python -m alexnet.train -m experiment=cifar_quick "${@:-data=cifar10}" seed=0,1,2 "run_dir=$RUNS/cifar-quick"
+python -m alexnet.train -m experiment=cifar_quick "${cifar[@]}" seed=0,1,2 "run_dir=$RUNS/cifar-quick"
 keep_runs "$RUNS/cifar-quick" results/cifar-quick

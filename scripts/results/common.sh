@@ -6,6 +6,7 @@ use_venv "${INSTALL:-.}"
 
 RUNS=${RUNS:-runs/results}
 data=(data=imagenette "$@")
+cifar=("${@:-data=cifar10}")  # for class folders, pass data=folder data.root=FOLDER data.val=test
 
 # Put the curves and raw numbers of the finished runs under $1 in the folder $2.
 # Further arguments name the curves: a setting, its words, and so on.
