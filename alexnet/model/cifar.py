@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import Dropout, LocallyConnected, Stage
+from alexnet.model.layers import Crossing, Dropout, LocallyConnected, Stage
 from alexnet.model.normalisation import LocalResponseNorm
 
 POOLS: dict[str, Callable[..., nn.Module]] = {"max": nn.MaxPool2d, "average": nn.AvgPool2d}
@@ -50,6 +50,7 @@ class CifarNet(nn.Module):
             batch_norm=nn.BatchNorm2d(layer.width) if has_batch_norm else None,
             **{"pool": pool} if pools_first else {},
             activation=nn.ReLU() if config.activation == "relu" else nn.Tanh(),
+            crossing=Crossing() if has_lrn and config.lrn_across_columns else None,
             lrn=LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k) if has_lrn else None,
             **{} if pools_first else {"pool": pool},
             dropout=Dropout(config.dropout, config.inverted_dropout) if has_dropout else None,

@@ -66,6 +66,10 @@ class LocallyConnected(nn.Module):
         return f"{channels}, {filters}, side={side}"
 
 
+class Crossing(nn.Identity):
+    """Marks where the columns must meet, before a normalisation that spans all channels."""
+
+
 class Stage(nn.Sequential):
     """The layers that follow a convolution, in order, without those that are `None`.
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from alexnet.errors import UserError, require
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import Dropout, InputConv2d, LocallyConnected
+from alexnet.model.layers import Crossing, Dropout, InputConv2d, LocallyConnected
 from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
@@ -30,6 +30,7 @@ class Kind(Enum):
     DROPOUT = auto()
     PER_CHANNEL = auto()  # each output channel depends on one input channel
     ACROSS_CHANNELS = auto()
+    CROSSING = auto()  # it passes all channels on, to every column
     UNKNOWN = auto()
 
 
@@ -47,6 +48,7 @@ TYPES: dict[Kind, tuple[type[nn.Module], ...]] = {
         *(*BATCH_NORMS, nn.InstanceNorm2d, SpatialNorm),
     ),
     Kind.ACROSS_CHANNELS: (LocalResponseNorm, nn.LocalResponseNorm, nn.GroupNorm, nn.LayerNorm),
+    Kind.CROSSING: (Crossing,),
 }
 # The attributes in which layers keep the number of groups that their channels fall into.
 GROUP_COUNTS = ("groups", "columns", "num_groups")

@@ -72,6 +72,10 @@ class Plan:
         rows, channels = mesh.axes(division.batch), NO_AXES
         stage, below = 0, None
         for layer in self.trace.layers:
+            if layer.kind is Kind.CROSSING and channels:
+                yield LayerPlan(layer, stage, rows, NO_AXES, NO_AXES, [(channels, CHANNELS)], [])
+                channels = NO_AXES
+                continue
             if not layer.is_weighted:  # it goes along with the layer before it
                 yield LayerPlan(layer, stage, rows, channels, channels, [], [])
                 continue
@@ -80,9 +84,7 @@ class Plan:
                 division = strategy.fc
             batch, weights = mesh.axes(division.batch), mesh.axes(division.weights)
             sums = NO_AXES
-            if (
-                layer is weighted[-1]
-            ):  # sharded by its inputs, so that any number of classes will do
+            if layer is weighted[-1]:  # sharded by its inputs, so any number of classes will do
                 reads, writes, sums = weights, NO_AXES, weights
             elif layer.groups % mesh.count(weights) == 0:  # it stays within its column
                 reads, writes = weights, weights

@@ -18,6 +18,7 @@ from alexnet.kernels import acceleration, fused
 from alexnet.kernels.acceleration import accelerate, agreed_backends, describe_backends
 from alexnet.kernels.check import check_stage
 from alexnet.kernels.fused import Formula, FusedStage
+from alexnet.model.layers import Stage
 from tests.conftest import ROOT
 from tests.model.test_network import NARROW, build, draw, gradients
 from tests.support import read_losses, train_small
@@ -123,6 +124,15 @@ def test_the_start_up_check_sees_a_wrong_gradient_behind_a_right_output():
     with pytest.raises(ArithmeticError, match="gradient"):
         wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
         check_stage(wrong, stage, (2, 12, 9, 9), DEVICE, torch.float32)
+
+
+@pytest.mark.parametrize("side", [6, 7])
+def test_the_start_up_check_takes_a_pool_that_rounds_up(side):
+    stage, shape = Stage(pool=torch.nn.MaxPool2d(3, 2, ceil_mode=True)), (2, 4, side, side)
+    check_stage(stage, stage, shape, DEVICE, torch.float32)
+    with pytest.raises(ArithmeticError, match="gradient"):
+        wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
+        check_stage(wrong, stage, shape, DEVICE, torch.float32)
 
 
 def test_a_stage_that_fails_or_is_not_covered_takes_the_plain_layers(monkeypatch, caplog):

@@ -100,17 +100,11 @@ def test_each_layer_starts_and_decays_as_the_authors_did(tmp_path, preset, width
     assert shrunk == pytest.approx(decays, abs=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("experiment", "strategies"),
-    [
-        ("cifar_quick", ["split", "data", "hybrid", "pipeline"]),
-        ("cifar_local", ["split", "data", "hybrid", "pipeline"]),
-        ("cifar_local_lrn", ["hybrid"]),
-    ],
-)
-def test_every_strategy_computes_the_same_run(tmp_path, forked_ranks, experiment, strategies):
+@pytest.mark.parametrize("experiment", ["cifar_quick", "cifar_local", "cifar_local_lrn"])
+def test_every_strategy_computes_the_same_run(tmp_path, forked_ranks, experiment):
     keys = *SMALL, f"experiment={experiment}", "precision=fp64", "train.max_steps=3", "eval.views=1"
-    for each in ("single", *strategies):
+    keys += ("model.layers.conv1.std=0.01",)  # or the maps would be too small for the LRN to matter
+    for each in ("single", "split", "data", "hybrid", "pipeline"):
         alexnet.fit(alexnet.configure(*keys, f"parallel={each}", f"run_dir={tmp_path / each}"))
         assert_same_run(tmp_path / each, tmp_path / "single", tolerance=1e-9)
 

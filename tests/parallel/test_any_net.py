@@ -10,6 +10,7 @@ from torch import nn
 
 from alexnet import Division, Strategy, configure
 from alexnet.errors import UserError
+from alexnet.model.layers import Crossing
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.model.tracing import trace_net
 from alexnet.parallel.costs import plan_costs
@@ -86,6 +87,16 @@ def test_and_under_a_strategy_of_one_s_own(tmp_path, seed):
         "mine", {"replica": 2, "column": 2}, columns, Division(["column"], ["replica"])
     )
     assert_trains_as_under_single(tmp_path, random_net(seed), [swapped])
+
+
+def test_a_crossing_lets_a_norm_span_all_channels(tmp_path):
+    torch.manual_seed(0)
+    net = nn.Sequential(
+        *(Crossing(), nn.Conv2d(3, 4, 3, 4), Crossing(), nn.LocalResponseNorm(3, alpha=0.1)),
+        *(nn.Conv2d(4, 4, 1, groups=2), nn.Flatten(), nn.Linear(64, 6), Crossing()),
+        *(nn.LayerNorm(6), nn.Linear(6, 10)),
+    )
+    assert_trains_as_under_single(tmp_path, net.double(), ["split", "hybrid"])
 
 
 def with_batch_norm():
