@@ -3,7 +3,7 @@
     python scripts/results/figure1.py data=cifar10
 
 For each activation, several learning rates advance an epoch at a time, until one of them reaches
-the target. Those that fall clearly behind are given up. The same command resumes.
+the target. Along the way, the slowest are dropped. The same command resumes.
 """
 
 import math
@@ -21,8 +21,8 @@ from alexnet.training.folder import RunFolder
 from alexnet.training.records import Validation
 
 TARGET, PAPER_RATIO = 25.0, 6
-RATES = (0.002, 0.004, 0.008, 0.016)
-GRACE_EPOCHS, MARGIN = 3, 3.0  # from this epoch on, a run this many points behind is given up
+RATES = {"relu": (0.001, 0.002, 0.004, 0.008, 0.016), "tanh": (0.002, 0.004, 0.008, 0.016, 0.032)}
+ELIMINATIONS = (2, 3, 5, 8)  # after each of these epochs, the rate with the worst error is dropped
 RUNS = Path(os.environ.get("RUNS", "runs/results")) / "figure1"
 OUTPUT = Path("results/figure1")
 
@@ -53,18 +53,18 @@ def error_in(epoch: int, activation: str, rate: float) -> float:
 
 def search(activation: str, most_epochs: float) -> tuple[float, Curves]:
     """Return the best learning rate, and the errors of all that were tried."""
-    curves: Curves = {rate: [] for rate in RATES}
-    rates = list(RATES)
+    rates = list(RATES[activation])
+    curves: Curves = {rate: [] for rate in rates}
     for epoch in count(1):
         errors = {rate: error_in(epoch, activation, rate) for rate in rates}
         for rate, error in errors.items():
             curves[rate].append(error)
-        best = min(rates, key=errors.__getitem__)
-        if errors[best] <= TARGET or epoch > most_epochs:
+        rates.sort(key=errors.__getitem__)
+        if errors[rates[0]] <= TARGET or epoch > most_epochs:
             break
-        worst_kept = errors[best] + MARGIN if epoch >= GRACE_EPOCHS else 100
-        rates = [rate for rate in rates if errors[rate] < worst_kept]
-    return best, curves
+        if epoch in ELIMINATIONS:
+            rates.pop()
+    return rates[0], curves
 
 
 def epochs_to_target(errors: list[float]) -> float | None:

@@ -13,7 +13,7 @@ from statistics import fmean, stdev
 import numpy as np
 
 import alexnet
-from alexnet.files import write_json, write_text
+from alexnet.files import write_json
 from alexnet.machine import describe_machine
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.reports.tables import markdown_table
@@ -97,7 +97,6 @@ def main() -> None:
     OUTPUT.mkdir(parents=True, exist_ok=True)
     write_json(OUTPUT / "curves.json", {"by_epoch": curves, "machine": describe_machine()})
     plot_dropout(runs)
-    write_text(OUTPUT / "errors.md", table(runs) + "\n")
     print(table(runs))
 
 
