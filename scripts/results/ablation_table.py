@@ -17,7 +17,6 @@ from alexnet.training.folder import RunFolder
 
 # Each makes the paper's net worse. Its figures are points of top-1 / top-5 error on ImageNet.
 PAPER = {
-    "no_masks": ("No dropout", "overfits"),
     "no_crops": ("No crops or mirrors", "overfits"),
     "no_colour_noise": ("No colour noise", "over +1 of top-1"),
     "no_normalisation": ("No normalisation", "+1.4 / +1.2"),
@@ -86,7 +85,8 @@ def table(runs: dict[str, Runs], ensemble: dict) -> str:
 def plot(runs: dict[str, Runs], path: Path) -> None:
     figure, epochs = new_figure(11, 6), by_epoch(runs["none"], "epoch")[0]
     panels = figure.subplots(2, 3, sharex=True, sharey=True)
-    for axes, (name, (title, _)) in zip(panels.flat, PAPER.items(), strict=True):
+    panels[-1, -1].remove()
+    for axes, (name, (title, _)) in zip(panels.flat, PAPER.items(), strict=False):
         for arm, words, colour in (("none", "unchanged", "0.6"), (name, "changed", "C3")):
             for key, split, line in (("top1", "validation", "-"), ("train_top1", "training", ":")):
                 errors = by_epoch(runs[arm], f"{key}_error").mean(0)

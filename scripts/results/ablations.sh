@@ -4,7 +4,7 @@ source "$(dirname "$0")/common.sh"
 
 sweep="$RUNS/ablations" out=results/ablations
 python -m alexnet.train -m experiment=ablations seed=0,1,2 \
-    ablation=none,no_masks,no_crops,no_colour_noise,no_normalisation,no_overlap,one_column \
+    ablation=none,no_crops,no_colour_noise,no_normalisation,no_overlap,one_column \
     "${data[@]}" "run_dir=$sweep"
 nets=$(printf "%s," "$sweep"/ablation=none,*experiment=ablations*/last.pt)
 python -m alexnet.evaluate "checkpoint=[${nets%,}]" "${data[@]}" "run_dir=$out/ensemble"
