@@ -40,7 +40,9 @@ def open_scored(
     """The last three are a checkpoint's `config`, `data` and `classes`."""
     run = _Run(config, size, run_config.get("data") or {}, DataRecord.read(run_data), classes)
     if pack := run.own_pack():
-        logger.info("These are the net's own data, so the images that its run validated on count.")
+        logger.info(
+            "The net was trained on this data set, so its run's validation images are scored."
+        )
         narrower = {key: getattr(config, key) for key in ("classes", "val_per_class")}
         narrower = {k: v for k, v in narrower.items() if v not in (None, run.keys.get(k))}
         if narrower:

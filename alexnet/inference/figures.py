@@ -56,7 +56,7 @@ def draw_top5(
             bars.text(0.01, -rank, _label(each.id), va="center", fontsize=9, parse_math=False)
             bars.text(0.99, -rank, f"{each.probability:.2f}", va="center", ha="right", fontsize=9)
         bars.set_xlim(0, 1)
-    save_figure(figure, path, caption)
+    save_figure(figure, path, f"The true class is above each image, and its bar is red. {caption}")
 
 
 def draw_neighbours(

@@ -71,7 +71,10 @@ class AlexNet(nn.Module):
             )
 
     def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
-        """`keep` can fix the two dropout masks. A `Trainer` hands its own to the layers instead."""
+        """Each `after_` stage holds the ReLU, and any norms and pool, that follow its layer.
+
+        `keep` may give the two dropout masks. Training leaves it out.
+        """
         x = self.after_conv1(self.conv1(images))
         x = self.after_conv2(self.conv2(x))
         x = self.after_conv3(self.conv3(x))

@@ -53,7 +53,11 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
         window = max(1, len(losses) // 60)
         smoothed = losses[: len(losses) // window * window].reshape(-1, window).mean(1)
         steps = window * np.arange(len(smoothed)) + (window + 1) / 2
-        loss.plot(steps / (_steps_per_epoch(run) or 1) if in_epochs else steps, smoothed, **style)
+        period = (_steps_per_epoch(run) or 1) if in_epochs else 1
+        (line,) = loss.plot(steps / period, smoothed, **style)
+        validated = [each["step"] / period for each in history]
+        validation_losses = np.array([each.get("loss") for each in history], float)
+        loss.scatter(validated, validation_losses, s=9, color=line.get_color())
         epochs = [each["epoch"] for each in history]
         for key, axes in errors.items():
             (line,) = axes.plot(epochs, [each[key] for each in history], marker=".", **style)
@@ -66,7 +70,9 @@ def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
             (line,) = axes.plot(curve["epoch"], curve[key], color="0.6", label=reference.NAME)
         handles.append(line)
     is_smoothed = any(len(run["losses"]) >= 120 for run in runs.values())
-    loss.set_title("Training loss" + ", smoothed" * is_smoothed)
+    loss.set_title(
+        "Training loss" + ", smoothed" * is_smoothed + "\nand, as dots, the validation loss"
+    )
     has_training = any(
         "train_top1_error" in each for run in runs.values() for each in run["history"]
     )

@@ -13,8 +13,8 @@ def describe_ranks(costs: Costs, batch_size: int, precision: str) -> str:
         cells = {f"Parameters of {layer}": held.get(layer, "") for layer in layers} | {
             "Parameters in all": f"{sum(rank.parameters.values()):,}",
             "Images loaded": f"{rank.images:,}",
-            "MB of activations sent": f"{rank.activation_bytes_sent / 1e6:,.2f}",
-            "MB of gradients sent": f"{rank.gradient_bytes_sent / 1e6:,.2f}",
+            "MB sent for activations": f"{rank.activation_bytes_sent / 1e6:,.2f}",
+            "MB sent for weights": f"{rank.gradient_bytes_sent / 1e6:,.2f}",
             "MB sent in all": f"{rank.bytes_sent / 1e6:,.2f}",
         }
         if columns and columns[-1][1] == cells:
@@ -30,8 +30,8 @@ def describe_ranks(costs: Costs, batch_size: int, precision: str) -> str:
     return (
         f"parallel={costs.description}{reason}\n\n"
         f"{plain_table(rows, numbers=range(1, 1 + len(columns)))}\n\n"
-        f"Counted for one training step of {batch_size:,} images in {precision}. Activations go "
-        "forward and their\ngradients come back; the weights' gradients are summed in a ring."
+        f"Counted for one training step of {batch_size:,} images in {precision}. For activations, "
+        "a rank sends\ntheir values and their gradients. For weights, it sends only the gradients."
         f"{idle if costs.idle_share else ''}"
     )
 

@@ -172,7 +172,7 @@ class ConsoleLogger(Callback):
         if meter.data_share > DATA_WAIT_LIMIT:
             text += f" ({advise_on_loading(trainer.dataset, trainer.config.data.workers)})"
         if trainer.ranks.size > 1:
-            text += f", {meter.idle_share:.0%} for other ranks"
+            text += f", {meter.idle_share:.0%} waiting for other ranks"
         return text
 
     def _describe_time_left(self) -> str:

@@ -76,6 +76,13 @@ def test_tensorboard_and_the_plots_have_the_training_error(small_run, tmp_path, 
         assert list(training.get_ydata()) == expected
 
 
+def test_the_plot_of_the_loss_has_the_validation_loss(small_run, tmp_path, drawn):
+    tabulate_sweep(small_run, tmp_path)
+    (dots,) = drawn[0][0].axes[0].collections
+    history = read_checkpoint(small_run)["history"]
+    assert dots.get_offsets().tolist() == [[each["epoch"], each["loss"]] for each in history]
+
+
 def test_a_run_and_its_comparison_make_one_row_of_hparams(small_run, tmp_path):
     tabulate_sweep(small_run, tmp_path)
     own, compared = hparams(small_run / "tensorboard"), hparams(tmp_path / "hparams/1")

@@ -29,8 +29,8 @@ AVERAGED = (
 )
 GTX_580_BYTES = 3 * 2**30
 CPU_MEMORY_CAVEAT = (
-    "The last column goes by resident memory on a CPU, and was not measured on a GPU. That memory "
-    "includes the allocator's gaps, so a net that does not fit by it may still fit the card."
+    "The last column is judged by the memory used on a CPU. A GPU may need less, so a net that "
+    "is marked as too large may still fit the card."
 )
 
 
@@ -59,9 +59,10 @@ def write_report(runs: list[Compared], folder: Path) -> str:
             markdown_table([_result(group) for group in groups.values()]),
             _explain_differences(runs),
             "## Where a step's time goes",
-            "Milliseconds on the first rank. Communication includes waiting for the other ranks; "
-            "all-reduces that overlap the backward pass count as backward. Idle is the share "
-            "of a step that goes to communication, as a mean over the ranks.",
+            "Milliseconds on the first rank. Communication includes waiting for the other ranks, "
+            "but not the gradients that are sent during the backward pass. Idle is the share of a "
+            "step that goes to communication, as a mean over the ranks. Scaling efficiency is the "
+            "speed for each device, as a share of the speed on one device.",
             markdown_table([_breakdown(run) for run in means]),
             *(f"Ranks: {run['grid']}." for run in means if run["parallel"] == "pipeline"),
             *([CPU_MEMORY_CAVEAT] if first["device"] == "cpu" else []),
@@ -151,8 +152,8 @@ def _projections(runs: list[Compared]) -> list[str]:
     ]
     return [
         "## Projected step time",
-        "A projection, not a measurement: the step above in ms, if its bytes travelled at the "
-        "link's nominal rate with no latency. Gradients travel while the backward pass goes on, "
-        "and a pipeline's maps while it works on the next micro-batch.",
+        "A projection, not a measurement: the step above in ms, if the devices were joined by each "
+        "kind of link. It assumes the link's nominal speed and no latency, and that a rank goes on "
+        "computing while it sends, wherever it can.",
         markdown_table(rows),
     ]

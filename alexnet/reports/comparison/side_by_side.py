@@ -29,8 +29,8 @@ COLUMNS = {
     "views": ("Views", ""),
     "top1_error": ("Top-1 error %", ".2f"),
     "top5_error": ("Top-5 error %", ".2f"),
-    "train_top1_error": ("Training top-1 %", ".2f"),
-    "train_top5_error": ("Training top-5 %", ".2f"),
+    "train_top1_error": ("Training top-1 error %", ".2f"),
+    "train_top5_error": ("Training top-5 error %", ".2f"),
     "images_per_second": ("Images/s", ",.0f"),
 }
 
