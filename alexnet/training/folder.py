@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import psutil
@@ -141,4 +141,6 @@ def default_run_dir() -> Path:
         agent = psutil.Process(os.getppid())
         started = datetime.fromtimestamp(agent.create_time())
         return runs / f"torchrun-{started:%Y-%m-%d}-{agent.pid}"
-    return runs / f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{os.getpid()}"
+    name = f"{datetime.now():%Y-%m-%d_%H-%M-%S}-{os.getpid()}"
+    names = chain([name], (f"{name}-{n}" for n in count(2)))  # for several runs within a second
+    return next(runs / each for each in names if not (runs / each).exists())
