@@ -45,7 +45,7 @@ class Formula:
         relu_first, lrn = take(nn.ReLU), take(LocalResponseNorm)
         spatial, pool = lrn and take(SpatialNorm), take(nn.MaxPool2d)
         relu_last = pool and take(nn.ReLU)
-        if layers or (spatial and not pool) or (pool and pool.ceil_mode):
+        if layers or (spatial and not pool) or (pool and pool.ceil_mode) or (lrn and lrn.size != 5):
             return None
         return cls(
             relu_first=bool(relu_first),

@@ -8,41 +8,47 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from alexnet.kernels.cpu import runs_eagerly_on_cpu
-from alexnet.model.normalisation import BETA, LocalResponseNorm, SpatialNorm, sum_of_five
+from alexnet.model.normalisation import BETA, LocalResponseNorm, SpatialNorm, window_sum
 
-LONGEST_BAND = 32  # up to here, one product with a band matrix is quicker than three additions
+LONGEST_BAND = 8  # in windows; up to here, a product with a band matrix is quicker than additions
 VALUES_PER_THREAD = 2**16  # in a block, so that its few tensors stay in a core's own cache
 
 
 class FastLocalResponseNorm(LocalResponseNorm):
     def forward(self, x: Tensor) -> Tensor:
         by_column = x.permute(0, 2, 3, 1).unflatten(3, (self.columns, -1))
-        return _normalise(by_column, self.k, self.alpha, (4,)).flatten(3).permute(0, 3, 1, 2)
+        normalised = _normalise(by_column, self.k, self.alpha, self.size, (4,))
+        return normalised.flatten(3).permute(0, 3, 1, 2)
 
 
 class FastSpatialNorm(SpatialNorm):
     def forward(self, x: Tensor) -> Tensor:
-        return _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, (1, 2)).permute(0, 3, 1, 2)
+        return _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, 5, (1, 2)).permute(0, 3, 1, 2)
 
 
-def _normalise(x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
+def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    if len(dims) == 1 and x.shape[-1] > LONGEST_BAND and runs_eagerly_on_cpu(x):
+    if (
+        len(dims) == 1
+        and size == 5
+        and x.shape[-1] > LONGEST_BAND * size
+        and runs_eagerly_on_cpu(x)
+    ):
         normalised = _NormaliseRows.apply(wide.reshape(-1, x.shape[-1]), k, alpha).view(x.shape)
     else:
-        normalised = _Normalise.apply(wide, k, alpha, dims)
+        normalised = _Normalise.apply(wide, k, alpha, size, dims)
     return cast(Tensor, normalised).to(x.dtype)
 
 
-def _window_sum(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+def _window_sum(x: Tensor, size: int, dims: tuple[int, ...]) -> Tensor:
     for dim in dims:
-        is_short = x.shape[dim] <= LONGEST_BAND and runs_eagerly_on_cpu(x)
-        x = _sum_by_band(x, dim) if is_short else sum_of_five(x, dim)
+        is_short = x.shape[dim] <= LONGEST_BAND * size and runs_eagerly_on_cpu(x)
+        x = _sum_by_band(x, dim, size) if is_short else window_sum(x, dim, size)
     return x
 
 
-def _sum_by_band(x: Tensor, dim: int) -> Tensor:
-    band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-2).tril_(2)
+def _sum_by_band(x: Tensor, dim: int, size: int) -> Tensor:
+    band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-(size // 2)).tril_(size // 2)
     with torch.autocast("cpu", enabled=False):
         return x @ band if dim == x.dim() - 1 else (band @ x.flatten(dim + 1)).view(x.shape)
 
@@ -55,21 +61,24 @@ class _Normalise(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
-        root = _window_sum(x * x, dims).mul_(alpha).add_(k).rsqrt_()  # d^-0.5
+    def forward(
+        ctx: Any, x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]
+    ) -> Tensor:
+        root = _window_sum(x * x, size, dims).mul_(alpha).add_(k).rsqrt_()  # d^-0.5
         fourth_root = root.sqrt()
         ctx.save_for_backward(x, fourth_root)
-        ctx.alpha, ctx.dims = alpha, dims
+        ctx.alpha, ctx.window = alpha, (size, dims)
         return root.mul_(fourth_root).mul_(x)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
         x, fourth_root = ctx.saved_tensors
         scale = fourth_root.pow(3)
         direct = scale * gradient
-        through_sum = _window_sum(scale.mul_(fourth_root).mul_(direct).mul_(x), ctx.dims)
-        return direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha), None, None, None
+        through_sum = _window_sum(scale.mul_(fourth_root).mul_(direct).mul_(x), *ctx.window)
+        direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha)
+        return direct, None, None, None, None
 
 
 class _NormaliseRows(torch.autograd.Function):

@@ -45,13 +45,14 @@ class CifarNet(nn.Module):
         # A pool's last windows hang over the edge, and take only what lies within it.
         pool = POOLS[layer.pool](3, stride=2, ceil_mode=True) if layer.pool else None
         # Before the activation, a max pool gives the same values and leaves a quarter of the work.
-        pools_first = layer.pool == "max" and not has_lrn
+        pools_first = layer.pool == "max" and (layer.lrn_after_pool or not has_lrn)
+        lrn = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k, config.lrn_size)
         return Stage(
             batch_norm=nn.BatchNorm2d(layer.width) if has_batch_norm else None,
             **{"pool": pool} if pools_first else {},
             activation=nn.ReLU() if config.activation == "relu" else nn.Tanh(),
             crossing=Crossing() if has_lrn and config.lrn_across_columns else None,
-            lrn=LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k) if has_lrn else None,
+            lrn=lrn if has_lrn else None,
             **{} if pools_first else {"pool": pool},
             dropout=Dropout(config.dropout, config.inverted_dropout) if has_dropout else None,
         )

@@ -38,6 +38,7 @@ class LayerConfig:
     std: float  # of the initial weights
     width: int = 0  # the last layer has one output for each class
     pool: str | None = None
+    lrn_after_pool: bool = False
 
 
 @dataclass
@@ -59,6 +60,7 @@ class ModelConfig:
     input_std: list[float] | None = None
     conv1_padding: int = 0
     lrn_k: float = 2.0
+    lrn_size: int = 5
     lrn_across_columns: bool = False
     inverted_dropout: bool = False
     # These belong to none of those variants.

@@ -31,7 +31,7 @@ class AlexNet(nn.Module):
 
         def lrn() -> nn.Module | None:  # section 3.3
             groups = 1 if config.lrn_across_columns else columns
-            norm = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k)
+            norm = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k, config.lrn_size)
             return norm if config.normalisation else None
 
         def dropout() -> nn.Module:  # section 4.2

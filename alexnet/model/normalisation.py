@@ -11,17 +11,17 @@ BETA = 0.75
 
 
 class LocalResponseNorm(nn.Module):
-    """The paper's formula with n = 5. The authors' code divides the paper's α = 1e-4 by n."""
+    """The paper's formula, whose n is `size`. The authors' code divides the paper's α by n."""
 
-    def __init__(self, alpha: float, columns: int, k: float = 2.0) -> None:
+    def __init__(self, alpha: float, columns: int, k: float = 2.0, size: int = 5) -> None:
         super().__init__()
-        self.alpha, self.columns, self.k = alpha, columns, k
+        self.alpha, self.columns, self.k, self.size = alpha, columns, k, size
 
     def forward(self, x: Tensor) -> Tensor:
-        return local_response_norm(x, self.alpha, self.columns, self.k)
+        return local_response_norm(x, self.alpha, self.columns, self.k, self.size)
 
     def extra_repr(self) -> str:
-        return f"k={self.k}, alpha={self.alpha}, columns={self.columns}"
+        return f"size={self.size}, k={self.k}, alpha={self.alpha}, columns={self.columns}"
 
 
 class SpatialNorm(nn.Module):
@@ -38,32 +38,36 @@ class SpatialNorm(nn.Module):
         return f"alpha={self.alpha}"
 
 
-def local_response_norm(x: Tensor, alpha: float, columns: int, k: float = 2.0) -> Tensor:
-    """Sum over 5 neighbouring channels. The window ends at its column's edge."""
+def local_response_norm(
+    x: Tensor, alpha: float, columns: int, k: float = 2.0, size: int = 5
+) -> Tensor:
+    """Sum over `size` neighbouring channels. The window ends at its column's edge."""
     by_column = x.permute(0, 2, 3, 1).unflatten(3, (columns, -1))
-    return _normalise(by_column, k, alpha, dims=(4,)).flatten(3).permute(0, 3, 1, 2)
+    return _normalise(by_column, k, alpha, size, dims=(4,)).flatten(3).permute(0, 3, 1, 2)
 
 
 def spatial_norm(x: Tensor, alpha: float) -> Tensor:
     """Sum over 5×5 neighbouring positions in the same channel."""
-    return _normalise(x, 1.0, alpha, dims=(2, 3))
+    return _normalise(x, 1.0, alpha, 5, dims=(2, 3))
 
 
-def _normalise(x: Tensor, k: float, alpha: float, dims: tuple[int, ...]) -> Tensor:
+def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:
     # In fp16 the square of 256 overflows, and the output would silently be zero.
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     squares = wide * wide
     for dim in dims:
-        squares = sum_of_five(squares, dim)
+        squares = window_sum(squares, dim, size)
     return (wide * (k + alpha * squares) ** -BETA).to(x.dtype)
 
 
-def sum_of_five(x: Tensor, dim: int) -> Tensor:
-    """Each value with its two neighbours on either side."""
-    size = x.shape[dim]
-    x = F.pad(x, (0, 0) * (x.dim() - 1 - dim) + (2, 2))
-    pairs = x.narrow(dim, 0, size + 2) + x.narrow(dim, 1, size + 2)
-    return (pairs.narrow(dim, 0, size) + pairs.narrow(dim, 2, size)).add_(x.narrow(dim, 4, size))
+def window_sum(x: Tensor, dim: int, size: int) -> Tensor:
+    """Sum the `size` values around each position. `size` is odd."""
+    length = x.shape[dim]
+    x = F.pad(x, (0, 0) * (x.dim() - 1 - dim) + (size // 2, size // 2))
+    total = x.narrow(dim, 0, length)
+    for start in range(1, size):
+        total = total + x.narrow(dim, start, length)
+    return total
 
 
 # A feature extractor then shows each norm as one step.

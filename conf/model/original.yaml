@@ -26,6 +26,7 @@ dropout: 0.5
 input_std: null  # [R, G, B] divides the centred image, on the 0–255 scale
 conv1_padding: 0  # zeros above and left of the image; below and right, the last window's overhang
 lrn_k: 2.0  # the constant beside the sum
+lrn_size: 5  # the channels in the LRN's window
 lrn_across_columns: false  # true lets the LRN's window cross the columns' edge
 inverted_dropout: false  # true scales in training, as nn.Dropout does, and not in evaluation
 
