@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from alexnet import compat
+from alexnet.errors import UserError
 
 if TYPE_CHECKING:
     from alexnet.api import configure, fit
@@ -23,6 +23,7 @@ __all__ = [
     "Division",
     "Prediction",
     "Strategy",
+    "UserError",
     "accelerate",
     "build",
     "configure",
@@ -50,11 +51,8 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return getattr(import_module(f"alexnet.{_MODULES[name]}"), name)
-    return compat.old_attribute(__name__, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
     return [*globals(), *__all__]
-
-
-compat.install()

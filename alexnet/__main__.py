@@ -6,7 +6,7 @@ from importlib import import_module
 import yaml
 
 from alexnet import __version__
-from alexnet.resources import CONF
+from alexnet.settings import CONF
 
 COMMANDS = (
     *("train", "compare", "prepare", "evaluate", "predict", "features", "visualize"),

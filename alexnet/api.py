@@ -9,10 +9,10 @@ from alexnet.console import console_unless_configured
 from alexnet.data.map_style import MapStyle
 from alexnet.errors import require
 from alexnet.parallel.strategy import Strategy
+from alexnet.records import Metrics
 from alexnet.training.callbacks import Callback, check_user_callbacks
 from alexnet.training.config import RunConfig
 from alexnet.training.custom import Custom, Loss, MakeOptimizer, Transform
-from alexnet.training.records import Metrics
 from alexnet.training.run import train
 
 

@@ -9,8 +9,8 @@ from alexnet.files import write_json, write_text
 from alexnet.outputs import own_files
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
+from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import default_run_dir
 
 
 def main(raw: DictConfig) -> None:

@@ -18,12 +18,13 @@ import hydra
 import yaml
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from alexnet.config_checks import describe_unknown_key, flatten, require_sound_values
+from alexnet.config_checks import describe_unknown_key, require_sound_values
 from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
@@ -31,7 +32,7 @@ from alexnet.files import writing
 from alexnet.memory import keep_freed_memory
 from alexnet.quoting import override as override
 from alexnet.quoting import quote_path as quote_path
-from alexnet.resources import CONF
+from alexnet.settings import CONF, flatten, parse
 from alexnet.signals import Stopped
 
 T = TypeVar("T")
@@ -172,10 +173,15 @@ def structured(schema: type[T], config: DictConfig) -> T:
     values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
     names = [field.name for field in fields(cast(Any, schema))]
-    values = {name: values[name] for name in names if name in values}  # the rest have defaults
-    typed = OmegaConf.merge(OmegaConf.structured(schema), values)
-    require_sound_values(OmegaConf.to_container(typed))  # text such as "Infinity" is now a number
-    return cast(T, OmegaConf.to_object(typed))
+    return parse(schema, {name: values[name] for name in names if name in values})
+
+
+def given(overrides: list[str] | None = None) -> dict[str, Any]:
+    """The groups and keys on the command line."""
+    if overrides is None:
+        overrides = list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
+    parsed = OverridesParser.create().parse_overrides(overrides)
+    return {each.key_or_group: each.value() for each in parsed}
 
 
 def output_folder(path: str | Path) -> Path:

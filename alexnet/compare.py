@@ -13,8 +13,9 @@ from alexnet.reports.comparison.report import write_report
 from alexnet.reports.comparison.side_by_side import compare_runs
 from alexnet.reports.comparison.strategies import run_seeds, run_strategies
 from alexnet.reports.comparison.sweep import tabulate_sweep
+from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import RunFolder, default_run_dir
+from alexnet.training.folder import RunFolder
 
 SWEEP_FILES = ["sweep.md", "sweep.csv", "sweep.json", "sweep.png"]
 STRATEGY_FILES = [

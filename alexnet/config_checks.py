@@ -1,11 +1,12 @@
 """Checks for every command's config: each key must be read, and each value be in range."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from typing import Any
 
 from alexnet.errors import require
+from alexnet.settings import flatten
 
 # The largest value of a key, by any part of its name. These catch slips; they promise no memory.
 LIMITS = {
@@ -16,15 +17,6 @@ LIMITS = {
     "widths": 2**17,
 }
 OTHER_LIMIT = 10**9
-
-
-def flatten(nested: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A config's values by their dotted keys."""
-    for key, value in nested.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def require_sound_values(config: Any) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
 from alexnet.foreign import read_foreign
 from alexnet.outputs import require_replaceable
-from alexnet.training.checkpoint import Checkpoint
 
 
 @dataclass

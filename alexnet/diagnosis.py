@@ -17,9 +17,6 @@ from torch import nn
 
 from alexnet.data.config import whole_path
 from alexnet.devices import Precision, open_device
-from alexnet.distributed.environment import RankInfo
-from alexnet.distributed.group import EXCHANGE_ADVICE, start_rank
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError, require
 from alexnet.kernels.acceleration import OLDEST_GPU
 from alexnet.kernels.check import check_stage
@@ -27,6 +24,9 @@ from alexnet.kernels.fused import Formula, FusedStage
 from alexnet.machine import describe_machine, summarise_machine
 from alexnet.model.layers import Stage
 from alexnet.model.normalisation import LocalResponseNorm
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.launch import launch
+from alexnet.parallel.rendezvous import EXCHANGE_ADVICE, start_rank
 
 GB = 1e9
 

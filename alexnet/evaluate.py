@@ -6,18 +6,19 @@ from pathlib import Path
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet.distributed.environment import rank_from_environment
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError, require
 from alexnet.files import write_json, write_text
 from alexnet.foreign import PUBLISHED
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.inference.its_data import describe_no_data, with_its_data
 from alexnet.inference.scorecard import describe_scorecard
-from alexnet.inherited_keys import describe_no_data, with_its_data
 from alexnet.outputs import own_files, require_own_files
+from alexnet.parallel.environment import rank_from_environment
 from alexnet.reports.comparison.sweep import finished_runs
 from alexnet.reports.tables import csv_table
-from alexnet.training.checkpoint import Checkpoint
-from alexnet.training.folder import RunFolder, default_run_dir
+from alexnet.run_dirs import default_run_dir
+from alexnet.training.folder import RunFolder
 
 logger = logging.getLogger("alexnet.evaluate")
 

@@ -5,16 +5,16 @@ from pathlib import Path
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.errors import UserError
 from alexnet.files import write_json, write_text
 from alexnet.inference.exporting import FILES, ExportConfig, export
+from alexnet.inference.its_data import describe_no_data, with_its_data
 from alexnet.inference.sharing import model_card, shared_config
-from alexnet.inherited_keys import describe_no_data, with_its_data
 from alexnet.machine import describe_machine
 from alexnet.outputs import own_files
 from alexnet.reports.tables import plain_table
-from alexnet.training.checkpoint import Checkpoint
 
 COLUMNS = {
     "largest_logit_difference": ("Logits off by", ".1e"),

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from omegaconf import DictConfig
 
 from alexnet import cli
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.devices import DTYPES, device_type
 from alexnet.errors import require_at_least, require_choice
@@ -16,7 +17,6 @@ from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.costs import Costs, plan_costs
 from alexnet.reports.layers import describe_layers, summarise_layers
 from alexnet.reports.ranks import describe_ranks
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 
 

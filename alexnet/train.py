@@ -3,11 +3,11 @@
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet.distributed.environment import rank_from_environment
 from alexnet.inherited_keys import take_model
+from alexnet.parallel.environment import rank_from_environment
 from alexnet.reports.tables import describe_errors
+from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import default_run_dir
 from alexnet.training.run import train
 
 

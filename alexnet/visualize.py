@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from alexnet import cli
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.decode import UnreadableImageError
@@ -19,10 +20,9 @@ from alexnet.files import write_json
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.feature_maps import draw_feature_maps
 from alexnet.inference.figures import draw_filters, draw_neighbours, draw_top5
-from alexnet.inherited_keys import describe_no_data, names_data, with_its_data
+from alexnet.inference.its_data import describe_no_data, names_data, with_its_data
 from alexnet.outputs import own_files
 from alexnet.seeds import generator
-from alexnet.training.checkpoint import Checkpoint
 
 logger = logging.getLogger("alexnet.visualize")
 

@@ -80,7 +80,7 @@ benchmark() {
 part() {
     case $title in
     tests)
-        limited -m pytest "--numprocesses=$((cores < 12 ? cores : 12))" -m "gpu or kernels" -q
+        limited -m pytest "--numprocesses=$((cores < 12 ? cores : 12))" -m "gpu or kernels" --slow -q
         ;;
     run) # as data=imagenet feeds it: from a JPEG pack, with its log, validation and checkpoints
         limited -m alexnet.train "${size[@]}" "${images[@]}" data.storage=jpeg train.epochs=3 \

@@ -56,7 +56,7 @@ def main() -> None:
     ]
     print(tabulate(rows, ["Start, µs", "µs", "What"], "github"))
     machine = summarise_machine(describe_machine(), device.type)
-    setting = f"{trainer.precision.name} on {machine}; {trainer.backends()}"
+    setting = f"{trainer.precision.name} on {machine}; {trainer.kernels()}"
     print(f"\n{(last - first) / 1000:.2f} ms in {setting}")
 
 

@@ -21,14 +21,14 @@ from statistics import median
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import DTYPES
-from alexnet.distributed.environment import RankInfo
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_machine, summarise_machine
 from alexnet.memory import keep_freed_memory
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.costs import project_step
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.launch import launch
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.reports.tables import markdown, markdown_table
 from alexnet.training.config import RunConfig

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from alexnet.parallel.launch import launch
 from tests.forks import launch_forks, run_module
 from tests.support import train_small
 
@@ -18,6 +19,16 @@ if not torch.cuda.is_available():  # Triton reads this as it is imported
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_runtest_setup(item):
@@ -81,8 +92,9 @@ def run_command(tmp_path):
 @pytest.fixture
 def forked_ranks(monkeypatch):
     """A quicker `launch`, for the tests in which it is not the point."""
-    for module in ("training.run", "inference.evaluation", "reports.benchmark.rounds"):
-        monkeypatch.setattr(f"alexnet.{module}.launch", launch_forks)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("alexnet.") and vars(module).get("launch") is launch:
+            monkeypatch.setattr(module, "launch", launch_forks)
     return launch_forks
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import cloudpickle
 
-from alexnet.distributed.environment import RankInfo
-from alexnet.distributed.launch import launch
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.launch import launch
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(

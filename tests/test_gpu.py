@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from alexnet.devices import to_device
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
+from alexnet.parallel.launch import launch
 from alexnet.training.trainer import Trainer
 from tests.support import SMALL, assert_same_run, read_losses, train_small
 from tests.training.test_step import first_step

@@ -2,6 +2,8 @@
 
 import functools
 import logging
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,9 @@ from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
 from alexnet.data.packing import check_skipped
 from alexnet.data.record import DataRecord
 from alexnet.data.statistics import Statistics
+from alexnet.errors import UserError
 
-__all__ = ["Dataset", "Images", "open_dataset", "pack_datasets"]
+__all__ = ["Dataset", "Images", "find_pack", "open_dataset", "pack_datasets"]
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ class Dataset:
     aliases: dict[str, str] = field(default_factory=dict)  # WordNet's ids, for other class names
     held_out: bool = False  # this and the next are explained in `DataRecord`
     is_cut: bool = False
+    is_test_split: bool = False  # `val` is a test split, so nothing may be chosen on it
 
     @functools.cached_property
     def record(self) -> DataRecord:
@@ -55,6 +59,16 @@ class Dataset:
         )
 
 
+def find_pack(config: DataConfig, image_size: int, stored: Mapping[str, Any]) -> Path | None:
+    """Find a run's pack in the cache, by the identity in its checkpoint's `data`."""
+    for folder in sorted(config.cache_folder.glob("*-" + "[0-9a-f]" * 12)):  # and not the drafts
+        with suppress(UserError, OSError):
+            made = Manifest.read(folder)
+            if (made.identity, made.settings["size"]) == (stored.get("identity"), image_size):
+                return folder
+    return None
+
+
 def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) -> Dataset:
     """Open the pack for this config, preparing it first if need be.
 
@@ -63,6 +77,17 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
     """
     dataset = dataset_of(find_or_prepare(config, image_size, training=training), config, training)
     return _repeated(dataset, config.repeats) if training and config.repeats > 1 else dataset
+
+
+def reopen_dataset(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> Dataset:
+    """Open the data of a run that resumes. `saved` has its checkpoint's `config` and `data`."""
+    return open_dataset(config, image_size)
+
+
+def open_pack(folder: Path, config: DataConfig) -> Dataset:
+    """Open `Dataset.folder` again, in a rank of the process that has opened and checked it."""
+    dataset = dataset_of(Pack(folder), config, training=True)
+    return _repeated(dataset, config.repeats) if config.repeats > 1 else dataset
 
 
 def pack_datasets(

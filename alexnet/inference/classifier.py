@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.decode import central_square, list_images, load_rgb, read_whole
@@ -25,7 +26,6 @@ from alexnet.kernels.acceleration import accelerate
 from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import log_probabilities
 
 LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled

@@ -12,16 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
 from alexnet.data.sources.ground_truth import official_number
 from alexnet.devices import DTYPES, Precision, device_type
-from alexnet.distributed.environment import RankInfo, rank_from_environment
-from alexnet.distributed.group import start_rank
-from alexnet.distributed.launch import launch
-from alexnet.distributed.ranks import Ranks
 from alexnet.errors import require, require_choice
 from alexnet.inference.classifier import TrainedNet
 from alexnet.inference.matching import labels_for, outputs_for
@@ -29,11 +26,13 @@ from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import scorecard
 from alexnet.memory import keep_freed_memory
 from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.choice import choose_plan
-from alexnet.parallel.config import ParallelConfig
+from alexnet.parallel.choice import ParallelConfig, choose_plan
+from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.environment import RankInfo, rank_from_environment
+from alexnet.parallel.launch import launch
 from alexnet.parallel.plan import Plan
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.parallel.rendezvous import start_rank
 from alexnet.training.config import EvalConfig
 from alexnet.training.metrics import PADDING, average, score, tally, validation_batches
 
@@ -155,7 +154,7 @@ def _count(
     ranks: Ranks,
 ) -> tuple[Any, Any]:
     """Per true class, the sums of `tally`; and for each image, the class predicted."""
-    device, contexts = ranks.device, [ParallelContext.of(plan, ranks) for plan in plans]
+    device, contexts = ranks.device, [ParallelContext(plan, ranks) for plan in plans]
     precision = Precision.choose(config.precision, device)
     nets = [
         TrainedNet(each, context, precision, config.eval.views)
@@ -182,5 +181,5 @@ def _count(
             best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
             predicted.index_add_(0, images, best * is_image)
             bar.advance(config.eval.batch_size)
-    totals, predicted = context.over_batch(totals), context.over_batch(predicted)
+    totals, predicted = context.sum_over_batch(totals), context.sum_over_batch(predicted)
     return totals.cpu().numpy(), predicted.cpu().numpy()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
 from alexnet.data.augment import cut_views
 from alexnet.data.config import DataConfig
@@ -27,7 +28,6 @@ from alexnet.inference.matching import labels_for
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import generator
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.metrics import score, tally, validation_batches
 
 FILES = {"safetensors": "alexnet.safetensors", "onnx": "alexnet.onnx", "int8": "alexnet-int8.onnx"}

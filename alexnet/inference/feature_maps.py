@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torchvision.utils import make_grid
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.inference.features import activations
 from alexnet.reports.plots import new_figure, save_figure
-from alexnet.training.checkpoint import Checkpoint
 
 GAP = torch.nan  # drawn as the background
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.augment import central_mean, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.errors import import_extra
 from alexnet.files import writing
 from alexnet.inference.sharing import describe_preprocessing, without_paths
-from alexnet.training.checkpoint import Checkpoint
 
 
 class WithPreprocessing(nn.Module):

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import display_some
 from alexnet.data.dataset import Dataset
 from alexnet.data.sources.names import is_number
 from alexnet.data.sources.vocabulary import Vocabulary
 from alexnet.errors import require
-from alexnet.training.checkpoint import Checkpoint
 
 
 def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import yaml
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import class_name, display_some
 from alexnet.data.config import PART_KEYS
 from alexnet.reports.tables import markdown, markdown_table
-from alexnet.resources import CONF
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.settings import CONF
 
 FRONT_MATTER = "---\nlibrary_name: alexnet\npipeline_tag: image-classification\n---"
 USAGE = {

@@ -8,12 +8,12 @@ from typing import Any, TypeVar, overload
 import torch
 from torch import Tensor, nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError, require
 from alexnet.foreign.tensors import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
 from alexnet.model.nets import BuiltInNet, empty_net
 from alexnet.outputs import require_replaceable
-from alexnet.training.checkpoint import Checkpoint
 
 Net = TypeVar("Net", bound=nn.Module)
 

@@ -114,7 +114,7 @@ def choose_kernels(kernels: str, device_type: str, dtype: torch.dtype) -> str:
     return "triton" if kernels == "auto" and suits and not obstacle else "plain"
 
 
-def describe_backends(net: nn.Module) -> dict[str, str]:
+def describe_kernels(net: nn.Module) -> dict[str, str]:
     """The layers that have another backend than PyTorch's standard one, for a run's record."""
     names = {
         FusedStage: "triton",
@@ -125,7 +125,7 @@ def describe_backends(net: nn.Module) -> dict[str, str]:
     return {name: names[type(each)] for name, each in net.named_modules() if type(each) in names}
 
 
-def agreed_backends(by_rank: list[tuple[int, dict[str, str]]]) -> dict[str, str]:
+def agreed_kernels(by_rank: list[tuple[int, dict[str, str]]]) -> dict[str, str]:
     """Merge each rank's pipeline stage and backends. A layer that any ran unfused is left out."""
     return {
         part: backend

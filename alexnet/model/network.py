@@ -75,6 +75,11 @@ class AlexNet(nn.Module):
 
         `keep` may give the two dropout masks. Training leaves it out.
         """
+        logits: Tensor = self.fc8(self.dropout7(self.embed(images, keep[0]), keep[1]))
+        return logits
+
+    def embed(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
+        """The activations of fc7."""
         x = self.after_conv1(self.conv1(images))
         x = self.after_conv2(self.conv2(x))
         x = self.after_conv3(self.conv3(x))
@@ -82,10 +87,9 @@ class AlexNet(nn.Module):
         x = self.after_conv5(self.conv5(x))
         if self.conv6 is not None:
             x = self.after_conv6(self.conv6(x))
-        x = self.dropout6(self.after_fc6(self.fc6(self.flatten(x))), keep[0])
-        x = self.dropout7(self.after_fc7(self.fc7(x)), keep[1])
-        logits: Tensor = self.fc8(x)
-        return logits
+        x = self.dropout6(self.after_fc6(self.fc6(self.flatten(x))), keep)
+        units: Tensor = self.after_fc7(self.fc7(x))
+        return units
 
     @classmethod
     def from_weights(

@@ -10,7 +10,7 @@ from alexnet.errors import UserError, require, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import BuiltInNet, net_from_weights
-from alexnet.resources import CONF
+from alexnet.settings import CONF
 
 
 def build(

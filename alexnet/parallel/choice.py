@@ -2,19 +2,42 @@
 
 from dataclasses import replace
 from math import prod
+from typing import Annotated, Literal, Self
 
 import torch
+from pydantic import Field
 
 from alexnet.devices import DTYPES, Precision
-from alexnet.distributed.environment import RankInfo
-from alexnet.errors import require
+from alexnet.errors import require, require_choice
 from alexnet.model.tracing import Trace
 from alexnet.parallel.auto import Devices, quickest
-from alexnet.parallel.config import ParallelConfig
+from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.plan import Plan
 from alexnet.parallel.planner import Planner
-from alexnet.parallel.strategy import BUILT_IN, DATA, SINGLE, STANDARD, Strategy
+from alexnet.parallel.strategy import DATA, SINGLE, STANDARD, STRATEGIES, Strategy
+from alexnet.settings import NonNegativeFloat, PositiveInt, settings
 from alexnet.signals import IS_POSIX, require_posix
+
+
+@settings
+class ParallelConfig:
+    """The `parallel` keys. Their values and meanings are in `conf/parallel/`."""
+
+    name: str
+    world_size: Annotated[PositiveInt, Field(le=1024)] | None
+    timeout: Annotated[NonNegativeFloat, Field(ge=1)]
+    backend: Literal["auto", "gloo"]
+    cut: str | None = None
+    micro_batches: PositiveInt | None = None
+    cores_per_rank: PositiveInt | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("parallel", self.name, [*STRATEGIES, "auto"])
+
+    def under(self, strategy: str, world_size: int | None = None) -> Self:
+        """These settings for another strategy. Only data, hybrid and auto keep `world_size`."""
+        inherited = self.world_size if strategy in ("data", "hybrid", "auto") else None
+        return replace(self, name=strategy, world_size=world_size or inherited)
 
 
 def choose_plan(
@@ -41,7 +64,7 @@ def choose_plan(
     )
     planner = Planner(trace, batch_size, config.cut, config.micro_batches)
     sizes = [size] if size else list(range(1, 1 + max(gpus * IS_POSIX, 1)))
-    if strategy := strategy or BUILT_IN.get(config.name):
+    if strategy := strategy or STRATEGIES.get(config.name):
         plan = planner.plan(strategy, size or _usual_size(planner, strategy, gpus))
     elif batch_size is None:
         plan = planner.plan(DATA if sizes[-1] > 1 else SINGLE, sizes[-1])

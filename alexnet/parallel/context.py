@@ -8,13 +8,17 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from alexnet.distributed.autograd import all_gather, all_reduce, channels_first, channels_last
-from alexnet.distributed.ranks import Ranks
 from alexnet.model.tracing import Kind, Trace
+from alexnet.parallel.collectives import (
+    Ranks,
+    all_gather,
+    all_reduce,
+    channels_first,
+    channels_last,
+)
 from alexnet.parallel.dropout import Mask, SeededDropout, plan_masks
 from alexnet.parallel.layers import OnAnotherRank, relay_in_evaluation, resize, shard_by_inputs
-from alexnet.parallel.mesh import NO_AXES, Axes
-from alexnet.parallel.plan import BATCH, LayerPlan, Plan
+from alexnet.parallel.plan import BATCH, NO_AXES, Axes, LayerPlan, Plan
 from alexnet.parallel.reducer import Reducer
 
 Net = TypeVar("Net", bound=nn.Module)
@@ -27,12 +31,6 @@ class ParallelContext:
         self._groups = _make_groups(plan, ranks)
         self.stages = self._groups[plan.depth]
         self._reducer = Reducer({}, plan.micro_batches)
-
-    @staticmethod
-    def of(plan: Plan, ranks: Ranks) -> "ParallelContext":
-        """The context that the plan's strategy asks for. All ranks must call this together."""
-        context: ParallelContext = (plan.strategy.context or ParallelContext)(plan, ranks)
-        return context
 
     @staticmethod
     def alone(trace: Trace, device: torch.device) -> "ParallelContext":
@@ -114,7 +112,7 @@ class ParallelContext:
     def dropout_masks(self, batch_size: int) -> list[Mask]:
         return list(plan_masks(self.plan, self.ranks.rank, batch_size))
 
-    def over_batch(self, partial_sums: Tensor) -> Tensor:
+    def sum_over_batch(self, partial_sums: Tensor) -> Tensor:
         """All-reduce sums over this rank's `logit_rows` into sums over the global batch."""
         own = partial_sums if self.stages.is_last else torch.zeros_like(partial_sums)
         return self._groups[self.plan.layers[-1].batch_axes | self.plan.depth].all_reduce(own)

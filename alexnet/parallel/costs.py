@@ -10,8 +10,7 @@ import torch
 
 from alexnet.model.config import ModelConfig
 from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.mesh import Axes
-from alexnet.parallel.plan import Plan
+from alexnet.parallel.plan import Axes, Plan
 from alexnet.parallel.planner import Planner
 from alexnet.parallel.strategy import Strategy
 

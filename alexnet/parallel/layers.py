@@ -5,11 +5,9 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.distributed.autograd import channels_first, channels_last
-from alexnet.distributed.ranks import Ranks
 from alexnet.model.tracing import GROUP_COUNTS
-from alexnet.parallel.mesh import Mesh
-from alexnet.parallel.plan import LayerPlan
+from alexnet.parallel.collectives import Ranks, channels_first, channels_last
+from alexnet.parallel.plan import LayerPlan, Mesh
 
 INPUT_SIZES = ("in_channels", "in_features", "num_features", "num_channels")
 OUTPUT_SIZES = ("out_channels", "out_features")

@@ -8,8 +8,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
-from alexnet.distributed.autograd import channels_first, channels_last
-from alexnet.distributed.ranks import Ranks
+from alexnet.parallel.collectives import Ranks, channels_first, channels_last
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.plan import LayerPlan
 

@@ -8,8 +8,7 @@ from math import prod
 
 from alexnet.errors import UserError, require, require_choice
 from alexnet.model.tracing import Trace
-from alexnet.parallel.mesh import Mesh, counted
-from alexnet.parallel.plan import Plan
+from alexnet.parallel.plan import Mesh, Plan, counted
 from alexnet.parallel.strategy import STANDARD, Strategy
 
 # More would leave the stages less idle, but each one passes over all the fully connected weights.

@@ -11,9 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from alexnet.distributed.autograd import channels_last
-from alexnet.distributed.ranks import Ranks
 from alexnet.errors import require
+from alexnet.parallel.collectives import Ranks, channels_last
 
 LARGE_BYTES = 2**20  # smaller gradients wait for the end, and travel together in a bucket
 

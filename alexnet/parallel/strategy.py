@@ -1,8 +1,8 @@
 """A strategy is a description: a mesh of ranks, and what each of its axes divides."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from alexnet.errors import require
 
@@ -27,7 +27,6 @@ class Strategy:
     conv: Division = Division()  # the layers below the first fully connected one
     fc: Division = Division()  # that one and all above it
     depth: Sequence[str] = ()  # the axes whose ranks are the stages of a pipeline
-    context: Callable[..., Any] | None = None  # takes the place of `ParallelContext`
 
     def __post_init__(self) -> None:
         sizes = list(self.mesh.values())
@@ -84,4 +83,4 @@ PIPELINE = Strategy(
 )
 
 STANDARD = (SINGLE, SPLIT, DATA, HYBRID, PIPELINE)
-BUILT_IN = {each.name: each for each in STANDARD}  # the values of the `parallel` key
+STRATEGIES = {each.name: each for each in STANDARD}  # the values of the `parallel` key

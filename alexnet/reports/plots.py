@@ -10,7 +10,7 @@ import numpy as np
 
 from alexnet.console import one_line
 from alexnet.files import atomic_write
-from alexnet.stopwatch import PHASES
+from alexnet.parallel.stopwatch import PHASES
 from alexnet.training import reference
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import require
-from alexnet.training.checkpoint import Checkpoint
-from alexnet.training.records import Step, Validation
+from alexnet.records import Step, Validation
 
 
 class Callback:

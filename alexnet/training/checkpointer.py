@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import Diverged
 from alexnet.files import atomic_write, flush_to_disk
+from alexnet.records import Validation
 from alexnet.signals import Stopped, StopRequest
 from alexnet.training.callbacks import Callback
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.events import EventWriter
 from alexnet.training.folder import RunFolder
 from alexnet.training.guards import diverged
-from alexnet.training.records import Validation
 from alexnet.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)

@@ -1,45 +1,93 @@
-"""All the keys of a training run. Their values and meanings are in `conf/train.yaml`."""
+"""All the keys of a training run. Their values and meanings are in `conf/`."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+from typing import Annotated, Literal
 
-from alexnet.data.augment import VIEWS
+from pydantic import Field
+
 from alexnet.data.config import DataConfig
-from alexnet.devices import DEVICES, DTYPES
-from alexnet.errors import require, require_at_least, require_choice
-from alexnet.kernels.acceleration import KERNELS
+from alexnet.errors import require
 from alexnet.model.config import ModelConfig
-from alexnet.parallel.config import ParallelConfig
-from alexnet.training.recipe import RecipeConfig
+from alexnet.parallel.choice import ParallelConfig
+from alexnet.settings import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PathText,
+    PositiveInt,
+    Seed,
+    Share,
+    settings,
+)
+
+Epochs = Annotated[PositiveInt, Field(le=10**7)]
 
 
-@dataclass
+@settings
+class PlateauConfig:
+    drops: NonNegativeInt
+    patience: PositiveInt
+    min_gain: NonNegativeFloat
+
+
+@settings
+class RecipeConfig:
+    name: str
+    lr: NonNegativeFloat
+    bias_lr: NonNegativeFloat | None
+    momentum: Share
+    weight_decay: NonNegativeFloat
+    decay_biases: bool
+    scale_lr: bool
+    warmup_epochs: NonNegativeFloat
+    crops: bool
+    mirrors: bool
+    colour_noise: NonNegativeFloat
+    colour_divisor: Annotated[NonNegativeFloat, Field(ge=1)]
+    epochs: Epochs
+    lr_drops: list[NonNegativeFloat]
+    colour_noise_off: NonNegativeFloat | None
+    conv1_slowed: NonNegativeFloat | None
+    conv1_frozen: NonNegativeFloat | None
+    plateau: PlateauConfig
+    # A stored run that lacks one of these keys ran at its default.
+    lower_layers_rate: NonNegativeFloat = 1.0
+    rate_in_velocity: bool = True
+    dropout_masks: bool = True
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    schedule: Literal["steps", "cosine"] = "steps"
+    warmup: bool = False
+    label_smoothing: Share = 0.0
+    mixup: NonNegativeFloat = 0.0
+    decay_multipliers: list[NonNegativeFloat] | None = None
+
+    def check_against(self, layers: list[str]) -> None:
+        """`layers` are the names of the net's convolutions and fully connected layers."""
+        require(
+            self.decay_multipliers is None or len(self.decay_multipliers) == len(layers),
+            f"recipe.decay_multipliers={self.decay_multipliers} must be null, or have a number for "
+            f"each of {', '.join(layers)}.",
+        )
+
+
+@settings
 class TrainConfig:
-    epochs: int
-    batch_size: int
-    max_steps: int | None
-    checkpoint_minutes: float
-    init_from: str | None
+    epochs: Epochs
+    batch_size: PositiveInt
+    max_steps: NonNegativeInt | None
+    checkpoint_minutes: NonNegativeFloat
+    init_from: PathText | None
     compile: bool | None
     profile: bool
-    kernels: str = "auto"
+    kernels: Literal["auto", "plain", "triton"] = "auto"
     cuda_graph: bool = True
     unshuffle_conv1: bool | None = None
     dense_columns: bool = False
     inherit_model: bool = False
-    keep_epochs: list[int] = field(default_factory=list)
+    keep_epochs: list[NonNegativeInt] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        require_choice("train.kernels", self.kernels, KERNELS)
-        require_at_least(1, {"train.epochs": self.epochs, "train.batch_size": self.batch_size})
-        require_at_least(
-            0,
-            {
-                "train.max_steps": self.max_steps,
-                "train.checkpoint_minutes": self.checkpoint_minutes,
-            },
-        )
         require(
-            all(0 <= epoch <= self.epochs for epoch in self.keep_epochs),
+            all(epoch <= self.epochs for epoch in self.keep_epochs),
             f"train.keep_epochs={self.keep_epochs} must lie from 0 to train.epochs={self.epochs}.",
         )
 
@@ -48,17 +96,13 @@ class TrainConfig:
         return steps if self.max_steps is None else min(steps, self.max_steps)
 
 
-@dataclass
+@settings
 class EvalConfig:
-    views: int
-    batch_size: int
-
-    def __post_init__(self) -> None:
-        require_choice("eval.views", self.views, VIEWS)
-        require_at_least(1, {"eval.batch_size": self.batch_size})
+    views: Literal[1, 10]
+    batch_size: PositiveInt
 
 
-@dataclass
+@settings
 class RunConfig:
     model: ModelConfig
     recipe: RecipeConfig
@@ -66,14 +110,8 @@ class RunConfig:
     parallel: ParallelConfig
     train: TrainConfig
     eval: EvalConfig
-    seed: int
-    device: str
-    precision: str
+    seed: Seed
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"]
     deterministic: bool
-    run_dir: str | None
-
-    def __post_init__(self) -> None:
-        require_at_least(0, {"seed": self.seed})
-        require_choice("device", self.device, DEVICES)
-        require_choice("precision", self.precision, ("auto", *DTYPES))
-        require(self.run_dir != "", "run_dir is empty. Name a folder, or leave the key out.")
+    run_dir: PathText | None

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from alexnet.errors import require
 from alexnet.parallel.plan import Plan
-from alexnet.training.recipe import RecipeConfig
+from alexnet.training.config import RecipeConfig
 
 logger = logging.getLogger(__name__)
 

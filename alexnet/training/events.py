@@ -14,7 +14,7 @@ from torch import Tensor
 from alexnet.console import one_line
 from alexnet.files import writing
 from alexnet.model.filters import filter_sheets
-from alexnet.training.records import Validation
+from alexnet.records import Validation
 
 HISTOGRAM_SAMPLE = 100_000
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch.nn.functional as F
 from torch import Tensor
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.statistics import Statistics
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import weight_shapes
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 
 

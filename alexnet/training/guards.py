@@ -10,14 +10,14 @@ from torch import nn
 
 from alexnet.devices import device_type
 from alexnet.errors import Diverged
-from alexnet.kernels.acceleration import describe_backends
+from alexnet.kernels.acceleration import describe_kernels
 from alexnet.model.layers import Stage
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.parallel.plan import Plan
+from alexnet.records import Step, Validation
 from alexnet.training.callbacks import Callback
 from alexnet.training.config import RunConfig
 from alexnet.training.metrics import error_at_chance
-from alexnet.training.records import Step, Validation
 from alexnet.training.schedule import PAPER_BATCH_SIZE, Schedule, ScheduleState
 from alexnet.training.trainer import Trainer
 
@@ -83,7 +83,7 @@ def warn_of_a_slow_gpu_path(config: RunConfig, net: nn.Module, precision: str) -
         name.removeprefix("after_")
         for name, stage in net.named_modules()
         if isinstance(stage, Stage)
-        and name.rpartition(".")[0] not in describe_backends(net)
+        and name.rpartition(".")[0] not in describe_kernels(net)
         and any(isinstance(layer, LocalResponseNorm) for layer in stage.children())
     ]
     if unfused and config.train.kernels != "plain" and precision != "fp64":

@@ -14,18 +14,18 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import Progress, progress
 from alexnet.devices import is_asynchronous
 from alexnet.files import writing
+from alexnet.records import Step, Validation
+from alexnet.settings import flatten
 from alexnet.training import reference
 from alexnet.training.callbacks import Callback
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.events import EventWriter
 from alexnet.training.folder import RunFolder
 from alexnet.training.loading_advice import advise_on_loading
 from alexnet.training.meter import DATA_WAIT_LIMIT
-from alexnet.training.records import Step, Validation
-from alexnet.training.resume import flatten
 from alexnet.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from statistics import fmean
 
 import torch
 
-from alexnet.distributed.ranks import Ranks
 from alexnet.memory import private_bytes, release_freed_memory
-from alexnet.training.records import Speed
+from alexnet.parallel.collectives import Ranks
+from alexnet.records import Speed
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
 

@@ -16,7 +16,7 @@ from alexnet.data.loader import load_batches
 from alexnet.data.sampling import uncropped
 from alexnet.devices import Precision, to_device
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.records import TrainingError
+from alexnet.records import TrainingError
 
 PADDING = -1  # the label of a row that only fills up a batch
 
@@ -126,7 +126,7 @@ class ErrorCounter:
 
     def counts(self) -> tuple[int, ...]:
         """Images, top-1 errors and top-5 errors. All ranks must call this together."""
-        latest = self._context.over_batch(self._own).tolist()
+        latest = self._context.sum_over_batch(self._own).tolist()
         return tuple(a + b for a, b in zip(self._earlier, latest, strict=True))
 
     def in_percent(self) -> TrainingError:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.sgd import sgd
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.checkpoint import Checkpoint
-from alexnet.training.recipe import RecipeConfig
+from alexnet.training.config import RecipeConfig
 
 
 class ParameterGroups:

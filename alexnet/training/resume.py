@@ -3,12 +3,12 @@
 from dataclasses import MISSING, asdict, fields
 from itertools import zip_longest
 
-from alexnet.config_checks import flatten as flatten
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS
 from alexnet.data.dataset import Dataset
 from alexnet.data.record import DataRecord, differences
 from alexnet.errors import require
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.settings import flatten
 from alexnet.training.config import RunConfig
 
 # The rest may change: how long it runs, where, in which precision, and how it is scored.

@@ -9,36 +9,36 @@ from pathlib import Path
 
 from torch import nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import log_to_file
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, dataset_of, keys_for_given, open_dataset, pack_datasets
 from alexnet.data.map_style import MapStyle
 from alexnet.data.pack import Pack
 from alexnet.devices import device_type
-from alexnet.distributed.cores import require_cores
-from alexnet.distributed.environment import RankInfo, rank_from_environment
-from alexnet.distributed.group import start_rank
-from alexnet.distributed.launch import launch
-from alexnet.distributed.ranks import Ranks
 from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
 from alexnet.model.tracing import Trace, trace_alexnet, trace_net
 from alexnet.parallel.choice import choose_plan
+from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.environment import RankInfo, rank_from_environment
+from alexnet.parallel.launch import launch, require_cores
 from alexnet.parallel.plan import Plan
+from alexnet.parallel.rendezvous import start_rank
 from alexnet.parallel.strategy import Strategy
+from alexnet.records import Metrics, Setting
+from alexnet.run_dirs import default_run_dir
 from alexnet.signals import StopRequest, stop_requests
 from alexnet.training import guards
 from alexnet.training.callbacks import Callback, Notify, Relay, notify_user
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.checkpointer import Checkpointer
 from alexnet.training.config import RunConfig
 from alexnet.training.custom import BUILT_IN, Custom, check_against_plan
-from alexnet.training.folder import RunFolder, default_run_dir
+from alexnet.training.folder import RunFolder
 from alexnet.training.loggers import ConsoleLogger, JsonlLogger, TensorBoardLogger
 from alexnet.training.profiling import Profiler
-from alexnet.training.records import Metrics, Setting
 from alexnet.training.start import Start, settle_start
 from alexnet.training.trainer import Trainer
 
@@ -201,7 +201,7 @@ def _train_rank(
         f"Rank {ranks.rank} cannot see {start.checkpoint}. Put run_dir on a shared disk.",
     )
     saved = Checkpoint.load(start.checkpoint) if start.checkpoint else None
-    trainer = Trainer(config, dataset, ParallelContext.of(plan, ranks), custom, saved)
+    trainer = Trainer(config, dataset, ParallelContext(plan, ranks), custom, saved)
     log_sizes = saved.log_sizes if saved else {}
     del saved
     setting = Setting(
@@ -232,7 +232,7 @@ def _train_rank(
             **setting,
             "grid": str(plan),
             "cores_per_rank": None if rank_from_environment() else own_cores(config),
-            "routes": trainer.backends(),
+            "routes": trainer.kernels(),
             "batch_size": config.train.batch_size,
             "data": dataset.description,
             "storage": dataset.storage,

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from alexnet.distributed.ranks import Ranks
+from alexnet.parallel.collectives import Ranks
 
 GROWTH_INTERVAL = 2000
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from alexnet.training.recipe import RecipeConfig
+from alexnet.training.config import RecipeConfig
 
 PAPER_BATCH_SIZE = 128
 CONV1_SLOWDOWN = 1000  # from 0.01 to 1e-5

@@ -9,19 +9,19 @@ from pathlib import Path
 
 import yaml
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_machine
 from alexnet.parallel.plan import Plan
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.records import Metrics
 from alexnet.training.config import RunConfig
 from alexnet.training.custom import BUILT_IN, Custom
 from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
 from alexnet.training.guards import announce_schedule, warn_of_an_unscaled_rate
-from alexnet.training.records import Metrics
 from alexnet.training.resume import check_same_data, check_same_net, check_same_settings
 from alexnet.training.schedule import ScheduleState
 from alexnet.training.starting_net import describe_own_net

@@ -6,12 +6,12 @@ from typing import get_args
 import torch
 from torch import nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.dataset import Dataset
 from alexnet.data.statistics import Statistics
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.model.tracing import Trace, copy_net, trace_alexnet
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.finetuning import inherited_statistics, inherited_weights
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.devices import copy_to_host
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.training.config import RecipeConfig
 from alexnet.training.custom import MakeOptimizer
 from alexnet.training.optimiser import ParameterGroups
-from alexnet.training.recipe import RecipeConfig
 
 
 def adamw(

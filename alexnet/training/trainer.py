@@ -13,24 +13,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
 from alexnet.data.augment import central_mean
 from alexnet.data.dataset import Dataset
 from alexnet.devices import DTYPES, Precision, is_asynchronous
-from alexnet.kernels.acceleration import accelerate, agreed_backends, describe_backends
+from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.dropout import give_masks
+from alexnet.records import Speed, Step, Validation
 from alexnet.seeds import generator, seeded_globals
 from alexnet.training import metrics
 from alexnet.training.callbacks import Callback
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.config import RunConfig
 from alexnet.training.custom import BUILT_IN, Custom
 from alexnet.training.graph import GraphedStep
 from alexnet.training.loader import Batch, TrainLoader
 from alexnet.training.meter import Meter
 from alexnet.training.optimiser import Optimiser
-from alexnet.training.records import Speed, Step, Validation
 from alexnet.training.scaler import LossScaler
 from alexnet.training.schedule import Schedule, ScheduleState
 from alexnet.training.starting_net import describe_own_net, starting_net
@@ -254,7 +254,7 @@ class Trainer:
     def read_losses(self, shares: list[Tensor]) -> list[float]:
         """Wait for the latest steps, and sum their losses over the ranks that divide the batch."""
         self.meter.read(len(shares))
-        losses: list[float] = self.context.over_batch(torch.stack(shares)).tolist()
+        losses: list[float] = self.context.sum_over_batch(torch.stack(shares)).tolist()
         for step, loss in enumerate(losses, start=self.steps_done - len(losses)):
             rate = self.schedule.rates(step)["weight"]
             self.notify("on_step_end", Step(step=step + 1, loss=loss, lr=rate))
@@ -303,7 +303,7 @@ class Trainer:
                 totals += metrics.tally(found, labels).sum(0)
                 bar.advance()
                 self.notify("on_validation_batch_end")
-        return metrics.score(self.context.over_batch(totals), len(images))
+        return metrics.score(self.context.sum_over_batch(totals), len(images))
 
     def notify(self, event: str, *arguments: object) -> list[object]:
         return [getattr(callback, event)(*arguments) for callback in self.callbacks]
@@ -327,16 +327,16 @@ class Trainer:
         """The speed of this process's steps, or of the previous one's if none were left to do."""
         return self.meter.summary() if self.meter.steps else self._earlier_speed
 
-    def backends(self) -> dict[str, str]:
+    def kernels(self) -> dict[str, str]:
         """What the input, each fused layer and the step ran on."""
         own = {
             **(
                 {"input": "triton"} if self.loader.is_fused and self.context.stages.is_first else {}
             ),
-            **describe_backends(self.net),
+            **describe_kernels(self.net),
             "step": "CUDA graph" if self.graph.is_captured else "eager",
         }
-        return agreed_backends(self.ranks.all_gather_object((self.context.stages.rank, own)))
+        return agreed_kernels(self.ranks.all_gather_object((self.context.stages.rank, own)))
 
     def checkpoint(self) -> Checkpoint:
         """A snapshot that later steps leave alone. Only the first rank's holds the tensors."""

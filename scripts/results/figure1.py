@@ -16,9 +16,9 @@ import alexnet
 from alexnet.errors import Diverged
 from alexnet.files import write_json
 from alexnet.machine import describe_machine
+from alexnet.records import Validation
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.training.folder import RunFolder
-from alexnet.training.records import Validation
 
 TARGET, PAPER_RATIO = 25.0, 6
 RATES = {"relu": (0.001, 0.002, 0.004, 0.008, 0.016), "tanh": (0.002, 0.004, 0.008, 0.016, 0.032)}

@@ -15,9 +15,9 @@ import numpy as np
 import alexnet
 from alexnet.files import write_json
 from alexnet.machine import describe_machine
+from alexnet.records import Validation
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.reports.tables import markdown_table
-from alexnet.training.records import Validation
 
 RUNS = Path(os.environ.get("RUNS", "runs/results")) / "small-net"
 OUTPUT = Path("results/small-net")

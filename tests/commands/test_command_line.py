@@ -129,7 +129,7 @@ def test_a_notebook_s_plotting_backend_is_not_inherited(small_run, tmp_path, run
 SRUN = "JOB_ID=7 PROCID=0 LOCALID=0 STEP_NUM_TASKS=4 STEP_NODELIST=127.0.0.1 PTY_PORT=1"
 ON_A_TERMINAL = """
 import fcntl, termios
-from alexnet.distributed.environment import rank_from_environment
+from alexnet.parallel.environment import rank_from_environment
 print(rank_from_environment().size)  # as a task of an srun within the shell
 fcntl.ioctl(0, termios.TIOCSCTTY)
 print(rank_from_environment())

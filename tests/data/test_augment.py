@@ -10,7 +10,7 @@ from alexnet.data.dataset import open_dataset
 from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
 from alexnet.devices import Precision
-from alexnet.distributed.ranks import Ranks
+from alexnet.parallel.collectives import Ranks
 from alexnet.training.schedule import Schedule
 from tests.support import SMALL
 

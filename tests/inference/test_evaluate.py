@@ -11,6 +11,7 @@ from hydra import compose, initialize_config_dir
 
 import alexnet
 from alexnet import cli, configure
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
@@ -18,7 +19,6 @@ from alexnet.inference.evaluation import EvaluationConfig, _open_scored
 from alexnet.inference.evaluation import evaluate as evaluate_here
 from alexnet.inference.published import published_errors
 from alexnet.inference.scorecard import describe_scorecard, interval, scorecard
-from alexnet.training.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs

@@ -11,11 +11,11 @@ import torch.nn.functional as F
 from PIL import Image
 
 from alexnet import configure
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
 from alexnet.inference.feature_maps import feature_maps
 from alexnet.inference.published import published_errors
 from alexnet.inference.sharing import without_paths
-from alexnet.training.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import train_small

@@ -12,10 +12,10 @@ import yaml
 from PIL import Image
 
 import alexnet
+from alexnet.checkpoint import Checkpoint
 from alexnet.inference.figures import nearest_images
 from alexnet.model.config import ModelConfig
 from alexnet.model.filters import colourfulness, filter_sheets
-from alexnet.training.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.inference.test_evaluate import DATA, by_hand
 

@@ -12,13 +12,13 @@ import torch
 from torch import nn
 
 from alexnet import diagnosis
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError, fall_back
 from alexnet.kernels import acceleration, fused
-from alexnet.kernels.acceleration import accelerate, agreed_backends, describe_backends
+from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
 from alexnet.kernels.check import check_stage
 from alexnet.kernels.fused import Formula, FusedStage
 from alexnet.model.layers import Stage
+from alexnet.parallel.launch import launch
 from tests.conftest import ROOT
 from tests.model.test_network import NARROW, build, draw, gradients
 from tests.support import read_losses, train_small
@@ -64,7 +64,7 @@ def test_a_step_s_gradients_match_the_plain_layers(overrides, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     plain = build(*NARROW, *LOUD, *overrides).to(DEVICE)
     quick = accelerate(copy.deepcopy(plain).float(), kernels="triton")
-    assert describe_backends(quick) == dict.fromkeys(STAGES, "triton")
+    assert describe_kernels(quick) == dict.fromkeys(STAGES, "triton")
     assert list(quick.state_dict()) == list(plain.state_dict())
     images, keep = draw(plain, 3)
     images, keep = images.to(DEVICE), [each.to(DEVICE) for each in keep]
@@ -138,13 +138,13 @@ def test_the_start_up_check_takes_a_pool_that_rounds_up(side):
 def test_a_stage_that_fails_or_is_not_covered_takes_the_plain_layers(monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     tanh = build(*NARROW, "model.activation=tanh", dtype=torch.float32).to(DEVICE)
-    assert describe_backends(accelerate(tanh, kernels="triton")) == {}
+    assert describe_kernels(accelerate(tanh, kernels="triton")) == {}
 
     real = Formula.of
     monkeypatch.setattr(Formula, "of", lambda stage: replace(real(stage), spatial_alpha=0.0))
     plain = build(*NARROW, "model.crop_size=67", dtype=torch.float32).to(DEVICE).eval()
     quick = accelerate(copy.deepcopy(plain), kernels="triton")
-    assert set(STAGES) - set(describe_backends(quick)) == {"after_conv2"}
+    assert set(STAGES) - set(describe_kernels(quick)) == {"after_conv2"}
     assert "Going without the Triton kernels for after_conv2" in caplog.text
     images = draw(plain, 2)[0].to(DEVICE)
     assert_near([quick(images)], [plain(images)])
@@ -165,8 +165,8 @@ def test_a_fallback_on_one_rank_is_shown_and_recorded(caplog):
     assert "Going without a quick route" in caplog.text
 
     lower, upper = {"input": "triton", "after_conv1": "triton"}, {"after_conv3": "triton"}
-    assert agreed_backends([(0, lower), (1, upper), (0, lower), (1, upper)]) == lower | upper
-    assert agreed_backends([(0, lower), (1, upper), (0, lower), (1, {})]) == lower
+    assert agreed_kernels([(0, lower), (1, upper), (0, lower), (1, upper)]) == lower | upper
+    assert agreed_kernels([(0, lower), (1, upper), (0, lower), (1, {})]) == lower
 
 
 def test_without_triton_auto_is_plain_and_asking_for_it_is_refused(monkeypatch):

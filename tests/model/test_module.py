@@ -97,13 +97,8 @@ def test_it_survives_copying_and_pickling_also_when_accelerated(net, images):
         torch.testing.assert_close(pickle.loads(pickle.dumps(each))(images), expected)
 
 
-def test_the_released_methods_still_make_up_the_net(net, images):
-    maps = net.upper_convolutions(net.lower_convolutions(images))
-    units = net.activation(net.fc7(net.dropout(net.activation(net.fc6(maps.flatten(1))), None)))
-    torch.testing.assert_close(net.embed(images), units)
-    torch.testing.assert_close(net.fc8(net.dropout(units, None)), net(images))
-    first = net.conv1(images)
-    torch.testing.assert_close(net.pool(net.normalise(first)).relu(), net.after_conv1(first))
+def test_embed_gives_what_the_last_layer_reads(net, images):
+    torch.testing.assert_close(net.fc8(net.dropout7(net.embed(images))), net(images))
 
 
 @pytest.mark.parametrize(

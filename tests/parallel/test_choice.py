@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.distributed.environment import RankInfo
 from alexnet.errors import UserError
 from alexnet.parallel.costs import step_costs
-from alexnet.parallel.strategy import BUILT_IN, PIPELINE, Division, Strategy
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.strategy import PIPELINE, STRATEGIES, Division, Strategy
 from alexnet.training.run import plan_run
 from tests.support import train_small
 
@@ -93,7 +93,7 @@ def test_the_default_cut_leaves_the_stages_least_idle():
     [("split", 29, 1), ("data", 244, 2), ("hybrid", 17, 1.04), ("pipeline", 22, 1)],
 )
 def test_what_two_ranks_of_the_full_size_net_hold_and_send(name, megabytes, copies):
-    ranks = step_costs(BUILT_IN[name], 2, configure().model).ranks
+    ranks = step_costs(STRATEGIES[name], 2, configure().model).ranks
     assert [round(each.bytes_sent / 1e6) for each in ranks] == [megabytes] * 2
     held = sum(sum(each.parameters.values()) for each in ranks)
     assert held / 60_965_224 == pytest.approx(copies, abs=0.002)

@@ -10,7 +10,7 @@ import torch
 
 from alexnet import cli, configure
 from alexnet.parallel.costs import step_costs
-from alexnet.parallel.strategy import BUILT_IN, Division, Strategy
+from alexnet.parallel.strategy import STRATEGIES, Division, Strategy
 from alexnet.training.run import train
 from tests.support import SMALL, assert_same_run, read_losses, read_steps, train_small
 
@@ -42,7 +42,7 @@ def assert_equals_single(single, tmp_path):
         keys = f"parallel.world_size={ranks}", cli.override("run_dir", tmp_path)
         if isinstance(strategy, str):
             config = configure(*SMALL, *EXACT, *overrides, *keys, f"parallel={strategy}")
-            metrics, strategy = train(config), BUILT_IN[strategy]
+            metrics, strategy = train(config), STRATEGIES[strategy]
         else:
             config = configure(*SMALL, *EXACT, *overrides, *keys)
             metrics = train(config, strategy=strategy)
@@ -123,7 +123,7 @@ def test_axes_combine_freely(assert_equals_single, strategy):
 
 def test_a_run_passes_from_each_strategy_to_each_other(single, tmp_path):
     """A step under each, in mid-epoch, at epochs' ends and across the drop of the rate."""
-    names = list(BUILT_IN)
+    names = list(STRATEGIES)
     tour = [names[hop * stride % 5] for stride in range(1, 5) for hop in range(5)] + names[:1]
     assert len(set(pairwise(tour))) == 5 * 4
     for step, name in enumerate(tour, start=1):

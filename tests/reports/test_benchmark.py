@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.distributed.environment import RankInfo
 from alexnet.model.network import AlexNet
+from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.arithmetic import training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark

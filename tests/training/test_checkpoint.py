@@ -8,9 +8,9 @@ import torch
 
 import alexnet
 from alexnet import configure
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError
 from alexnet.model.initialisation import initial_weights
-from alexnet.training.checkpoint import Checkpoint
 from alexnet.training.folder import RunFolder
 from tests.support import (
     SMALL,

@@ -6,9 +6,9 @@ from PIL import Image
 
 import alexnet
 from alexnet import configure
+from alexnet.checkpoint import Checkpoint
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
-from alexnet.training.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint, train_small
 

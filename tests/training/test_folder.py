@@ -1,4 +1,4 @@
-from alexnet.training.folder import default_run_dir
+from alexnet.run_dirs import default_run_dir
 
 
 def test_runs_that_one_process_starts_in_a_row_get_their_own_folders(tmp_path, monkeypatch):

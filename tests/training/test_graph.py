@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from alexnet.errors import UserError
-from alexnet.stopwatch import Stopwatch
+from alexnet.parallel.stopwatch import Stopwatch
 from alexnet.training.optimiser import Optimiser
 from alexnet.training.trainer import Trainer
 from tests.forks import launch_forks

@@ -8,9 +8,9 @@ import time
 import pytest
 import torch.distributed as dist
 
-from alexnet.distributed.group import start_rank
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError
+from alexnet.parallel.launch import launch
+from alexnet.parallel.rendezvous import start_rank
 from alexnet.signals import stop_requests
 from tests.support import (
     SMALL,

@@ -83,11 +83,8 @@ def test_the_plot_of_the_loss_has_the_validation_loss(small_run, tmp_path, drawn
     assert dots.get_offsets().tolist() == [[each["epoch"], each["loss"]] for each in history]
 
 
-def test_a_run_and_its_comparison_make_one_row_of_hparams(small_run, tmp_path):
-    tabulate_sweep(small_run, tmp_path)
-    own, compared = hparams(small_run / "tensorboard"), hparams(tmp_path / "hparams/1")
-    assert own.hparams["recipe.lr"].number_value == 0.001
-    assert (own.group_name, dict(own.hparams)) == (compared.group_name, dict(compared.hparams))
+def test_a_run_has_a_row_of_hparams(small_run):
+    assert hparams(small_run / "tensorboard").hparams["recipe.lr"].number_value == 0.001
 
 
 def test_a_run_on_all_of_imagenet_is_held_against_the_reference(tmp_path, monkeypatch, drawn):

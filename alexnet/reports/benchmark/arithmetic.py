@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.devices import DTYPES, Precision, open_device
-from alexnet.distributed.environment import RankInfo
 from alexnet.memory import keep_freed_memory
-from alexnet.stopwatch import Stopwatch
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.stopwatch import Stopwatch
 from alexnet.training.config import RunConfig
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from alexnet.devices import Precision
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
-from alexnet.training.recipe import RecipeConfig
+from alexnet.training.config import RecipeConfig
 
 
 class StockAlexNet(nn.Module):

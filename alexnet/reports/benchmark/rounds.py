@@ -9,11 +9,10 @@ from typing import Any
 
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import device_type
-from alexnet.distributed.cores import require_cores
-from alexnet.distributed.launch import launch
 from alexnet.errors import UserError, require, require_at_least, require_choice
 from alexnet.machine import describe_machine
 from alexnet.model.config import ModelConfig
+from alexnet.parallel.launch import launch, require_cores
 from alexnet.reports.benchmark.arithmetic import matrix_rate, training_flops
 from alexnet.reports.benchmark.backends import BACKENDS
 from alexnet.reports.benchmark.baselines import StockAlexNet

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import Precision, copy_to_host
-from alexnet.distributed.environment import RankInfo
-from alexnet.distributed.ranks import Ranks
 from alexnet.memory import keep_freed_memory
 from alexnet.model.nets import new_net
+from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.baselines import (
     StockAlexNet,
     stock_inference,
@@ -59,7 +59,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
     with rank_for(config, info) as meet:
         ranks = meet()
         context, precision = (
-            ParallelContext.of(plan, ranks),
+            ParallelContext(plan, ranks),
             Precision.choose(config.precision, ranks.device),
         )
         schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
@@ -105,7 +105,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
             sent = ranks.bytes_sent / steps
             meter.read(steps)
             peak = meter.peak_bytes()
-            routes = trainer.backends() if trainer else {}
+            routes = trainer.kernels() if trainer else {}
             if trainer:
                 trainer.graph.close()
             net.eval()

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_cores, summarise_machine
+from alexnet.parallel.stopwatch import PHASES
 from alexnet.reports.comparison.scaling import plot_scaling
 from alexnet.reports.comparison.strategies import COMPARED_STEPS, LINKS, Compared
 from alexnet.reports.comparison.sweep import MEASURES, mean_curves
@@ -21,7 +22,6 @@ from alexnet.reports.tables import (
     mean_and_spread,
     plus_minus,
 )
-from alexnet.stopwatch import PHASES
 
 AVERAGED = (
     *("images_per_second", "peak_memory_bytes", "idle_share", "scaling_efficiency"),

@@ -10,13 +10,12 @@ from typing import Any
 
 import yaml
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError
 from alexnet.machine import summarise_machine
-from alexnet.training.checkpoint import Checkpoint
+from alexnet.settings import flatten
 from alexnet.training.config import RunConfig
-from alexnet.training.events import EventWriter
 from alexnet.training.folder import RunFolder
-from alexnet.training.resume import flatten
 
 logger = logging.getLogger(__name__)
 
@@ -53,18 +52,6 @@ def describe_setting(runs: Sequence[Run]) -> str:
     }
     named = {"Data": data, "Hardware": machines}
     return " ".join(f"{key}: {'; '.join(sorted(each))}." for key, each in named.items() if each)
-
-
-def write_hparams(runs: Sequence[Run], output: Path) -> None:
-    """A row per run for TensorBoard's HParams page. It merges one with the run's own, by path."""
-    for earlier in output.glob("hparams/*/"):
-        for path in EventWriter.files(earlier):
-            path.unlink()
-    for number, run in enumerate(runs, start=1):
-        board = EventWriter(output / "hparams" / str(number), first_step=0)
-        board.settings(run.settings, trial=str(run.path))
-        errors = {f"compared/{key}": run.results[key] for key in ERRORS if key in run.results}
-        board.scalars(run.results["steps"], errors)
 
 
 def _read(folder: RunFolder) -> Run:

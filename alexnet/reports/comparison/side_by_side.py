@@ -13,7 +13,6 @@ from alexnet.reports.comparison.runs import (
     Run,
     describe_setting,
     find_runs,
-    write_hparams,
 )
 from alexnet.reports.plots import plot_curves
 from alexnet.reports.tables import Row, csv_table, markdown, markdown_table
@@ -57,7 +56,6 @@ def compare_runs(folders: Sequence[Path], output: Path) -> str:
     write_text(output / "sweep.csv", csv_table([row | differing[row["run"]] for row in numbers]))
     listed = {name: [{"seed": run.settings["seed"], **run.results}] for name, run in runs.items()}
     write_json(output / "sweep.json", listed)
-    write_hparams(list(runs.values()), output)
     return text
 
 

@@ -8,13 +8,13 @@ from typing import cast
 
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import DTYPES
-from alexnet.distributed.environment import rank_from_environment
 from alexnet.errors import UserError, require, require_at_least
 from alexnet.machine import count_devices, usable_cores
 from alexnet.parallel.costs import project_step
+from alexnet.parallel.environment import rank_from_environment
+from alexnet.records import Results
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
-from alexnet.training.records import Results
 from alexnet.training.run import own_cores, plan_run, train
 
 logger = logging.getLogger(__name__)

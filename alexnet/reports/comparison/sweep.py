@@ -13,7 +13,6 @@ from alexnet.reports.comparison.runs import (
     Run,
     describe_setting,
     find_runs,
-    write_hparams,
 )
 from alexnet.reports.plots import plot_curves
 from alexnet.reports.tables import (
@@ -62,7 +61,6 @@ def tabulate_sweep(sweep: Path, output: Path) -> str:
     write_text(output / "sweep.md", text + "\n")
     write_text(output / "sweep.csv", csv_table(numbers))
     write_json(output / "sweep.json", groups)
-    write_hparams(runs, output)
     return text
 
 

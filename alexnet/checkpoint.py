@@ -13,10 +13,10 @@ from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
 from alexnet.foreign import PUBLISHED, formats, read_foreign
+from alexnet.foreign.exported import CONVERT_FIRST, read_exported
 from alexnet.model.config import ModelConfig
 from alexnet.model.nets import BuiltInNet, net_from_weights
-from alexnet.training.exported import CONVERT_FIRST, read_exported
-from alexnet.training.records import Speed, Validation
+from alexnet.records import Fingerprints, Speed, Validation
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
 
@@ -47,6 +47,7 @@ class Checkpoint:
     own_net: str | None = None  # the class and layers of a net that the `model` keys do not build
     # The loss, optimizer and transform that were passed to `fit`, each with a description.
     own_parts: dict[str, str] = field(default_factory=dict)
+    fingerprints: Fingerprints = field(default_factory=dict)  # of those parts and the net
     # In place of `momentum`: each parameter's state in a `torch.optim` optimizer.
     optimizer: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 

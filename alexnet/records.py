@@ -1,6 +1,19 @@
 """What a run reports, as it stands in `metrics.json` and in its checkpoints."""
 
+from math import dist, hypot
 from typing import Any, NotRequired, TypedDict
+
+# What each part that was passed to `fit` computes from fixed inputs, whatever the seed.
+Fingerprints = dict[str, list[float]]
+
+
+def differing_parts(first: Fingerprints, second: Fingerprints) -> list[str]:
+    """The parts that only one run has, or whose results differ by more than rounding."""
+
+    def agree(ours: list[float], theirs: list[float]) -> bool:
+        return len(ours) == len(theirs) and dist(ours, theirs) <= 1e-4 * hypot(*ours)
+
+    return [part for part in first | second if not agree(first.get(part, []), second.get(part, []))]
 
 
 class Step(TypedDict):
@@ -61,6 +74,8 @@ class Metrics(Speed, Setting):
     grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
     cores_per_rank: NotRequired[int | None]  # of its own; None if the ranks shared them all
     routes: NotRequired[dict[str, str]]  # the backends that ran
+    fingerprints: NotRequired[Fingerprints]
+    is_test_split: NotRequired[bool]  # the errors are a test split's, so nothing is chosen by them
     batch_size: int
     data: str
     storage: str

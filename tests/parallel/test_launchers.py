@@ -10,12 +10,12 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.distributed.environment import first_host
-from alexnet.distributed.group import Rendezvous
-from alexnet.distributed.launch import launch
-from alexnet.distributed.ranks import Ranks
 from alexnet.errors import UserError
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.parallel.collectives import Ranks
+from alexnet.parallel.environment import first_host
+from alexnet.parallel.launch import launch
+from alexnet.parallel.rendezvous import Rendezvous
 from tests.support import (
     SMALL,
     assert_same_run,
@@ -157,8 +157,8 @@ def preparing(work):
     """A rank that does `work` before it meets the others, with a timeout of 3 seconds."""
     program = f"""
 import os, pathlib, sys, time
-from alexnet.distributed.environment import rank_from_environment
-from alexnet.distributed.group import start_rank
+from alexnet.parallel.environment import rank_from_environment
+from alexnet.parallel.rendezvous import start_rank
 info = rank_from_environment()
 pathlib.Path(f"{{info.rank}}.imported").touch()
 while len(list(pathlib.Path().glob("*.imported"))) < info.size:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from datetime import timedelta
-from typing import Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from alexnet.devices import copy_to_host
-from alexnet.stopwatch import Stopwatch
+from alexnet.parallel.stopwatch import Stopwatch
 
 T = TypeVar("T")
 
@@ -136,3 +136,49 @@ class Ranks:
         self.admit(tensor, copies)
         with self.stopwatch.detour("communication"):
             yield tensor.to(self.wire)
+
+
+def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
+    """Concatenate the ranks' parts. Each rank uses all of them, so backward is a reduce-scatter."""
+    whole: Tensor = _AllGather.apply(part, ranks, dim)
+    return whole
+
+
+def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
+    """Sum the ranks' terms, in at least fp32.
+
+    Every rank computes the same loss from the sum, so the backward pass sends nothing.
+    """
+    wide = term.to(torch.promote_types(term.dtype, torch.float32))
+    total: Tensor = _AllReduce.apply(wide, ranks)
+    return total
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """View N×C×H×W maps as N×H×W×C, their order in memory, so that they are sent uncopied."""
+    return x.movedim(1, -1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    return x.movedim(-1, 1)
+
+
+class _AllGather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, part: Tensor, ranks: Ranks, dim: int) -> Tensor:
+        ctx.ranks, ctx.dim = ranks, dim
+        return ranks.all_gather(part.contiguous(), dim)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.ranks.reduce_scatter(gradient, ctx.dim), None, None
+
+
+class _AllReduce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, term: Tensor, ranks: Ranks) -> Tensor:
+        return ranks.all_reduce(term.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None

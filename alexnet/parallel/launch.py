@@ -22,6 +22,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
 from queue import SimpleQueue
 from types import CodeType
 from typing import Any, TextIO, TypeVar
@@ -30,11 +31,10 @@ import cloudpickle
 import torch
 
 from alexnet.console import IN_NOTEBOOK, in_notebook, log_to_console
-from alexnet.distributed.cores import pin, require_cores
-from alexnet.distributed.environment import RankInfo
-from alexnet.distributed.failures import LostPeerError
 from alexnet.errors import UserError, require
 from alexnet.machine import usable_cores
+from alexnet.parallel.environment import RankInfo
+from alexnet.parallel.rendezvous import LostPeerError
 from alexnet.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
 
 T = TypeVar("T")
@@ -43,10 +43,8 @@ _SECONDS_FOR_THE_CAUSE = 3
 
 # Until a rank has work to save, Ctrl-C ends it without a traceback.
 _RANK_PROGRAM = """
-import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 sys.path[:] = sys.argv[2:]
-from alexnet.distributed.launch import serve
 serve(int(sys.argv[1]))
 """
 
@@ -235,3 +233,27 @@ def serve(descriptor: int) -> None:
     with suppress(OSError):
         pipe.send(outcome)
     watcher.join()  # keep the connections open, so that no peer fails for want of them
+
+
+def require_cores(ranks: int, cores_per_rank: int) -> None:
+    require(
+        ranks * cores_per_rank <= usable_cores(),
+        f"{ranks} ranks with parallel.cores_per_rank={cores_per_rank} need "
+        f"{ranks * cores_per_rank} cores, and there are {usable_cores()}.\n"
+        "parallel.cores_per_rank=null lets the ranks share them.",
+    )
+
+
+def pin(process: int, rank: int, cores_per_rank: int) -> None:
+    """macOS cannot pin. There a rank only keeps to that number of threads."""
+    if hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0), key=lambda core: (_is_second_thread(core), core))
+        os.sched_setaffinity(process, cores[rank * cores_per_rank :][:cores_per_rank])
+
+
+def _is_second_thread(core: int) -> bool:
+    """Two hardware threads of one core are no two devices, so they are handed out last."""
+    with suppress(OSError):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        return siblings.read_text().replace("-", ",").split(",")[0].strip() != str(core)
+    return False

@@ -1,1 +1,0 @@
-"""The first release's readers. The project itself reads data through `data.sources`."""

@@ -1,1 +1,0 @@
-"""Starting ranks, the collectives between them, and what happens when one fails."""

@@ -1,0 +1,38 @@
+"""What the releases left: programs written against its strategies, and stopped runs."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import read_checkpoint, read_losses, train_small
+
+# Written by 17ddf50: `SMALL` in fp64, stopped under `split` after step 7, and unbroken.
+RUN = Path(__file__).parents[1] / "fixtures" / "released-run-fp64"
+
+
+@pytest.mark.parametrize("name", ["single", "split", "data", "hybrid", "pipeline"])
+def test_a_stopped_run_resumes_along_the_release_s_curve(tmp_path, forked_ranks, name):
+    shutil.copy(RUN / "stopped.pt", tmp_path / "last.pt")
+    train_small(tmp_path, "precision=fp64", f"parallel={name}")
+    ours, theirs = read_checkpoint(tmp_path), read_checkpoint(RUN, "unbroken.pt")
+    assert read_losses(tmp_path) == pytest.approx(theirs["losses"][7:], abs=1e-8, rel=0)
+    for key in ("model", "momentum"):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-8)
+
+
+# Written by 5ce5fad in the same way, but with a recipe that slows and then freezes conv1.
+SECOND_RUN = RUN.with_name("second-release-run-fp64")
+SECOND_KEYS = "precision=fp64", "recipe=original"
+
+
+@pytest.mark.parametrize(("name", "step"), [("single", 0), ("split", 7), ("pipeline", 7)])
+def test_new_and_stopped_runs_follow_the_second_release(tmp_path, forked_ranks, name, step):
+    if step:
+        shutil.copy(SECOND_RUN / "stopped.pt", tmp_path / "last.pt")
+    train_small(tmp_path, *SECOND_KEYS, f"parallel={name}")
+    ours, theirs = read_checkpoint(tmp_path), read_checkpoint(SECOND_RUN, "unbroken.pt")
+    assert read_losses(tmp_path) == pytest.approx(theirs["losses"][step:], abs=1e-9, rel=0)
+    for key in ("model", "momentum"):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-9)
