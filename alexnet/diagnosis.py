@@ -19,10 +19,10 @@ from alexnet.data.config import whole_path
 from alexnet.devices import Precision, open_device
 from alexnet.errors import UserError, require
 from alexnet.kernels.acceleration import OLDEST_GPU
-from alexnet.kernels.check import check_stage
-from alexnet.kernels.fused import Formula, FusedStage
+from alexnet.kernels.check import check_block
+from alexnet.kernels.fused import Formula, FusedBlock
 from alexnet.machine import describe_machine, summarise_machine
-from alexnet.model.layers import Stage
+from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.launch import launch
@@ -95,11 +95,11 @@ def triton_kernels(_info: RankInfo) -> str:
     device = open_device("auto")
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < OLDEST_GPU:
         return "this GPU is too old for Triton, so runs use the slower plain layers"
-    plain = Stage(lrn=LocalResponseNorm(1e-4, columns=2))
+    plain = Block(lrn=LocalResponseNorm(1e-4, columns=2))
     convolution = nn.Conv2d(1, 16, 1, device=device)
-    fused = FusedStage(Formula(columns=2, k=2.0, lrn_alpha=1e-4), convolution)
+    fused = FusedBlock(Formula(columns=2, k=2.0, lrn_alpha=1e-4), convolution)
     try:
-        check_stage(fused, plain, (2, 16, 5, 5), device, torch.float32, convolution.bias)
+        check_block(fused, plain, (2, 16, 5, 5), device, torch.float32, convolution.bias)
     except Exception as error:  # compilers and drivers fail in many ways
         reason = str(error).strip().partition("\n")[0]
         raise UserError(

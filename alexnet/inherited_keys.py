@@ -34,7 +34,7 @@ def take_model(raw: DictConfig, overrides: list[str] | None = None) -> None:
             break
     else:
         return  # the run explains this, if it needs the file
-    if raw.train.inherit_model or source.model_config.departures:
+    if raw.train.inherit_model or source.model_config.relative_keys:
         original = flatten(asdict(configure_model("original")), "model.")
         ablated = {k: now for k, was in original if (now := OmegaConf.select(raw, k)) != was}
         _inherit(raw, "model", source.config["model"], ablated | given)

@@ -21,7 +21,7 @@ from triton.compiler import ASTSource
 
 import alexnet
 from alexnet.data import augment, centring_kernel
-from alexnet.kernels.fused import Formula, FusedStage
+from alexnet.kernels.fused import Formula, FusedBlock
 
 BATCH = 128
 TYPES = {
@@ -51,7 +51,7 @@ def launches(model: str) -> list[tuple]:
         augment.crop_and_centre(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
     for name, side in net.config.sides.items():
         convolution = getattr(net, name)
-        stage = FusedStage(Formula.of(getattr(net, f"after_{name}")), convolution)
+        stage = FusedBlock(Formula.of(getattr(net, f"after_{name}")), convolution)
         x = empty(BATCH, convolution.out_channels, side, side, dtype=torch.bfloat16)
         with patch.object(triton.JITFunction, "run", autospec=True) as run:
             run.side_effect = partial(note, f"after {name}")

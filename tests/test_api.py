@@ -128,7 +128,7 @@ EDITS = {
     # A convolution more, a BatchNorm, and a conv4 that crosses the columns.
     "        self.conv5 = ": (
         "        self.conv4b = nn.Conv2d(width.conv4, width.conv4, 3, padding=1, groups=columns)\n"
-        "        self.after_conv4b = Stage(activation=activation())\n"
+        "        self.after_conv4b = Block(activation=activation())\n"
         "        self.norm3 = nn.BatchNorm2d(width.conv3)\n"
         "        self.conv5 = "
     ),

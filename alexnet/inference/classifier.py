@@ -152,7 +152,7 @@ class Classifier(TrainedNet):
         else:
             whole = read_whole(Path(image).expanduser(), exif_rotation)
         size, short = self.config.image_size, min(whole.size)
-        if self.config.departures and max(whole.size) <= LONGEST_SCALED * short:
+        if self.config.relative_keys and max(whole.size) <= LONGEST_SCALED * short:
             # As torchvision does. Scaling only the centre rounds some pixels the other way.
             scaled = size * whole.width // short, size * whole.height // short
             whole = whole.resize(scaled, Image.Resampling.BILINEAR)

@@ -40,7 +40,7 @@ def _variant(model: ModelConfig) -> str:
         "unpublished": frame != (FULL_WIDTHS, 2, 224, "relu")
         or model.dropout != 0.5
         or model.batch_norm,
-        "a relative": bool(model.departures),
+        "a relative": bool(model.relative_keys),
         "conv6": model.widths.conv6 > 0,
         "no normalisation": not model.normalisation,
         "no overlap": not model.overlapping_pooling,

@@ -12,19 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.errors import fall_back, require, require_choice
-from alexnet.kernels.check import check_stage
-from alexnet.kernels.compiled import CompiledStage
+from alexnet.kernels.check import check_block
+from alexnet.kernels.compiled import CompiledBlock
 from alexnet.kernels.convolutions import (
     ChannelsLastInput,
     Convolution,
     DenseColumns,
     UnshuffledInput,
 )
-from alexnet.kernels.cpu import OneDnnLinear, StageInPieces
-from alexnet.kernels.fused import Formula, FusedStage
+from alexnet.kernels.cpu import BlockInPieces, OneDnnLinear
+from alexnet.kernels.fused import Formula, FusedBlock
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
 from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
-from alexnet.model.layers import InputConv2d, Stage
+from alexnet.model.layers import Block, InputConv2d
 from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 from alexnet.model.tracing import Trace, trace_alexnet
@@ -57,7 +57,7 @@ def accelerate(
 
     `dtype` is the type that it will compute in, if autocast makes that differ from its weights'.
     `compile_for` is a batch size to `torch.compile` the norms for, where Triton's kernels are not
-    used. A net of your own needs its `trace` to have its stages fused. The other arguments
+    used. A net of your own needs its `trace` to have its blocks fused. The other arguments
     are the `train` keys of the same names.
 
     The new layers have first derivatives only. A hook on one may see its maps in pieces, or before
@@ -72,18 +72,18 @@ def accelerate(
         trace = trace_alexnet(net.config, len(net.classes))
     net.to(memory_format=torch.channels_last)
 
-    for convolution, name, stage, sides in _stages(net, trace) if trace else ():
+    for convolution, name, block, sides in _blocks(net, trace) if trace else ():
         maps = (convolution.out_channels, *sides)
-        check = partial(_passes, name, stage, device, dtype)
-        fast = _fused(stage, convolution, partial(check, (2, *maps))) if fuses else None
-        if compile_for and not fast and _has_norm(stage):
-            fast = _compiled(stage, partial(check, (compile_for, *maps)))
+        check = partial(_passes, name, block, device, dtype)
+        fast = _fused(block, convolution, partial(check, (2, *maps))) if fuses else None
+        if compile_for and not fast and _has_norm(block):
+            fast = _compiled(block, partial(check, (compile_for, *maps)))
         if fast:
             net.set_submodule(name, fast)
-            convolution.adds_bias = not isinstance(fast, FusedStage)
+            convolution.adds_bias = not isinstance(fast, FusedBlock)
 
     modules = set(net.modules())
-    compiled = (each.stage for each in modules if isinstance(each, CompiledStage))
+    compiled = (each.block for each in modules if isinstance(each, CompiledBlock))
     for module in modules.difference(*(each.modules() for each in compiled)):
         # Changing the class keeps the layer's parameters and hooks.
         if type(module) in CONVOLUTIONS:
@@ -92,8 +92,8 @@ def accelerate(
             module.__class__ = FAST_NORMS[type(module)]
         elif device.type == "cpu" and type(module) is nn.Linear and module.bias is not None:
             module.__class__ = OneDnnLinear
-        elif device.type == "cpu" and _is_plain_stage(module) and _has_norm(module):
-            module.__class__ = StageInPieces
+        elif device.type == "cpu" and _is_plain_block(module) and _has_norm(module):
+            module.__class__ = BlockInPieces
     return net
 
 
@@ -117,8 +117,8 @@ def choose_kernels(kernels: str, device_type: str, dtype: torch.dtype) -> str:
 def describe_kernels(net: nn.Module) -> dict[str, str]:
     """The layers that have another backend than PyTorch's standard one, for a run's record."""
     names = {
-        FusedStage: "triton",
-        CompiledStage: "compiled",
+        FusedBlock: "triton",
+        CompiledBlock: "compiled",
         UnshuffledInput: "unshuffled",
         DenseColumns: "dense columns",
     }
@@ -135,21 +135,21 @@ def agreed_kernels(by_rank: list[tuple[int, dict[str, str]]]) -> dict[str, str]:
     }
 
 
-def _stages(net: nn.Module, trace: Trace) -> Iterator[tuple[Any, str, Any, tuple[int, ...]]]:
-    """Each convolution whose output goes to a `Stage` alone, with the stage and the maps' sides."""
+def _blocks(net: nn.Module, trace: Trace) -> Iterator[tuple[Any, str, Any, tuple[int, ...]]]:
+    """Each convolution whose output goes to a `Block` alone, with the block and the maps' sides."""
     modules, calls = dict(net.named_modules()), Counter(layer.name for layer in trace.layers)
     for below, above in pairwise(trace.layers if trace.is_chain else ()):
         name = above.name.rpartition(".")[0]
-        convolution, stage = modules.get(below.name), modules.get(name)
-        is_pair = type(convolution) in CONVOLUTIONS and _is_plain_stage(stage)
+        convolution, block = modules.get(below.name), modules.get(name)
+        is_pair = type(convolution) in CONVOLUTIONS and _is_plain_block(block)
         if is_pair and calls[below.name] == calls[above.name] == 1:
-            yield convolution, name, stage, below.output[1:]
+            yield convolution, name, block, below.output[1:]
 
 
-def _is_plain_stage(module: object) -> bool:
-    """Whether it is a `Stage` whose layers have no weights, and treat each image by itself."""
+def _is_plain_block(module: object) -> bool:
+    """Whether it is a `Block` whose layers have no weights, and treat each image by itself."""
     known = nn.ReLU, nn.Tanh, nn.MaxPool2d, LocalResponseNorm, SpatialNorm
-    return type(module) is Stage and all(isinstance(layer, known) for layer in module)
+    return type(module) is Block and all(isinstance(layer, known) for layer in module)
 
 
 def _convolution_class(
@@ -168,31 +168,31 @@ def _convolution_class(
     return SameSizeConv2d if suits_winograd else Convolution
 
 
-def _fused(stage: Stage, convolution: nn.Conv2d, check: Callable[..., bool]) -> nn.Module | None:
-    formula = Formula.of(stage)
+def _fused(block: Block, convolution: nn.Conv2d, check: Callable[..., bool]) -> nn.Module | None:
+    formula = Formula.of(block)
     if not formula or convolution.bias is None:
         return None
     # A stand-in has the bias, since the real one may be zero or frozen.
     stand_in = nn.Conv2d(1, convolution.out_channels, 1, device="meta")
     shifts = torch.linspace(-1, 1, convolution.out_channels, device=convolution.weight.device)
     stand_in.bias = nn.Parameter(shifts)
-    passed = check(FusedStage(formula, stand_in), "the Triton kernels", stand_in.bias)
-    return FusedStage(formula, convolution) if passed else None
+    passed = check(FusedBlock(formula, stand_in), "the Triton kernels", stand_in.bias)
+    return FusedBlock(formula, convolution) if passed else None
 
 
-def _compiled(stage: Stage, check: Callable[..., bool]) -> nn.Module | None:
-    compiled = CompiledStage(stage)
+def _compiled(block: Block, check: Callable[..., bool]) -> nn.Module | None:
+    compiled = CompiledBlock(block)
     compiled.is_checked = check(compiled, "torch.compile")
-    return compiled.train(stage.training) if compiled.is_checked else None
+    return compiled.train(block.training) if compiled.is_checked else None
 
 
-def _has_norm(stage: nn.Module) -> bool:
-    return any(isinstance(layer, LocalResponseNorm) for layer in stage.children())
+def _has_norm(block: nn.Module) -> bool:
+    return any(isinstance(layer, LocalResponseNorm) for layer in block.children())
 
 
 def _passes(
     name: str,
-    plain: Stage,
+    plain: Block,
     device: torch.device,
     dtype: torch.dtype,
     shape: tuple[int, ...],
@@ -201,6 +201,6 @@ def _passes(
     bias: Tensor | None = None,
 ) -> bool:
     with fall_back(f"{backend} for {name}"), torch.enable_grad():
-        check_stage(fast, plain, shape, device, dtype, bias)
+        check_block(fast, plain, shape, device, dtype, bias)
         return True
     return False

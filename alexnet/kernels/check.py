@@ -1,4 +1,4 @@
-"""Holding a fast stage to the plain layers, before a run depends on it."""
+"""Holding a fast block to the plain layers, before a run depends on it."""
 
 from collections.abc import Callable
 from math import inf, sqrt
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.model.layers import Stage
+from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.seeds import generator
 
@@ -17,9 +17,9 @@ LARGEST_INPUT = 4000.0  # as a standard deviation; fp16 ends at 65,504
 NEAR_TIE = 0.95  # rounding may swap a pool's winner with a runner-up that reaches this share of it
 
 
-def check_stage(
+def check_block(
     fast: Callable[[Tensor], Tensor],
-    plain: Stage,
+    plain: Block,
     shape: tuple[int, ...],
     device: torch.device,
     dtype: torch.dtype,
@@ -49,16 +49,16 @@ def check_stage(
             raise ArithmeticError("the bias's gradient differs from the plain layers'")
 
 
-def _scale_that_matters(stage: Stage) -> float:
+def _scale_that_matters(block: Block) -> float:
     """Inputs so large that the LRN's sum weighs as much as its constant."""
-    for layer in stage:
+    for layer in block:
         if isinstance(layer, LocalResponseNorm) and layer.alpha:
             return min(sqrt(layer.k / layer.alpha / 2), LARGEST_INPUT)
     return 1.0
 
 
-def _has_clear_winner(stage: Stage, x: Tensor) -> Tensor | bool:
-    for layer in stage:
+def _has_clear_winner(block: Block, x: Tensor) -> Tensor | bool:
+    for layer in block:
         if isinstance(layer, nn.MaxPool2d):
             size = layer.kernel_size
             assert isinstance(size, int)

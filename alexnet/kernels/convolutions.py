@@ -1,4 +1,4 @@
-"""The same convolutions in forms that suit a GPU, and without their bias if a stage adds it."""
+"""The same convolutions in forms that suit a GPU, and without their bias if a block adds it."""
 
 import torch
 import torch.nn.functional as F
@@ -30,10 +30,10 @@ class DenseColumns(Convolution):
 
 class ChannelsLastInput(Convolution, InputConv2d):
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        images = F.pad(self.admit(x), self.margins).contiguous(memory_format=torch.channels_last)
+        images = F.pad(self.cast(x), self.margins).contiguous(memory_format=torch.channels_last)
         return F.conv2d(images, self.kernels(), bias, self.stride)
 
-    def admit(self, images: Tensor) -> Tensor:
+    def cast(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""
         kind = images.device.type
         is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
@@ -49,7 +49,7 @@ class UnshuffledInput(ChannelsLastInput):
 
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         spare = -CONV1_KERNEL % CONV1_STRIDE
-        images = _unshuffle(self.admit(x), self.margins[0], self.overhang + spare)
+        images = _unshuffle(self.cast(x), self.margins[0], self.overhang + spare)
         return F.conv2d(images, _unshuffle(self.kernels(), 0, spare), bias)
 
 

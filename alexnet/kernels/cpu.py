@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.machine import cpu_name
-from alexnet.model.layers import Stage
+from alexnet.model.layers import Block
 
 CACHE_BYTES_PER_THREAD = 18 * 2**20
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
@@ -49,7 +49,7 @@ class OneDnnLinear(nn.Linear):
         return linear(self, input)
 
 
-class StageInPieces(Stage):
+class BlockInPieces(Block):
     def forward(self, input: Tensor) -> Tensor:
         return in_cache_sized_pieces(super().forward, input, input.shape[1:].numel())
 

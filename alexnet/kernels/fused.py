@@ -1,4 +1,4 @@
-"""A convolution's bias and the stage after it, through the kernels of `triton_kernels.py`."""
+"""A convolution's bias and the block after it, through the kernels of `triton_kernels.py`."""
 
 from dataclasses import dataclass
 from math import ceil, gcd
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from alexnet.model.layers import Stage
+from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
 HALO = 4  # the LRN's gradient reaches across two windows
@@ -24,7 +24,7 @@ INTERPRETED_ROWS = 4096  # the interpreter pays for each program more than for i
 
 @dataclass(frozen=True)
 class Formula:
-    """A stage as the kernels see it: ReLU, LRN, spatial norm, pool, ReLU, each of them optional."""
+    """A block as the kernels see it: ReLU, LRN, spatial norm, pool, ReLU, each of them optional."""
 
     relu_first: bool = False
     columns: int = 0  # 0 for no LRN
@@ -35,9 +35,9 @@ class Formula:
     relu_last: bool = False
 
     @classmethod
-    def of(cls, stage: Stage) -> "Formula | None":
+    def of(cls, block: Block) -> "Formula | None":
         """`None` if the kernels do not cover these layers."""
-        layers = list(stage)
+        layers = list(block)
 
         def take(kind: type[nn.Module]) -> Any:
             return layers.pop(0) if layers and isinstance(layers[0], kind) else None
@@ -56,7 +56,7 @@ class Formula:
         )
 
 
-class FusedStage(nn.Module):
+class FusedBlock(nn.Module):
     """Adds the convolution's bias too, which saves a pass over the maps in each direction."""
 
     def __init__(self, formula: Formula, convolution: nn.Conv2d) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import Crossing, Dropout, LocallyConnected, Stage
+from alexnet.model.layers import Block, Crossing, Dropout, LocallyConnected
 from alexnet.model.normalisation import LocalResponseNorm
 
 POOLS: dict[str, Callable[..., nn.Module]] = {"max": nn.MaxPool2d, "average": nn.AvgPool2d}
@@ -32,10 +32,10 @@ class CifarNet(nn.Module):
                     self.flatten, inputs = nn.Flatten(), inputs * side**2
                 self.add_module(name, nn.Linear(inputs, outputs))
             if name in hidden:
-                self.add_module(f"after_{name}", self._stage(name))
+                self.add_module(f"after_{name}", self._block(name))
             inputs, side = outputs, side // 2 if layer.pool else side
 
-    def _stage(self, name: str) -> Stage:
+    def _block(self, name: str) -> Block:
         config = self.config
         assert config.layers
         layer, groups = config.layers[name], 1 if config.lrn_across_columns else config.columns
@@ -47,7 +47,7 @@ class CifarNet(nn.Module):
         # Before the activation, a max pool gives the same values and leaves a quarter of the work.
         pools_first = layer.pool == "max" and (layer.lrn_after_pool or not has_lrn)
         lrn = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k, config.lrn_size)
-        return Stage(
+        return Block(
             batch_norm=nn.BatchNorm2d(layer.width) if has_batch_norm else None,
             **{"pool": pool} if pools_first else {},
             activation=nn.ReLU() if config.activation == "relu" else nn.Tanh(),

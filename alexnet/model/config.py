@@ -152,7 +152,7 @@ class ModelConfig:
         return RELATIVES.get(self.name, f"model={self.name}")
 
     @property
-    def departures(self) -> dict[str, Any]:
+    def relative_keys(self) -> dict[str, Any]:
         """The keys that make this a relative of the 2012 net, such as Caffe's or torchvision's."""
         optional = {each.name for each in fields(self) if each.default is not MISSING}
         optional -= optional if self.layers else {"batch_norm"}

@@ -70,11 +70,8 @@ class Crossing(nn.Identity):
     """Marks where the columns must meet, before a normalisation that spans all channels."""
 
 
-class Stage(nn.Sequential):
-    """The layers that follow a convolution, in order, without those that are `None`.
-
-    It has nothing to do with the stages of a pipeline.
-    """
+class Block(nn.Sequential):
+    """The layers that follow a convolution, in order, without those that are `None`."""
 
     def __init__(self, *named: OrderedDict[str, nn.Module], **layers: nn.Module | None) -> None:
         super().__init__(*named)  # slicing a `Sequential` passes an OrderedDict

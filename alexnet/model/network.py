@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import Dropout, InputConv2d, Stage
+from alexnet.model.layers import Block, Dropout, InputConv2d
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
 
@@ -42,21 +42,21 @@ class AlexNet(nn.Module):
 
         self.conv1 = InputConv2d(config)
         if config.conv1_activation_last:  # as in the authors' code; the paper has the ReLU first
-            self.after_conv1 = Stage(lrn=lrn(), pool=pool(), activation=activation())
+            self.after_conv1 = Block(lrn=lrn(), pool=pool(), activation=activation())
         else:
-            self.after_conv1 = Stage(activation=activation(), lrn=lrn(), pool=pool())
+            self.after_conv1 = Block(activation=activation(), lrn=lrn(), pool=pool())
         self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=columns)
-        self.after_conv2 = Stage(activation=activation(), lrn=lrn(), spatial=spatial, pool=pool())
+        self.after_conv2 = Block(activation=activation(), lrn=lrn(), spatial=spatial, pool=pool())
         self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1)
-        self.after_conv3 = Stage(activation=activation())
+        self.after_conv3 = Block(activation=activation())
         self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=columns)
-        self.after_conv4 = Stage(activation=activation())
+        self.after_conv4 = Block(activation=activation())
         self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=columns)
-        self.after_conv5 = Stage(activation=activation(), pool=pool())
+        self.after_conv5 = Block(activation=activation(), pool=pool())
         # The paper's section 6 adds a sixth convolution to one of its nets.
         self.conv6 = nn.Conv2d(width.conv5, width.conv6, 3, padding=1) if width.conv6 else None
         if width.conv6:
-            self.after_conv6 = Stage(activation=activation())
+            self.after_conv6 = Block(activation=activation())
         self.flatten = nn.Flatten()
         self.fc6 = nn.Linear((width.conv6 or width.conv5) * config.final_side**2, width.fc6)
         self.after_fc6, self.dropout6 = activation(), dropout()
@@ -66,12 +66,12 @@ class AlexNet(nn.Module):
 
         if config.batch_norm:  # from 2015, in place of section 3.3
             self.after_conv1, self.after_conv2 = (
-                Stage(batch_norm=nn.BatchNorm2d(channels), activation=activation(), pool=pool())
+                Block(batch_norm=nn.BatchNorm2d(channels), activation=activation(), pool=pool())
                 for channels in (width.conv1, width.conv2)
             )
 
     def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
-        """Each `after_` stage holds the ReLU, and any norms and pool, that follow its layer.
+        """Each `after_` block holds the ReLU, and any norms and pool, that follow its layer.
 
         `keep` may give the two dropout masks. Training leaves it out.
         """

@@ -40,7 +40,7 @@ def inherited_weights(
         )
         weights |= {key: each for key, each in source.model.items() if key.startswith(f"{layer}.")}
     # These change what the same weights compute, so the net would start out damaged.
-    keys = {**config.departures, **source.model_config.departures}
+    keys = {**config.relative_keys, **source.model_config.relative_keys}
     needed = {key: getattr(source.model_config, key) for key in keys}
     differences = [f"model.{k}={v}" for k, v in needed.items() if v != getattr(config, k)]
     require(
@@ -53,6 +53,6 @@ def inherited_weights(
 
 def inherited_statistics(source: Checkpoint, config: RunConfig, own: Statistics) -> Statistics:
     """A run that inherits the source's model also takes the mean that it was trained for."""
-    if not (config.train.inherit_model or source.model_config.departures):
+    if not (config.train.inherit_model or source.model_config.relative_keys):
         return own
     return replace(own, mean=F.interpolate(source.mean[None], own.mean.shape[1:], mode="area")[0])

@@ -11,7 +11,7 @@ from torch import nn
 from alexnet.devices import device_type
 from alexnet.errors import Diverged
 from alexnet.kernels.acceleration import describe_kernels
-from alexnet.model.layers import Stage
+from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.parallel.plan import Plan
 from alexnet.records import Step, Validation
@@ -82,7 +82,7 @@ def warn_of_a_slow_gpu_path(config: RunConfig, net: nn.Module, precision: str) -
     unfused = [
         name.removeprefix("after_")
         for name, stage in net.named_modules()
-        if isinstance(stage, Stage)
+        if isinstance(stage, Block)
         and name.rpartition(".")[0] not in describe_kernels(net)
         and any(isinstance(layer, LocalResponseNorm) for layer in stage.children())
     ]

@@ -15,9 +15,9 @@ from alexnet import diagnosis
 from alexnet.errors import UserError, fall_back
 from alexnet.kernels import acceleration, fused
 from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
-from alexnet.kernels.check import check_stage
-from alexnet.kernels.fused import Formula, FusedStage
-from alexnet.model.layers import Stage
+from alexnet.kernels.check import check_block
+from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.model.layers import Block
 from alexnet.parallel.launch import launch
 from tests.conftest import ROOT
 from tests.model.test_network import NARROW, build, draw, gradients
@@ -34,7 +34,7 @@ STAGES = [f"after_conv{number}" for number in range(1, 6)]
 def fuse(stage, channels, **changes):
     convolution = nn.Conv2d(1, channels, 1, device=DEVICE)
     nn.init.zeros_(convolution.bias)
-    return FusedStage(replace(Formula.of(stage), **changes), convolution)
+    return FusedBlock(replace(Formula.of(stage), **changes), convolution)
 
 
 def output_and_gradient(stage, x):
@@ -77,7 +77,7 @@ def test_a_gpu_s_small_tiles_fit_together(name, monkeypatch):
     monkeypatch.setattr(fused, "INTERPRETED_ROWS", 64)
     stage = getattr(build(*NARROW), name)
     torch.manual_seed(0)
-    check_stage(fuse(stage, 6), stage, (2, 6, 7, 7), DEVICE, torch.float32)
+    check_block(fuse(stage, 6), stage, (2, 6, 7, 7), DEVICE, torch.float32)
 
 
 @pytest.mark.parametrize("name", ["after_conv1", "after_conv2", "after_conv5"])
@@ -108,7 +108,7 @@ def test_a_nan_is_passed_on(name):
 )
 def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
     stage, shape = build(*NARROW).after_conv2, (2, 256, 7, 7)
-    check_stage(fuse(stage, 256), stage, shape, DEVICE, dtype)
+    check_block(fuse(stage, 256), stage, shape, DEVICE, dtype)
     for fault in (
         {"spatial_alpha": 0.0},
         {"columns": 1},
@@ -116,23 +116,23 @@ def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
         {"spatial_alpha": 5e-5},
     ):
         with pytest.raises(ArithmeticError):
-            check_stage(fuse(stage, 256, **fault), stage, shape, DEVICE, dtype)
+            check_block(fuse(stage, 256, **fault), stage, shape, DEVICE, dtype)
 
 
 def test_the_start_up_check_sees_a_wrong_gradient_behind_a_right_output():
     stage = build(*NARROW).after_conv1
     with pytest.raises(ArithmeticError, match="gradient"):
         wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
-        check_stage(wrong, stage, (2, 12, 9, 9), DEVICE, torch.float32)
+        check_block(wrong, stage, (2, 12, 9, 9), DEVICE, torch.float32)
 
 
 @pytest.mark.parametrize("side", [6, 7])
 def test_the_start_up_check_takes_a_pool_that_rounds_up(side):
-    stage, shape = Stage(pool=torch.nn.MaxPool2d(3, 2, ceil_mode=True)), (2, 4, side, side)
-    check_stage(stage, stage, shape, DEVICE, torch.float32)
+    stage, shape = Block(pool=torch.nn.MaxPool2d(3, 2, ceil_mode=True)), (2, 4, side, side)
+    check_block(stage, stage, shape, DEVICE, torch.float32)
     with pytest.raises(ArithmeticError, match="gradient"):
         wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
-        check_stage(wrong, stage, shape, DEVICE, torch.float32)
+        check_block(wrong, stage, shape, DEVICE, torch.float32)
 
 
 def test_a_stage_that_fails_or_is_not_covered_takes_the_plain_layers(monkeypatch, caplog):

@@ -117,7 +117,7 @@ def test_batch_norm_takes_the_place_of_the_lrn_and_divides_by_column(tmp_path, f
     for stage in (net.after_conv1, net.after_conv2):
         assert list(map(type, stage)) == [nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d]
         assert stage.batch_norm.running_mean.any()
-    assert not net.config.departures
+    assert not net.config.relative_keys
 
 
 def test_the_chosen_epochs_are_kept(small_run, tmp_path):

@@ -39,7 +39,9 @@ class StockAlexNet(nn.Module):
         same_layers = (
             config.activation == "relu" and config.spatial_alpha and not config.widths.conv6
         )
-        return all(switches) and bool(same_layers) and not (config.departures or config.batch_norm)
+        return (
+            all(switches) and bool(same_layers) and not (config.relative_keys or config.batch_norm)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         config = self.config
