@@ -8,7 +8,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
@@ -96,6 +96,18 @@ def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> 
             return hydra.compose(command, overrides, return_hydra_config=with_hydra)
     finally:
         GlobalHydra.instance().hydra = running
+
+
+def compose_run(overrides: Sequence[str]) -> DictConfig:
+    """What `alexnet train` would run with, for a program that Hydra does not start."""
+    from alexnet.inherited_keys import take_model
+
+    with config_errors():
+        words = [quote_path(each) for each in overrides]
+        config = compose("train", words)
+        check("train", config)
+        take_model(config, words)
+        return config
 
 
 def check(command: str, config: DictConfig) -> None:

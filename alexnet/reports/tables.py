@@ -5,7 +5,7 @@ import io
 import re
 import statistics
 from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tabulate import tabulate
 
@@ -34,18 +34,34 @@ def plus_minus(mean: float, spread: float | None, style: str = ".2f") -> str:
     return format(mean, style) + ("" if spread is None else f" ± {spread:{style}}")
 
 
-def markdown_table(rows: Sequence[Row]) -> str:
-    cells = [{markdown(key): markdown(value) for key, value in row.items()} for row in rows]
-    return tabulate(cells, headers="keys", tablefmt="github", disable_numparse=True)
+def table(rows: Sequence[Row], style: Literal["plain", "markdown", "csv"] = "plain") -> str:
+    """The first row's keys are the headings. Users' text stays text in every style."""
+    if not rows:
+        return ""
+    lines = [list(rows[0]), *([row.get(key) for key in rows[0]] for row in rows)]
+    if style == "csv":
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)
+        return text.getvalue()
+    escape = markdown if style == "markdown" else one_line
+    headings, *cells = [["" if each is None else escape(each) for each in line] for line in lines]
+    return tabulate(
+        cells,
+        headings,
+        tablefmt="github" if style == "markdown" else "simple",
+        disable_numparse=True,
+        colalign=["right" if _are_numbers(each) else "left" for each in zip(*cells, strict=True)],
+    )
 
 
-def plain_table(rows: Sequence[Row], numbers: Container[int] = ()) -> str:
-    """The columns at the positions `numbers` are aligned to the right."""
-    cells = [{key: one_line(value) for key, value in row.items()} for row in rows]
-    align = [
-        "right" if place in numbers else "left" for place in range(len(rows[0]) if rows else 0)
-    ]
-    return tabulate(cells, headers="keys", disable_numparse=True, colalign=align)
+def _are_numbers(cells: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"[-+\d,.e%± ]*", cell) for cell in cells)
+
+
+def _no_formula(value: object) -> object:
+    """A spreadsheet would run text that starts with one of these signs."""
+    is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+    return f"'{value}" if is_formula else value
 
 
 def markdown(text: object) -> str:
@@ -53,13 +69,13 @@ def markdown(text: object) -> str:
     return re.sub(r"[\\`*|<\[&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
 
 
-def csv_table(rows: Sequence[Row]) -> str:
-    def inert(value: object) -> object:  # a spreadsheet would run these as formulas
-        is_formula = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
-        return f"'{value}" if is_formula else value
+def markdown_table(rows: Sequence[Row]) -> str:
+    return table(rows, "markdown")
 
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(inert, rows[0]))
-    writer.writerows(map(inert, row.values()) for row in rows)
-    return text.getvalue()
+
+def plain_table(rows: Sequence[Row], numbers: Container[int] = ()) -> str:
+    return table(rows)
+
+
+def csv_table(rows: Sequence[Row]) -> str:
+    return table(rows, "csv")
