@@ -68,7 +68,7 @@ class Planner:
             _check_batch(plan, self.batch_size)
         if plan.depth:
             plan = replace(plan, cuts=self._cuts(plan), micro_batches=self._micro_batches(plan))
-            _check_blocks(plan)
+            _check_stages(plan)
         return plan
 
     def _cuts(self, plan: Plan) -> tuple[str, ...]:
@@ -132,7 +132,7 @@ def _check_batch(plan: Plan, batch_size: int) -> None:
     )
 
 
-def _check_blocks(plan: Plan) -> None:
+def _check_stages(plan: Plan) -> None:
     stages: dict[str, int] = {}
     for each in plan.layers:
         require(
