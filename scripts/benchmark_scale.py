@@ -22,10 +22,10 @@ from tabulate import tabulate
 
 from alexnet import cli
 from alexnet.data.cache import Cache
-from alexnet.data.catalogue import IMAGENET_COUNTS
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
+from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.data.loader import load_batches
 from alexnet.data.sampling import Sampler
 from alexnet.files import write_json

@@ -20,7 +20,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import alexnet
-from alexnet.data import augment, centring_kernel
+from alexnet.data import augment, input_kernel
 from alexnet.kernels.fused import Formula, FusedBlock
 
 BATCH = 128
@@ -43,12 +43,12 @@ def launches(model: str) -> list[tuple]:
     net = alexnet.build(model, widths={"fc6": 2, "fc7": 2}).to("meta")
     empty = partial(torch.empty, device="meta")
     side, crop = net.config.image_size, net.config.crop_size
-    with patch.object(centring_kernel.crop_and_centre, "run") as run:
-        run.side_effect = partial(note, "input", centring_kernel.crop_and_centre)
+    with patch.object(input_kernel.cropped_net_input, "run") as run:
+        run.side_effect = partial(note, "input", input_kernel.cropped_net_input)
         pixels = empty(BATCH, side, side, 3, dtype=torch.uint8)
         noise = empty(BATCH, 3), empty(())
         corners = empty(BATCH, 3, dtype=torch.int32)
-        augment.crop_and_centre(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
+        augment.cropped_net_input(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
     for name, side in net.config.sides.items():
         convolution = getattr(net, name)
         stage = FusedBlock(Formula.of(getattr(net, f"after_{name}")), convolution)

@@ -16,8 +16,8 @@ VIEWS = (1, 10)
 def central_mean(mean: Tensor, crop_size: int) -> Tensor:
     """Every crop has the centre of the mean image subtracted, wherever the crop was taken."""
     start = (mean.shape[-1] - crop_size) // 2
-    centre = mean[None, :, start : start + crop_size, start : start + crop_size]
-    return centre.contiguous(memory_format=torch.channels_last)
+    part = mean[None, :, start : start + crop_size, start : start + crop_size]
+    return part.contiguous(memory_format=torch.channels_last)
 
 
 def subtract_mean(pixels: Tensor, mean: Tensor) -> Tensor:
@@ -33,14 +33,14 @@ def crop(pixels: Tensor, corners: Tensor, size: int) -> Tensor:
     return pixels[images[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
-def centre(pixels: Tensor, mean: Tensor, offsets: Tensor, divisor: Tensor) -> Tensor:
+def net_input(pixels: Tensor, mean: Tensor, offsets: Tensor, divisor: Tensor) -> Tensor:
     """Subtract the mean, and apply the colour noise."""
     # A whole row of offsets, since a CPU adds slowly three values at a time.
     rows = offsets[:, None, None].repeat(1, 1, pixels.shape[2], 1).permute(0, 3, 1, 2)
     return subtract_mean(pixels, mean).add_(rows).div_(divisor)
 
 
-def crop_and_centre(
+def cropped_net_input(
     pixels: Tensor,
     corners: Tensor,
     mean: Tensor,
@@ -49,11 +49,11 @@ def crop_and_centre(
     dtype: torch.dtype,
 ) -> Tensor:
     """Both in one Triton kernel, which writes the type that conv1 computes in."""
-    from alexnet.data import centring_kernel
+    from alexnet.data import input_kernel
 
     size, block = mean.shape[-1], 2**15 if pixels.is_cpu else 2**10
     out = pixels.new_empty((len(pixels), size, size, 3), dtype=dtype)
-    centring_kernel.crop_and_centre[len(pixels), ceil(3 * size * size / block)](
+    input_kernel.cropped_net_input[len(pixels), ceil(3 * size * size / block)](
         pixels, corners, mean, offsets, divisor, out, SIDE=pixels.shape[1], CROP=size, BLOCK=block
     )
     return out.permute(0, 3, 1, 2)

@@ -2,11 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 
-WORDNET_ID = re.compile(r"n\d{8}")
 MOST_CLASSES = 100_000
+
+_WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)", re.I)
 
 
 @functools.cache
@@ -26,11 +29,68 @@ def display_name(class_id: str) -> str:
 
 
 def display_some(ids: Iterable[str], limit: int = 5) -> str:
-    """The first few of these classes, for a message."""
+    """The first few of these classes or files, for a message."""
     ordered = sorted(ids)
     more = f" and {len(ordered) - limit:,} more" if len(ordered) > limit else ""
     return ", ".join(map(display_name, ordered[:limit])) + more
 
 
+def is_number(text: str) -> bool:
+    return text.isascii() and text.isdigit()
+
+
+def wordnet_id_in(name: str) -> str | None:
+    found = _WORDNET_ID.search(name)
+    return found[0].lower() if found else None
+
+
 def are_wordnet_ids(ids: Iterable[str]) -> bool:
-    return {bool(WORDNET_ID.fullmatch(each)) for each in ids} == {True}
+    return {wordnet_id_in(each) == each for each in ids} == {True}
+
+
+def composed(name: str) -> str:
+    """macOS stores an accent apart from its letter, and other systems store the two as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    """Without what saving a table may change: letter case, and the zeros before a number."""
+    name = composed(name).casefold()
+    return (name.lstrip("0") or "0") if is_number(name) else name
+
+
+def class_key(name: str) -> str:
+    """The same for the spellings of one class, such as `Sea lion` and `sea_lion`."""
+    return re.sub(r"[-_\s]+", " ", folded(name))
+
+
+def wordnet_ids(names: Iterable[str]) -> dict[str, str]:
+    """The ids that these classes hold in their names, or have by ImageNet's names for them.
+
+    ImageNet's names count for all classes or for none: CIFAR's `plane` is no carpenter's tool.
+    """
+    held = {name: wordnet_id_in(name) for name in names}
+    by_name = {class_key(name): class_id for class_id, name in imagenet_classes().items()}
+    del by_name["cardigan"], by_name["crane"], by_name["maillot"]  # two classes are called so
+    named = {name: held[name] or by_name.get(class_key(name.partition(",")[0])) for name in held}
+    found = named if all(named.values()) else held
+    return {name: class_id for name, class_id in found.items() if class_id}
+
+
+def match_classes(
+    names: Sequence[str], known: Sequence[str], aliases: Mapping[str, str] | None = None
+) -> list[int | None]:
+    """Each name's place in `known`: by its spelling, by a looser one, or by its WordNet id.
+
+    `aliases` gives the ids of classes whose names do not show them.
+    """
+    ids = wordnet_ids(names) | wordnet_ids(known) | dict(aliases or {})
+    found: list[int | None] = [None] * len(names)
+    for form in (composed, class_key, ids.get):
+        counts = Counter(map(form, known))
+        places = {key: n for n, key in enumerate(map(form, known)) if key and counts[key] == 1}
+        taken = set(found)  # so that `a` does not join `A`, which has matched already
+        for number, name in enumerate(names):
+            if found[number] is None and (place := places.get(form(name) or "")) not in taken:
+                found[number] = place
+    return found

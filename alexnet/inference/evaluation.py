@@ -16,8 +16,8 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.imagenet import official_number
 from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
-from alexnet.data.sources.ground_truth import official_number
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.errors import require, require_choice
 from alexnet.inference.classifier import TrainedNet

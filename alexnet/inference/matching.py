@@ -4,10 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from alexnet.checkpoint import Checkpoint
-from alexnet.data.classes import display_some
+from alexnet.data.classes import display_some, is_number, match_classes
 from alexnet.data.dataset import Dataset
-from alexnet.data.sources.names import is_number
-from alexnet.data.sources.vocabulary import Vocabulary
 from alexnet.errors import require
 
 
@@ -18,10 +16,7 @@ def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
 
 def outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     """The net's output for each of the data's classes, or -1 if it has no output and no image."""
-    outputs = Vocabulary(list)
-    numbers = outputs.enter(checkpoint.classes, declared=True)
-    labels = {number: label for label, number in enumerate(numbers)}
-    found = [outputs.find(each, dataset.aliases.get(each)) for each in dataset.classes]
+    found = match_classes(dataset.classes, checkpoint.classes, dataset.aliases)
     shown = np.unique(dataset.val.labels)
     unknown = [dataset.classes[label] for label in shown if found[label] is None]
     remedy = "Name matching data with data=... data.root=..., or its classes with data.classes=..."
@@ -35,4 +30,4 @@ def outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
         f"The net does not know these classes of the data: {display_some(unknown)}.\n"
         f"It was trained on {checkpoint.data['description']}.\n{remedy}.",
     )
-    return np.array([-1 if number is None else labels[number] for number in found], np.int64)
+    return np.array([-1 if number is None else number for number in found], np.int64)

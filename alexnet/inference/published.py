@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from typing import Any
 
-from alexnet.data.catalogue import IMAGENET_COUNTS
 from alexnet.data.classes import imagenet_classes
+from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.model.config import ModelConfig
 
 FULL_WIDTHS = (96, 256, 384, 384, 256, 0, 4096, 4096)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from alexnet.data.augment import central_mean, centre, colour_offsets, crop, crop_and_centre
+from alexnet.data.augment import central_mean, colour_offsets, crop, cropped_net_input, net_input
 from alexnet.data.dataset import Images
 from alexnet.data.loader import fill, load_ahead
 from alexnet.data.sampling import Sampler, uncropped
@@ -107,11 +107,11 @@ class TrainLoader:
         offsets, divisor = parts["offsets"], parts["divisor"]
         if self.is_fused:
             dtype = DTYPES[self._precision.name]
-            images = crop_and_centre(pixels, corners, self._mean, offsets, divisor, dtype)
+            images = cropped_net_input(pixels, corners, self._mean, offsets, divisor, dtype)
         else:
             if self._crops_on_device:
                 pixels = crop(pixels, corners, self._config.model.crop_size)
-            images = centre(pixels, self._mean, offsets, divisor)
+            images = net_input(pixels, self._mean, offsets, divisor)
         if self._transform:
             images = self._transform(images)
         weight = parts["mixup_weight"] if self._config.recipe.mixup else None
@@ -152,8 +152,8 @@ class TrainLoader:
         pixels, corners = pixels.to(mean.device), corners.to(mean.device)
         offsets, divisor = mean.new_tensor(draws.normal(0, 20, (2, 3))), mean.new_tensor(1.1)
         with fall_back("the Triton kernel for the input"):
-            found = crop_and_centre(pixels, corners, mean, offsets, divisor, dtype)
-            expected = centre(crop(pixels, corners, size), mean, offsets, divisor)
+            found = cropped_net_input(pixels, corners, mean, offsets, divisor, dtype)
+            expected = net_input(crop(pixels, corners, size), mean, offsets, divisor)
             if not torch.allclose(found.float(), expected, rtol=0.01, atol=0.01):
                 raise ArithmeticError("the output differs from the plain operations'")
             return True

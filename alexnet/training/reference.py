@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from alexnet.data.catalogue import IMAGENET_COUNTS
+from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.training.events import EventWriter
 
 NAME = "CaffeNet (a relative, on another schedule)"

@@ -12,7 +12,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from alexnet.data.catalogue import IMAGENET_COUNTS
+from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.errors import UserError
 from alexnet.reports import plots
 from alexnet.reports.comparison.side_by_side import compare_runs

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from alexnet.data.catalogue import IMAGENET_COUNTS
+from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.machine import count_devices, describe_cores, summarise_machine
 from alexnet.reports.tables import markdown, markdown_table
 

@@ -1,11 +1,11 @@
-"""`augment.crop` and `augment.centre` in one pass, as a Triton kernel."""
+"""`augment.crop` and `augment.net_input` in one pass, as a Triton kernel."""
 
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def crop_and_centre(
+def cropped_net_input(
     pixels, corners, mean, offsets, divisor, out,
     SIDE: tl.constexpr, CROP: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
