@@ -22,9 +22,10 @@ from alexnet.kernels.convolutions import (
 )
 from alexnet.kernels.cpu import BlockInPieces, OneDnnLinear
 from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
 from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
-from alexnet.model.layers import Block, InputConv2d
+from alexnet.model.layers import Block, InputConv2d, LocallyConnected
 from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 from alexnet.model.tracing import Trace, trace_alexnet
@@ -35,9 +36,10 @@ CONVOLUTIONS = (
     *(nn.Conv2d, InputConv2d),
     *(Convolution, ChannelsLastInput, UnshuffledInput, DenseColumns, SameSizeConv2d),
 )
-FAST_NORMS: dict[type, type] = {
+FAST_LAYERS: dict[type, type] = {
     LocalResponseNorm: FastLocalResponseNorm,
     SpatialNorm: FastSpatialNorm,
+    LocallyConnected: FastLocallyConnected,
 }
 
 Net = TypeVar("Net", bound=nn.Module)
@@ -88,8 +90,8 @@ def accelerate(
         # Changing the class keeps the layer's parameters and hooks.
         if type(module) in CONVOLUTIONS:
             module.__class__ = _convolution_class(module, device, unshuffle_conv1, dense_columns)
-        elif type(module) in FAST_NORMS:
-            module.__class__ = FAST_NORMS[type(module)]
+        elif type(module) in FAST_LAYERS:
+            module.__class__ = FAST_LAYERS[type(module)]
         elif device.type == "cpu" and type(module) is nn.Linear and module.bias is not None:
             module.__class__ = OneDnnLinear
         elif device.type == "cpu" and _is_plain_block(module) and _has_norm(module):

@@ -66,8 +66,9 @@ def bmm(left: Tensor, right: Tensor) -> Tensor:
 
 @cache
 def has_slow_blas() -> bool:
-    """On AMD's processors, MKL multiplies matrices more slowly than oneDNN."""
-    return torch.backends.mkl.is_available() and "AMD" in cpu_name()
+    """MKL leaves AVX-512 unused on AMD's processors, and oneDNN does not."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and torch.backends.mkl.is_available() and "AMD" in cpu_name()
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

@@ -20,9 +20,11 @@ from alexnet.kernels.cpu import bmm, has_slow_blas, runs_eagerly_on_cpu
 # Infinity is one more. Further points would save more, and round worse than these: 5e-6 in fp32.
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 TILE_SIDES = {3: 7, 5: 8}  # by kernel size; they cover 13×13 and 27×27 maps with little to spare
-# With fewer, the transforms cost more than the products save. See `_pays_off`.
+# With fewer, the transforms cost more than the products save. See `_suits_winograd`.
 LEAST_CHANNELS, LEAST_TILES = 100, 192
 MOST_TILES_PER_THREAD = 600  # at a time; more would only take more memory
+LARGEST_FOR_FOURIER = 16  # as the side of a map
+LEAST_FOR_FOURIER = 32  # images, channels and filters
 PRODUCT_PRICE = 1.4  # the time of a product here, in products of oneDNN's direct convolution
 
 
@@ -33,26 +35,34 @@ class SameSizeConv2d(nn.Conv2d):
         super().__init__(inputs, kernels, size, padding=size // 2, groups=groups)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.bias is not None and self._suits_winograd(input):
-            return winograd(input, self.weight, self.bias, self.groups)
+        if self.bias is not None and _can_transform(input):
+            if self._suits_fourier(len(input), input.shape[2]):
+                return fourier(input, self.weight, self.bias)
+            if self._suits_winograd(len(input), input.shape[2]):
+                return winograd(input, self.weight, self.bias, self.groups)
         return super().forward(input)
 
-    def _suits_winograd(self, x: Tensor) -> bool:
-        if not runs_eagerly_on_cpu(x) or x.dim() != 4 or x.shape[2] != x.shape[3]:
-            return False
-        rounds_well = x.element_size() >= 4 and not torch.is_autocast_enabled("cpu")
-        return rounds_well and self._pays_off(len(x), x.shape[2])
+    def _suits_fourier(self, images: int, side: int) -> bool:
+        filters, channels, size, _ = self.weight.shape
+        is_wide_enough = min(images, filters, channels) >= LEAST_FOR_FOURIER
+        return size == 5 and self.groups == 1 and side <= LARGEST_FOR_FOURIER and is_wide_enough
 
-    def _pays_off(self, images: int, side: int) -> bool:
+    def _suits_winograd(self, images: int, side: int) -> bool:
         """By arithmetic and never by timing, so that a machine repeats a run bit for bit."""
         _, channels, size, _ = self.weight.shape
         filters, count = len(self.weight) // self.groups, _count_tiles(side, size)
         saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
-        # On AMD's processors, the transforms gain little from further threads.
+        # On AMD's processors with AVX-512, the transforms gain little from further threads.
         least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
         # The saving grows with channels × filters, and the transforms' cost with their sum.
         is_wide_enough = saving * channels * filters / (channels + filters) >= least
         return is_wide_enough and images * count**2 >= LEAST_TILES
+
+
+def _can_transform(x: Tensor) -> bool:
+    if not runs_eagerly_on_cpu(x) or x.dim() != 4 or x.shape[2] != x.shape[3]:
+        return False
+    return x.element_size() >= 4 and not torch.is_autocast_enabled("cpu")  # 16 bits round too much
 
 
 def winograd(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
@@ -147,3 +157,44 @@ def _transforms(side: int, size: int) -> list[NDArray[np.floating]]:
         of_padded[:, tile, tile * step : tile * step + points] = np.linalg.inv(evaluate(points)).T
     of_maps = of_padded[:, :, padding : padding + side].reshape(-1, side)
     return [np.ascontiguousarray(each) for each in (of_maps, evaluate(size), evaluate(step).T)]
+
+
+def fourier(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.conv2d(x, weight, bias, padding="same")`, with each whole map as one tile.
+
+    The points lie on the complex unit circle, where any number of them rounds well. On 12×12 maps
+    that halves the products again. On large maps the transforms would cost more than they save.
+    """
+    images, side, (filters, channels, size, _) = len(x), x.shape[-1], weight.shape
+    of_height, of_width, of_kernel, to_width, to_height = (
+        torch.from_numpy(each).to(x.dtype) for each in _fourier_transforms(side, size)
+    )
+    taps = weight.permute(2, 3, 1, 0).reshape(size**2, -1)
+    kernels = (of_kernel @ taps).view(-1, len(of_width), channels, filters)
+    maps = x.permute(0, 2, 3, 1).flatten().view(images, side, side, channels)  # as in `winograd`
+    slices = _times_each(of_height, maps.permute(2, 1, 0, 3).reshape(side, side, -1))
+    slices = _AlongWidth.apply(slices.view(2 * side, len(kernels), -1), kernels, of_width, to_width)
+    output = (to_height @ slices.view(2 * len(kernels), -1)).view(side, side, images, filters)
+    return output.permute(2, 0, 1, 3).contiguous().add_(bias).permute(0, 3, 1, 2)
+
+
+@cache
+def _fourier_transforms(side: int, size: int) -> list[NDArray[np.floating]]:
+    """Real matrices: of the maps' height and width, of a kernel, and back to width and height."""
+    period = 2 * ceil((side + size // 2) / 2)  # so long that only the padding wraps around
+    # These frequencies come in conjugate pairs, so half of them serve along the height.
+    frequencies, half = 2j * np.pi * (np.arange(period) + 0.5) / period, period // 2
+    waves = np.exp(np.outer(frequencies, np.arange(side)))
+    taps = np.exp(np.outer(frequencies, np.arange(size) - size // 2))
+    # The real parts of z times `split` are z's two parts, and `join` puts them together again.
+    split, join = np.array([1, -1j]), np.array([1, 1j])
+    # Likewise for Gauss's complex product, from those of the real parts, the others and the sums.
+    factors, products = np.array([1, -1j, 1 - 1j]), np.array([1 - 1j, -1 - 1j, 1j])
+    matrices = (
+        np.einsum("p,hy->phy", split, waves[:half].conj()).reshape(period, side),
+        np.einsum("g,wx,p->wgxp", factors, waves.conj(), join).reshape(-1, 2 * side),
+        np.einsum("g,hy,wx->hwgyx", factors, taps[:half], taps).reshape(-1, size**2),
+        np.einsum("p,wx,g->pxwg", split, waves, products).reshape(2 * side, -1),
+        np.einsum("hy,p->yhp", waves[:half], join).reshape(side, period) * 2 / period**2,
+    )
+    return [np.ascontiguousarray(each.real) for each in matrices]

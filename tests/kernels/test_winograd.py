@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from alexnet.kernels import norms, winograd
 from alexnet.kernels.acceleration import accelerate
+from alexnet.kernels.local import FastLocallyConnected
 from alexnet.model import presets
+from alexnet.model.layers import LocallyConnected
 from alexnet.model.network import AlexNet
 from alexnet.model.normalisation import local_response_norm
 from tests.model import reference
@@ -37,6 +39,28 @@ def test_it_is_the_stock_convolution(side, size, groups, images):
     tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
     found = results(lambda *each: winograd.winograd(*each, groups), *tensors)
     expected = results(lambda *each: F.conv2d(*each, padding="same", groups=groups), *tensors)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@given(st.integers(1, 16), st.sampled_from([3, 5]), st.integers(1, 3))
+def test_whole_maps_as_tiles_give_the_stock_convolution(side, size, images):
+    torch.manual_seed(0)
+    shapes = (images, 2, side, side), (3, 2, size, size), (3,)
+    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    expected = results(lambda *each: F.conv2d(*each, padding="same"), *tensors)
+    found = results(winograd.fourier, *tensors)
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@given(st.integers(1, 5), st.integers(1, 3), st.integers(1, 3), st.integers(0, 3))
+def test_the_local_layer_without_copies_is_the_plain_one(side, channels, filters, images):
+    torch.manual_seed(0)
+    layer = LocallyConnected(channels, filters, side).double()
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(images, channels, side, side, dtype=torch.float64, requires_grad=True)
+    expected = results(lambda x, *_: layer(x), x, layer.weight, layer.bias)
+    assert type(accelerate(layer)) is FastLocallyConnected
+    found = results(lambda x, *_: layer(x), x, layer.weight, layer.bias)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
 
 
@@ -107,19 +131,25 @@ def test_only_layers_that_gain_take_this_algorithm(
     config = presets.configure_model(preset)
     with torch.device("meta"):
         net = AlexNet(config, ["a", "b"])
-    pays_off = winograd.SameSizeConv2d._pays_off
+    pays_off = winograd.SameSizeConv2d._suits_winograd
     layers = list(config.sides.items())[1:]
     assert [n for n, side in layers if pays_off(getattr(net, n), images, side)] == expected
 
 
-@given(st.integers(1, 4), st.integers(33, 50), st.integers(1, 2), st.integers(1, 400))
-def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block):
+@given(
+    st.integers(1, 4),
+    st.integers(33, 50),
+    st.integers(1, 2),
+    st.integers(1, 400),
+    st.sampled_from([1, 3, 5, 7, 9, 101]),
+)
+def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size):
     torch.manual_seed(0)
     x = (100 * torch.randn(images, width * columns, 3, 3, dtype=torch.float64)).requires_grad_()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(norms, "VALUES_PER_THREAD", block)
-        found = results(norms.FastLocalResponseNorm(1e-4, columns), x)
-    expected = results(lambda x: local_response_norm(x, 1e-4, columns), x)
+        found = results(norms.FastLocalResponseNorm(1e-4, columns, size=size), x)
+    expected = results(lambda x: local_response_norm(x, 1e-4, columns, size=size), x)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
 

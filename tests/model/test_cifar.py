@@ -23,9 +23,9 @@ def pool(x, reduce):
     return grid(at, math.ceil((x.shape[-1] - 3) / 2) + 1)
 
 
-def lrn(x):
-    sums = [(x[:, max(0, i - 2) : i + 3] ** 2).sum(1) for i in range(x.shape[1])]
-    return x / (1 + 0.001 / 5 * torch.stack(sums, 1)) ** 0.75
+def lrn(x, size):
+    windows = (x[:, max(0, i - size // 2) : i + size // 2 + 1] for i in range(x.shape[1]))
+    return x / (1 + 0.001 / size * torch.stack([(w**2).sum(1) for w in windows], 1)) ** 0.75
 
 
 def local(x, weight, bias):
@@ -48,7 +48,9 @@ def slow_logits(weights, x, preset, has_lrn):
 
     def conv(layer, x, reduce):
         x = convolve(x, *of(layer), padding=2).clamp(min=0)
-        return pool(lrn(x) if has_lrn else x, reduce)
+        if preset == "cifar_local_lrn":
+            return lrn(pool(x, reduce), 9) if layer == "conv1" else pool(lrn(x, 9), reduce)
+        return pool(lrn(x, 5) if has_lrn else x, reduce)
 
     def fc(layer, x):
         return x.flatten(1) @ of(layer)[0].T + of(layer)[1]
@@ -62,9 +64,16 @@ def slow_logits(weights, x, preset, has_lrn):
 
 
 @pytest.mark.parametrize(
-    ("preset", "has_lrn"), [("cifar_quick", False), ("cifar_local", False), ("cifar_local", True)]
+    ("preset", "has_lrn"),
+    [
+        ("cifar_quick", False),
+        ("cifar_local", False),
+        ("cifar_local", True),
+        ("cifar_local_lrn", True),
+    ],
 )
-def test_the_logits_and_gradients_are_those_of_the_table(preset, has_lrn):
+def test_the_logits_and_gradients_are_those_of_the_table(preset, has_lrn, monkeypatch):
+    monkeypatch.setattr("alexnet.kernels.winograd.LEAST_FOR_FOURIER", 1)
     torch.manual_seed(0)
     net = alexnet.build(preset, 10, normalisation=has_lrn).double()
     for each in net.parameters():  # large enough for the LRN and the biases to matter
@@ -85,6 +94,7 @@ def test_the_logits_and_gradients_are_those_of_the_table(preset, has_lrn):
     [
         ("cifar_quick", [32, 32, 64, 64, 10], [1e-4, 0.01, 0.01, 0.1, 0.1], [4, 4, 4, 30, 30]),
         ("cifar_local", [64, 64, 32, 32, 10], [1e-4, 0.01, 0.04, 0.04, 0.01], [0, 0, 4, 4, 4]),
+        ("cifar_local_lrn", [64, 64, 64, 32, 10], [1e-4, 0.01, 0.04, 0.04, 0.01], [0, 0, 4, 4, 10]),
     ],
 )
 def test_each_layer_starts_and_decays_as_the_authors_did(tmp_path, preset, widths, stds, decays):
