@@ -1,34 +1,36 @@
 """`python -m alexnet.summary`: the net layer by layer, and what each rank holds and sends."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from typing import Annotated, Literal
 
 from omegaconf import DictConfig
+from pydantic import Field
 
 from alexnet import cli
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.devices import DTYPES, device_type
-from alexnet.errors import require_at_least, require_choice
 from alexnet.inherited_keys import take_model
-from alexnet.model.config import ModelConfig
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.choice import choose_plan
-from alexnet.parallel.costs import Costs, plan_costs
-from alexnet.reports.layers import describe_layers, summarise_layers
-from alexnet.reports.ranks import describe_ranks
+from alexnet.parallel.costs import plan_costs
+from alexnet.reports.summary import describe_layers, describe_ranks, summarise_layers
+from alexnet.settings import PositiveInt, settings
 from alexnet.training.config import RunConfig
 
+LEGEND = """\
+Outputs and multiply-adds are those of one 3×{side}×{side} image, forward, over all columns.
+A receptive field is the side of the square of pixels that one output depends on.
+A crossing reads all columns.
+The megabytes are those of rank 0 in one training step of {batch_size:,} images in {precision}."""
 
-@dataclass
+
+@settings
 class SummaryConfig:
     checkpoint: str | None
-    classes: int
-    format: str
-
-    def __post_init__(self) -> None:
-        require_at_least(1, {"classes": self.classes})
-        require_choice("format", self.format, ("table", "json"))
+    classes: Annotated[PositiveInt, Field(le=10**7)]
+    format: Literal["table", "json"]
 
 
 def main(raw: DictConfig) -> None:
@@ -38,25 +40,21 @@ def main(raw: DictConfig) -> None:
     if options.checkpoint:
         saved = Checkpoint.load(options.checkpoint)
         model, classes, title = saved.model_config, len(saved.classes), saved.describe()
-    layers = summarise_layers(model, classes)
+    trace, batch_size = trace_alexnet(model, classes), config.train.batch_size
+    # Only parallel=auto looks at this machine's devices.
+    device = device_type(config.device) if config.parallel.name == "auto" else "cpu"
+    plan = choose_plan(config.parallel, trace, batch_size, device, precision=config.precision)
     precision = "fp32" if config.precision == "auto" else config.precision
-    costs = _rank_costs(config, model, classes, precision)
+    costs = plan_costs(plan, batch_size, DTYPES[precision])
+    layers = summarise_layers(model, trace, costs.ranks[0])
     if options.format == "json":
         content = {"net": title, "layers": list(map(asdict, layers)), "parallel": asdict(costs)}
         print(json.dumps(content, indent=2))
         return
-    print(f"{one_line(title)}; {classes:,} classes\n\n{describe_layers(layers, model)}")
+    print(f"{one_line(title)}; {classes:,} classes\n\n{describe_layers(layers)}\n")
+    print(LEGEND.format(side=model.crop_size, batch_size=batch_size, precision=precision))
     if config.parallel.name != "single":
-        print(f"\n{describe_ranks(costs, config.train.batch_size, precision)}")
-
-
-def _rank_costs(config: RunConfig, model: ModelConfig, classes: int, precision: str) -> Costs:
-    """Only `auto` looks at this machine's devices."""
-    device = device_type(config.device) if config.parallel.name == "auto" else "cpu"
-    size = config.train.batch_size
-    trace = trace_alexnet(model, classes)
-    plan = choose_plan(config.parallel, trace, size, device, precision=config.precision)
-    return plan_costs(plan, size, DTYPES[precision])
+        print(f"\n{describe_ranks(costs)}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ python scripts/draw_columns.py
 from pathlib import Path
 
 import alexnet
-from alexnet.reports.layers import summarise_layers
+from alexnet.model.tracing import trace_alexnet
 from alexnet.reports.plots import new_figure, save_figure
 
 COLUMNS = {1: "#cfe2f3", -1: "#fce5cd"}  # the height at which each is drawn, and its colour
@@ -18,7 +18,7 @@ CAPTION = (
 
 def main() -> None:
     config = alexnet.configure().model
-    *hidden, last = (each for each in summarise_layers(config, 1000) if each.parameters)
+    *hidden, last = trace_alexnet(config, 1000).weighted
     figure = new_figure(10, 2.6)
     axes = figure.subplots()
 
@@ -39,7 +39,7 @@ def main() -> None:
             lines = layer.name, f"{channels // 2:,}", "×".join(map(str, sides))
             box(x, y, "\n".join(lines).strip(), colour)
             arrow(x, y if x > 1 else 0, y)
-            if layer.crosses_columns:
+            if x > 1 and layer.groups == 1:
                 arrow(x, -y, y)
         arrow(len(hidden) + 1, y, 0)
     axes.set(xlim=(-0.5, len(hidden) + 1.5), ylim=(-1.8, 1.8))

@@ -1,91 +1,91 @@
 """The `model` keys. Their values and meanings are in `conf/model/`."""
 
-from dataclasses import MISSING, asdict, astuple, dataclass, fields
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, field, fields
 from itertools import accumulate
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from alexnet.errors import require, require_at_least, require_choice
+from pydantic import AfterValidator, Field
+
+from alexnet.errors import require
+from alexnet.settings import Integer, NonNegativeFloat, Number, Share, parse, settings
 
 CONV1_KERNEL, CONV1_STRIDE = 11, 4
 RELATIVES = {"caffe": "Caffe's bvlc_alexnet", "torchvision": "torchvision's alexnet"}
+RELATIVE_KEYS = (
+    *("input_std", "conv1_padding", "inverted_dropout"),
+    *("lrn_k", "lrn_size", "lrn_across_columns"),
+)
+
+Size = Annotated[Integer, Field(ge=1, le=4096)]
+Width = Annotated[Integer, Field(ge=0, le=2**17)]
+PositiveFloat = Annotated[NonNegativeFloat, Field(gt=0)]
+# They are kept in order, so that one net has one config.
+Crossings = Annotated[
+    list[Literal["conv2", "conv3", "conv4", "conv5"]],
+    AfterValidator(lambda names: sorted(set(names))),
+]
 
 
-@dataclass
+@settings
 class Widths:
-    conv1: int
-    conv2: int
-    conv3: int
-    conv4: int
-    conv5: int
-    conv6: int
-    fc6: int
-    fc7: int
+    conv1: Width
+    conv2: Width
+    conv3: Width
+    conv4: Width
+    conv5: Width
+    conv6: Width
+    fc6: Width
+    fc7: Width
 
 
-@dataclass
+@settings
 class InitConfig:
-    std: float
-    upper_conv_std: float
-    bias: float
+    std: NonNegativeFloat
+    upper_conv_std: NonNegativeFloat
+    bias: Annotated[Number, Field(ge=-(10**9), le=10**9)]
     scale_by_fan_in: bool
 
 
-@dataclass
+@settings
 class LayerConfig:
     """A row of a CIFAR-10 net's table."""
 
-    kind: str
-    std: float  # of the initial weights
-    width: int = 0  # the last layer has one output for each class
-    pool: str | None = None
+    kind: Literal["conv", "local", "fc"]
+    std: NonNegativeFloat  # of the initial weights
+    width: Width = 0  # the last layer has one output for each class
+    pool: Literal["max", "average"] | None = None
     lrn_after_pool: bool = False
 
 
-@dataclass
+@settings
 class ModelConfig:
     name: str
-    image_size: int
-    crop_size: int
-    columns: int
+    image_size: Size
+    crop_size: Size
+    columns: Size
     widths: Widths
-    activation: str
+    activation: Literal["relu", "tanh"]
     conv1_activation_last: bool
     normalisation: bool
-    lrn_alpha: float
-    spatial_alpha: float
+    lrn_alpha: NonNegativeFloat
+    spatial_alpha: NonNegativeFloat
     overlapping_pooling: bool
-    dropout: float
+    dropout: Share
     init: InitConfig
-    # These keys make Caffe's and torchvision's variants. Their defaults give the 2012 net.
-    input_std: list[float] | None = None
-    conv1_padding: int = 0
-    lrn_k: float = 2.0
-    lrn_size: int = 5
+    # A stored net may lack any of these keys. Their defaults give the 2012 net.
+    crossings: Crossings = field(default_factory=lambda: ["conv3"])
+    input_std: Annotated[list[PositiveFloat], Field(min_length=3, max_length=3)] | None = None
+    conv1_padding: Annotated[Integer, Field(ge=0, le=4096)] = 0
+    lrn_k: PositiveFloat = 2.0
+    lrn_size: Size = 5
     lrn_across_columns: bool = False
     inverted_dropout: bool = False
-    # These belong to none of those variants.
     batch_norm: bool = False
     layers: dict[str, LayerConfig] | None = None  # a CIFAR-10 net, in place of AlexNet
 
     def __post_init__(self) -> None:
-        require_choice("model.activation", self.activation, ("relu", "tanh"))
-        require_at_least(1, {"model.columns": self.columns, "model.crop_size": self.crop_size})
-        require_at_least(
-            0,
-            {
-                "model.lrn_alpha": self.lrn_alpha,
-                "model.spatial_alpha": self.spatial_alpha,
-                "model.conv1_padding": self.conv1_padding,
-                "model.init.std": self.init.std,
-                "model.init.upper_conv_std": self.init.upper_conv_std,
-            },
-        )
-        require(0 <= self.dropout < 1, f"model.dropout={self.dropout} must be from 0 to below 1.")
-        require(self.lrn_k > 0, f"model.lrn_k={self.lrn_k} must be above 0.")
-        require(
-            self.input_std is None or (len(self.input_std) == 3 and min(self.input_std) > 0),
-            f"model.input_std={self.input_std} must be three positive numbers, for R, G and B.",
-        )
+        require(self.lrn_size % 2, f"model.lrn_size={self.lrn_size} must be an odd number.")
         require(
             self.crop_size <= self.image_size,
             f"model.crop_size={self.crop_size} exceeds model.image_size={self.image_size}.",
@@ -116,12 +116,10 @@ class ModelConfig:
         )
         for name, layer in layers.items():
             key = f"model.layers.{name}"
-            require_choice(f"{key}.kind", layer.kind, ("conv", "local", "fc"))
-            require_choice(
-                f"{key}.pool", layer.pool, (None, *("max", "average") * (layer.kind != "fc"))
+            require(layer.width or name == last, f"{key}.width must be at least 1.")
+            require(
+                layer.kind != "fc" or not layer.pool, f"{key}.pool must be null in an fc layer."
             )
-            require_at_least(0, {f"{key}.std": layer.std})
-            require_at_least(1, {f"{key}.width": layer.width if name in hidden else None})
         is_fc = [layer.kind == "fc" for layer in layers.values()]
         require(
             hidden and hidden[0] == "conv1" and layers["conv1"].kind == "conv",
@@ -137,15 +135,15 @@ class ModelConfig:
         )
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> Self:
-        widths, init = Widths(**values["widths"]), InitConfig(**values["init"])
-        layers = {name: LayerConfig(**each) for name, each in (values.get("layers") or {}).items()}
-        return cls(**{**values, "widths": widths, "init": init, "layers": layers or None})
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        return parse(cls, values, "model.")
 
     def to_dict(self) -> dict[str, Any]:
-        """Without the optional keys that are not in use, so that the first release can read it."""
-        defaults = {each.name: each.default for each in fields(self)}
-        return {key: value for key, value in asdict(self).items() if value != defaults[key]}
+        return asdict(self)
+
+    def groups(self, convolution: str) -> int:
+        """Section 3.2: a convolution reads only its own column, unless it is a crossing."""
+        return 1 if convolution in self.crossings else self.columns
 
     @property
     def title(self) -> str:
@@ -154,9 +152,9 @@ class ModelConfig:
     @property
     def relative_keys(self) -> dict[str, Any]:
         """The keys that make this a relative of the 2012 net, such as Caffe's or torchvision's."""
-        optional = {each.name for each in fields(self) if each.default is not MISSING}
-        optional -= optional if self.layers else {"batch_norm"}
-        return {key: value for key, value in self.to_dict().items() if key in optional}
+        defaults = {each.name: each.default for each in fields(self)}
+        values = {} if self.layers else {key: getattr(self, key) for key in RELATIVE_KEYS}
+        return {key: value for key, value in values.items() if value != defaults[key]}
 
     @property
     def overhang(self) -> int:

@@ -16,6 +16,7 @@ from alexnet.seeds import generator
 FULL_SIZE: dict[str, Any] = {
     "widths": Widths(96, 256, 384, 384, 256, 256, 4096, 4096),
     "columns": 2,
+    "crossings": ["conv3"],
     "image_size": 256,
     "crop_size": 224,
     "conv1_padding": 0,

@@ -23,15 +23,15 @@ class AlexNet(nn.Module):
         super().__init__()
         config.check_layers()
         self.config, self.classes = config, list(classes)
-        width, columns = config.widths, config.columns
+        width, groups = config.widths, config.groups
         activation = nn.ReLU if config.activation == "relu" else nn.Tanh  # section 3.1
 
         def pool() -> nn.Module:  # section 3.4
             return nn.MaxPool2d(config.pool_size, stride=2)
 
         def lrn() -> nn.Module | None:  # section 3.3
-            groups = 1 if config.lrn_across_columns else columns
-            norm = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k, config.lrn_size)
+            columns = 1 if config.lrn_across_columns else config.columns
+            norm = LocalResponseNorm(config.lrn_alpha, columns, config.lrn_k, config.lrn_size)
             return norm if config.normalisation else None
 
         def dropout() -> nn.Module:  # section 4.2
@@ -45,13 +45,13 @@ class AlexNet(nn.Module):
             self.after_conv1 = Block(lrn=lrn(), pool=pool(), activation=activation())
         else:
             self.after_conv1 = Block(activation=activation(), lrn=lrn(), pool=pool())
-        self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=columns)
+        self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=groups("conv2"))
         self.after_conv2 = Block(activation=activation(), lrn=lrn(), spatial=spatial, pool=pool())
-        self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1)
+        self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1, groups=groups("conv3"))
         self.after_conv3 = Block(activation=activation())
-        self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=columns)
+        self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=groups("conv4"))
         self.after_conv4 = Block(activation=activation())
-        self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=columns)
+        self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=groups("conv5"))
         self.after_conv5 = Block(activation=activation(), pool=pool())
         # The paper's section 6 adds a sixth convolution to one of its nets.
         self.conv6 = nn.Conv2d(width.conv5, width.conv6, 3, padding=1) if width.conv6 else None

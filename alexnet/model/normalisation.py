@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 BETA = 0.75
+SPATIAL_WINDOW = 5
 
 
 class LocalResponseNorm(nn.Module):
@@ -48,7 +49,7 @@ def local_response_norm(
 
 def spatial_norm(x: Tensor, alpha: float) -> Tensor:
     """Sum over 5×5 neighbouring positions in the same channel."""
-    return _normalise(x, 1.0, alpha, 5, dims=(2, 3))
+    return _normalise(x, 1.0, alpha, SPATIAL_WINDOW, dims=(2, 3))
 
 
 def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:

@@ -30,12 +30,10 @@ def build(
 def configure_model(preset: str, **keys: Any) -> ModelConfig:
     require_choice("preset", preset, sorted(path.stem for path in CONF.glob("model/*.yaml")))
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(ModelConfig), *_files(preset), keys)
-        config = OmegaConf.to_object(merged)
-    except OmegaConfBaseException as error:
-        raise UserError(f"model.{error.full_key}: {str(error).splitlines()[0]}") from error
-    assert isinstance(config, ModelConfig)
-    return config
+        values: Any = OmegaConf.to_container(OmegaConf.merge(*_files(preset), keys))
+    except (OmegaConfBaseException, TypeError) as error:
+        raise UserError(f"The model keys {keys} are refused: {error}") from error
+    return ModelConfig.from_dict(values)
 
 
 def _files(preset: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """What each rank would hold, compute and send in a training step, without starting any."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,7 +11,7 @@ import torch
 
 from alexnet.model.config import ModelConfig
 from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.plan import Axes, Plan
+from alexnet.parallel.plan import Axes, LayerPlan, Plan
 from alexnet.parallel.planner import Planner
 from alexnet.parallel.strategy import Strategy
 
@@ -27,6 +28,8 @@ class RankCosts:
     memory_bytes: int  # a rough estimate
     activation_bytes_sent: int  # with their gradients
     gradient_bytes_sent: int  # of the weights; an all-reduce counts as a ring
+    bytes_sent_by_layer: dict[str, int]  # both of those, for the layers that send any
+    output_bytes_by_layer: dict[str, int]  # its part of each output, for all the step's images
 
     @property
     def bytes_sent(self) -> int:
@@ -67,40 +70,55 @@ def plan_costs(plan: Plan, batch_size: int, dtype: torch.dtype) -> Costs:
 
 
 def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> RankCosts:
-    mesh, stage, flops = plan.mesh, plan.stage(rank), plan.trace.training_flops()
+    stage, flops = plan.stage(rank), plan.trace.training_flops()
     wide = max(dtype.itemsize, 4)  # the bytes of a weight, a gradient or a logit
-    held = [each for each in plan.layers if each.stage == stage]
     parameters = {name: sum(each.values()) for name, each in _shard_sizes(plan, stage).items()}
 
-    work = outputs = sent = 0.0
-    for each in held:
-        rows = len(plan.rows(rank, each, batch_size))
-        if each.layer.is_weighted:
-            parts = mesh.count(each.output_axes | each.sum_axes)
-            work += rows * flops[each.layer.name] / parts
-            outputs += rows * prod(each.layer.output) / parts
-        sent += _ring(plan, each.sum_axes) * rows * prod(each.layer.output) * wide
+    def rows(layer: LayerPlan) -> int:
+        return len(plan.rows(rank, layer, batch_size))
+
+    def output_bytes(each: LayerPlan) -> int:
+        values = rows(each) * prod(each.layer.output) // plan.mesh.count(each.output_axes)
+        return values * dtype.itemsize
+
+    held = [each for each in plan.layers if each.stage == stage]
+    weighted = [each for each in held if each.layer.is_weighted]
+    work, activations = 0.0, defaultdict[str, float](float)
+    for each in weighted:
+        name, parts = each.layer.name, plan.mesh.count(each.output_axes | each.sum_axes)
+        work += rows(each) * flops[name] / parts
+        activations[name] += (
+            _ring(plan, each.sum_axes) * rows(each) * prod(each.layer.output) * wide
+        )
     for below, above in pairwise(plan.layers):
-        rows = len(plan.rows(rank, below, batch_size))
-        arriving = rows * prod(below.layer.output) / mesh.count(below.output_axes) * dtype.itemsize
-        if below.stage != above.stage and stage in (below.stage, above.stage):
-            sent += arriving  # the maps go up, and their gradient comes down
+        arriving = output_bytes(below)
+        if below.stage == stage != above.stage:  # the maps go up to the next stage
+            activations[plan.cuts[stage]] += arriving
+        if below.stage != stage == above.stage:  # and their gradient comes down
+            activations[above.layer.name] += arriving
         for axes, _ in above.gathers if above.stage == stage else ():
-            sent += 2 * (mesh.count(axes) - 1) * arriving  # an all-gather, and a reduce-scatter
-            arriving *= mesh.count(axes)
+            ranks = plan.mesh.count(axes)
+            # An all-gather, and a reduce-scatter of the gradient.
+            activations[above.layer.name] += 2 * (ranks - 1) * arriving
+            arriving *= ranks
+    gradients = {name: wide * values for name, values in _reduced_values(plan, stage).items()}
+    outputs = {each.layer.name: output_bytes(each) for each in held}
+    sent = {name: activations[name] + gradients.get(name, 0) for name in outputs}
 
     in_flight = min(1, (len(plan.cuts) + 1 - stage) / plan.micro_batches)
-    maps = COPIES_OF_OUTPUTS * in_flight * outputs * dtype.itemsize
+    maps = COPIES_OF_OUTPUTS * in_flight * sum(map(output_bytes, weighted))
     # A parameter has its gradient and its momentum beside it, and under autocast a narrow copy.
     per_parameter = 3 * wide + dtype.itemsize * (dtype.itemsize < wide)
     return RankCosts(
         rank,
         parameters,
-        images=len(plan.rows(rank, plan.layers[0], batch_size)) if stage == 0 else 0,
+        images=rows(plan.layers[0]) if stage == 0 else 0,
         flops=work,
         memory_bytes=round(per_parameter * sum(parameters.values()) + maps),
-        activation_bytes_sent=round(sent),
-        gradient_bytes_sent=round(wide * sum(_reduced_values(plan, stage).values())),
+        activation_bytes_sent=round(sum(activations.values())),
+        gradient_bytes_sent=round(sum(gradients.values())),
+        bytes_sent_by_layer={name: round(size) for name, size in sent.items() if size},
+        output_bytes_by_layer=outputs,
     )
 
 

@@ -2,7 +2,8 @@
 name: original
 image_size: 256
 crop_size: 224
-columns: 2
+columns: 2  # such as 1, 4 or 8; parallel=split gives each its own device
+crossings: [conv3]  # those of conv2 to conv5 that read all columns; the others read only their own
 widths:  # kernels or units, over all columns
   conv1: 96
   conv2: 256

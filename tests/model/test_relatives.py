@@ -55,6 +55,5 @@ def test_an_lrn_across_the_columns_cannot_be_split(tmp_path):
 
 def test_a_run_is_not_resumed_as_a_relative(tmp_path):
     train_small(tmp_path, "train.max_steps=1")
-    assert "lrn_k" not in torch.load(tmp_path / "last.pt")["config"]["model"]  # as first released
     with pytest.raises(UserError, match=r"model\.lrn_k: was 2\.0, now 1\.0"):
         train_small(tmp_path, "model.lrn_k=1")

@@ -18,12 +18,12 @@ class StockAlexNet(nn.Module):
     def __init__(self, config: ModelConfig, classes: list[str]) -> None:
         super().__init__()
         self.config = config
-        width, columns = config.widths, config.columns
+        width, groups = config.widths, config.groups
         self.conv1 = nn.Conv2d(3, width.conv1, 11, stride=4)
-        self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=columns)
-        self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1)
-        self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=columns)
-        self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=columns)
+        self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=groups("conv2"))
+        self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1, groups=groups("conv3"))
+        self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=groups("conv4"))
+        self.conv5 = nn.Conv2d(width.conv4, width.conv5, 3, padding=1, groups=groups("conv5"))
         self.fc6 = nn.Linear(width.conv5 * config.final_side**2, width.fc6)
         self.fc7 = nn.Linear(width.fc6, width.fc7)
         self.fc8 = nn.Linear(width.fc7, len(classes))
