@@ -1,28 +1,50 @@
 """The checkpoint file: one format for every strategy, of tensors and plain types only."""
 
+import json
 import pickle
 from dataclasses import MISSING, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
-from alexnet.foreign import PUBLISHED, formats, read_foreign
-from alexnet.foreign.exported import CONVERT_FIRST, read_exported
+from alexnet.foreign import TORCHVISION, files, read_foreign
 from alexnet.model.config import ModelConfig
 from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.records import Fingerprints, Speed, Validation
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
+ORIGIN = "_alexnet_origin"  # the attribute in which a net remembers what it was trained with
+_CONVERT_FIRST = (
+    "For torchvision's or Caffe's weights, run python -m alexnet.convert first. For the state dict "
+    "of a net that you can build, use alexnet.load(path, model=net) and then alexnet.save."
+)
+_NO_BEST = (
+    "\nA run that is scored on a test split chooses no best.pt. Name the run's folder, which "
+    "stands for its last.pt."
+)
 
 
 class DamagedCheckpointError(UserError):
     pass
+
+
+def checkpoint_file(name: str | Path) -> str:
+    """A run's folder stands for its last.pt, which is the net whose error the run reports."""
+    folder = Path(name).expanduser()
+    if name == TORCHVISION or not folder.is_dir():
+        return str(name)
+    require(
+        (folder / "last.pt").is_file(),
+        f"{folder} is a folder without a last.pt. Name one run's folder, or a checkpoint's file.",
+    )
+    return str(folder / "last.pt")
 
 
 @dataclass
@@ -41,7 +63,7 @@ class Checkpoint:
     step: int  # steps done
     history: list[Validation]
     speed: Speed
-    log_sizes: dict[str, int]  # in bytes; a resume cuts off what was logged later
+    log_sizes: dict[str, int] = field(default_factory=dict)  # a part of format 1, but not read
     # Of the epoch under way: the images trained on, and their top-1 and top-5 errors.
     training_counts: tuple[int, ...] = (0, 0, 0)
     own_net: str | None = None  # the class and layers of a net that the `model` keys do not build
@@ -57,14 +79,18 @@ class Checkpoint:
     @classmethod
     def of_weights(cls, step: int = 0, **known: Any) -> Self:
         """A net without a run to resume. It needs `config`, `classes`, `data`, `mean`, `model`."""
-        unset: dict[str, Any] = {
-            **{
-                name: {}
-                for name in ("momentum", "momentum_rates", "schedule", "speed", "log_sizes")
-            },
-            **{"pca_components": torch.eye(3), "pca_scales": torch.zeros(3)},
-        }
-        return cls(step=step, history=[], loss_scaler=None, **unset, **known)
+        return cls(
+            **known,
+            step=step,
+            pca_components=torch.eye(3),
+            pca_scales=torch.zeros(3),
+            momentum={},
+            momentum_rates={},
+            loss_scaler=None,
+            schedule={},
+            history=[],
+            speed={"images_per_second": 0.0},
+        )
 
     def describe(self) -> str:
         """Which net this is, for reports."""
@@ -96,27 +122,41 @@ class Checkpoint:
     def statistics(self) -> Statistics:
         return Statistics(self.mean.clone(), self.pca_components.clone(), self.pca_scales.clone())
 
+    @property
+    def has_transform(self) -> bool:
+        """Whether the net's input went through a transform, which only the user's code has."""
+        return "transform" in self.own_parts
+
+    def require_no_transform(self) -> None:
+        require(
+            not self.has_transform,
+            "This net was trained with a transform, and gives wrong results without it.\n"
+            "Only your code has that function, so use alexnet.Classifier(path, transform=...).",
+        )
+
     def network(self) -> BuiltInNet:
         # Copied, so that the net does not depend on the mapped file.
         weights = {name: tensor.clone() for name, tensor in self.model.items()}
         net = net_from_weights(self.model_config, self.classes, weights).eval()
-        self._label(net)
+        self.annotate(net)
         return net
 
     def load_into(self, net: nn.Module) -> None:
         net.load_state_dict(self.model)
-        if isinstance(net, BuiltInNet):
-            self._label(net)
+        self.annotate(net)
 
-    def _label(self, net: Any) -> None:
+    def annotate(self, net: nn.Module) -> None:
         """Give the net its classes, and what `alexnet.save` needs to write it again."""
-        net.classes = list(self.classes)
-        config = {"data": self.config.get("data", {})}
-        net.origin = {
-            "config": config,
+        if isinstance(getattr(net, "classes", []), list):  # a user's net may keep a count there
+            vars(net)["classes"] = list(self.classes)
+        vars(net)[ORIGIN] = {
+            "config": {"data": self.config.get("data", {}), "model": self.config["model"]},
+            "classes": list(self.classes),
             "data": self.data,
             "mean": self.mean.clone(),
             "step": self.step,
+            "own_parts": {k: each for k, each in self.own_parts.items() if k == "transform"},
+            "fingerprints": {k: each for k, each in self.fingerprints.items() if k == "transform"},
         }
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
@@ -131,26 +171,29 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Map the file, so that a rank reads into memory only the parts that it holds."""
-        if path == PUBLISHED:
+        """Open a file, a run's folder or the word `torchvision`.
+
+        The file is mapped, so that a rank reads into memory only the parts that it holds.
+        """
+        if path == TORCHVISION:
             return cls.of_weights(**read_foreign(path))
-        path = Path(path).expanduser()
-        require(not path.is_dir(), f"{path} is a folder. Name a file in it, such as best.pt.")
-        require(path.exists(), f"There is no checkpoint at {path}.")
-        kind = formats.file_format(path)
-        if kind == formats.SAFETENSORS:
-            return cls.of_weights(**read_exported(path))
-        if kind == formats.DAMAGED or (kind == formats.UNKNOWN and path.suffix == ".pt"):
+        path = Path(checkpoint_file(path)).expanduser()
+        is_in_a_run = path.name == "best.pt" and path.with_name("last.pt").exists()
+        require(path.exists(), f"There is no checkpoint at {path}.{_NO_BEST * is_in_a_run}")
+        kind = files.file_format(path)
+        if kind == files.SAFETENSORS:
+            return cls._load_export(path)
+        if kind == files.DAMAGED or (kind == files.UNKNOWN and path.suffix == ".pt"):
             raise DamagedCheckpointError(f"{path} is damaged, or is not a checkpoint.")
-        require(kind == formats.PYTORCH, formats.describe_refusal(path, kind))
+        require(kind == files.PYTORCH, files.describe_refusal(path, kind))
         try:
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
         except (RuntimeError, pickle.UnpicklingError):
             content = None
         require(
             isinstance(content, dict) and content.get("format") == FORMAT,
-            f"{path} is not a checkpoint of this project. Name a run's last.pt or best.pt.\n"
-            + CONVERT_FIRST,
+            f"{path} is not a checkpoint of this project. Name a run's folder or .pt file.\n"
+            + _CONVERT_FIRST,
         )
         require(
             isinstance(content.get("version"), int) and content["version"] <= VERSION,
@@ -165,3 +208,24 @@ class Checkpoint:
         missing = [name for name in names if name not in content]
         require(not missing, f"{path} is not a whole checkpoint: it lacks {', '.join(missing)}.")
         return cls(**{name: content[name] for name in names})
+
+    @classmethod
+    def _load_export(cls, path: Path) -> Self:
+        """Read a safetensors file that `export` has written."""
+        weights, metadata = files.read_safetensors(path)
+        require(
+            "mean" in weights and {"model", "classes", "trained_on"} <= set(metadata),
+            f"{path} was not written by alexnet.export.\n{_CONVERT_FIRST}",
+        )
+        origin = json.loads(metadata.get("origin", "{}"))  # the oldest exports have none
+        model, mean = json.loads(metadata["model"]), weights.pop("mean")
+        # The file has the centre of the mean image, and no more of it is ever subtracted.
+        spare = model["image_size"] - model["crop_size"]
+        return cls.of_weights(
+            config={**origin.get("config", {}), "model": model},
+            classes=json.loads(metadata["classes"]),
+            data={**origin.get("data", {}), "description": metadata["trained_on"]},
+            mean=F.pad(mean, (spare // 2, spare - spare // 2) * 2, mode="replicate"),
+            model=weights,
+            step=origin.get("step", 0),
+        )

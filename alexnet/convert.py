@@ -1,7 +1,6 @@
 """`python -m alexnet.convert`: torchvision's or Caffe's trained AlexNet as a checkpoint."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -13,14 +12,15 @@ from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
 from alexnet.foreign import read_foreign
 from alexnet.outputs import require_replaceable
+from alexnet.settings import PathText, settings
 
 
-@dataclass
+@settings
 class ConvertConfig:
-    source: str
-    output: str
-    classes: str | None = None
-    key: str | None = None
+    source: PathText
+    output: PathText
+    classes: PathText | None
+    key: str | None
 
     def __post_init__(self) -> None:
         require(

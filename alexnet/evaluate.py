@@ -6,34 +6,37 @@ from pathlib import Path
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import Checkpoint, checkpoint_file
 from alexnet.errors import UserError, require
 from alexnet.files import write_json, write_text
-from alexnet.foreign import PUBLISHED
+from alexnet.foreign import TORCHVISION
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import describe_no_data, with_its_data
-from alexnet.inference.scorecard import describe_scorecard
+from alexnet.inference.keys import refuse_unused
+from alexnet.inference.scorecard import describe_protocol, describe_scorecard
 from alexnet.outputs import own_files, require_own_files
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.reports.comparison.sweep import finished_runs
-from alexnet.reports.tables import csv_table
+from alexnet.reports.tables import table
 from alexnet.run_dirs import default_run_dir
 from alexnet.training.folder import RunFolder
 
 logger = logging.getLogger("alexnet.evaluate")
 
-FILES = ["metrics.json", "classes.csv"]
+FILES = ["metrics.json", "classes.csv", "predictions.csv", "confusion.csv", "confusion.png"]
+TRAINING_KEYS = ["parallel.micro_batches", "parallel.cores_per_rank", "parallel.link"]
 
 
 def main(raw: DictConfig) -> None:
-    if isinstance(raw.checkpoint, str):
-        raw.checkpoint = [raw.checkpoint]
-    require(
-        isinstance(raw.checkpoint, ListConfig) and raw.checkpoint,
-        "checkpoint names no file. Name one, or several: [a.pt,b.pt].",
-    )
-    checkpoints = [path for each in raw.checkpoint for path in _checkpoints_in(str(each))]
-    config = with_its_data(EvaluationConfig, raw, Checkpoint.load(checkpoints[0]))
+    refuse_unused(cli.given(), dict.fromkeys(TRAINING_KEYS, "it is for training"))
+    names = raw.checkpoint if isinstance(raw.checkpoint, ListConfig) else [raw.checkpoint]
+    require(names and all(names), "checkpoint names no file. Name one, or several: [a.pt,b.pt].")
+    checkpoints = [path for name in names for path in _checkpoints_in(str(name))]
+    first = Checkpoint.load(checkpoints[0])
+    first.require_no_transform()
+    raw.checkpoint = names
+    config = with_its_data(EvaluationConfig, raw, first)
     if config is None:
         raise UserError(describe_no_data(checkpoints[0]))
     config.checkpoint = checkpoints
@@ -43,22 +46,26 @@ def main(raw: DictConfig) -> None:
         f"{folder.path} holds a training run, whose metrics.json would be overwritten.\n"
         "Choose another run_dir, such as a folder inside it.",
     )
-    require_own_files(cli.output_folder(folder.path), FILES)
-    metrics = evaluate(config)
-    if (info := rank_from_environment()) is None or info.rank == 0:
-        print(describe_scorecard(metrics))
-        with own_files(folder.path, FILES):
-            write_json(folder.metrics, metrics)
-            write_text(folder.path / "classes.csv", csv_table(metrics["per_class"]))
-        print(f"\nSaved in {folder.path}")
+    output = cli.output_folder(folder.path)
+    require_own_files(output, FILES)
+    metrics, predictions = evaluate(config)
+    if (info := rank_from_environment()) and info.rank > 0:
+        return
+    with own_files(output, FILES):
+        write_json(output / "metrics.json", metrics)
+        write_text(output / "classes.csv", table(metrics["per_class"], "csv"))
+        write_text(output / "predictions.csv", table(predictions.rows_by_image(), "csv"))
+        write_text(output / "confusion.csv", table(predictions.rows_by_pair(), "csv"))
+        draw_confusion(predictions, output / "confusion.png", " ".join(describe_protocol(metrics)))
+    print(f"{describe_scorecard(metrics)}\n\nSaved in {output}")
 
 
 def _checkpoints_in(name: str) -> list[str]:
-    """A folder stands for its finished runs. Their best.pt were chosen by the validation error."""
+    """A folder of runs, such as a sweep's, stands for all that have finished."""
     folder = Path(name).expanduser()
-    if name == PUBLISHED or not folder.is_dir():
+    if name == TORCHVISION or not folder.is_dir() or RunFolder(folder).last.exists():
         return [name]
-    paths = [str(RunFolder(run.path).last) for run in finished_runs(folder)]
+    paths = [checkpoint_file(run.path) for run in finished_runs(folder)]
     logger.info("\n  ".join([f"From {folder}:", *paths]))
     return paths
 

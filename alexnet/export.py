@@ -1,22 +1,29 @@
 """`python -m alexnet.export`: a checkpoint as safetensors, ONNX or int8 ONNX."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
-from omegaconf import DictConfig, ListConfig
+from omegaconf import DictConfig
+from pydantic import Field
 
 from alexnet import cli
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import Checkpoint, checkpoint_file
 from alexnet.console import one_line
+from alexnet.data.config import DataConfig
+from alexnet.data.dataset import Dataset
+from alexnet.data.scoring import open_scored
 from alexnet.errors import UserError
 from alexnet.files import write_json, write_text
-from alexnet.inference.exporting import FILES, ExportConfig, export
+from alexnet.inference.exporting import FILES, export
 from alexnet.inference.its_data import describe_no_data, with_its_data
+from alexnet.inference.keys import refuse_unused
 from alexnet.inference.sharing import model_card, shared_config
 from alexnet.machine import describe_machine
 from alexnet.outputs import own_files
-from alexnet.reports.tables import plain_table
+from alexnet.reports.tables import table
+from alexnet.settings import PathText, settings
 
-COLUMNS = {
+HEADINGS = {
     "largest_logit_difference": ("Logits off by", ".1e"),
     "top1_error": ("Top-1 error %", ".2f"),
     "top5_error": ("Top-5 error %", ".2f"),
@@ -24,20 +31,29 @@ COLUMNS = {
 }
 
 
+@settings
+class ExportConfig:
+    checkpoint: PathText
+    formats: Annotated[list[Literal["safetensors", "onnx", "int8"]], Field(min_length=1)]
+    output: PathText | None
+
+
 def main(raw: DictConfig) -> None:
-    checkpoint = Checkpoint.load(str(raw.checkpoint))
-    needs_images = isinstance(raw.formats, ListConfig) and "int8" in raw.formats
-    if not needs_images:
-        raw.data.name = "folder"  # so that data.root, though unused, is no mistake
-        config = cli.structured(ExportConfig, raw)
-    elif found := with_its_data(ExportConfig, raw, checkpoint):
-        config = found
+    config = cli.structured(ExportConfig, raw)
+    checkpoint = Checkpoint.load(config.checkpoint)
+    checkpoint.require_no_transform()
+    formats, dataset = set(config.formats), None
+    if "int8" in formats:
+        formats.add("onnx")
+        dataset = _open_scored(raw, checkpoint)
     else:
-        raise UserError(f"int8 is measured on images, and {describe_no_data(raw.checkpoint)}")
-    output = cli.output_folder(config.output or f"{Path(config.checkpoint).with_suffix('')}-export")
-    names = ["export.json", "config.json", "README.md", *map(FILES.__getitem__, config.all_formats)]
+        data_keys = [key for key in cli.given() if key.partition(".")[0] == "data"]
+        refuse_unused(cli.given(), dict.fromkeys(data_keys, "only int8 is measured on images"))
+    beside = f"{Path(checkpoint_file(config.checkpoint)).with_suffix('')}-export"
+    output = cli.output_folder(config.output or beside)
+    names = ["export.json", "config.json", "README.md", *(FILES[each] for each in formats)]
     with own_files(output, names):
-        files = export(config, checkpoint, output)
+        files = export(checkpoint, formats, dataset, output)
         record = {"files": files, "machine": describe_machine(), "net": checkpoint.describe()}
         write_json(output / "export.json", record)
         write_json(output / "config.json", shared_config(checkpoint))
@@ -46,15 +62,28 @@ def main(raw: DictConfig) -> None:
         {"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"}
         | {
             title: format(each[key], style)
-            for key, (title, style) in COLUMNS.items()
+            for key, (title, style) in HEADINGS.items()
             if key in each
         }
         for name, each in files.items()
     ]
-    print(f"{one_line(checkpoint.describe())}\n\n{plain_table(rows)}")
-    for data in {each["data"] for each in files.values() if "data" in each}:
-        print(f"\nErrors on 1 view of {data}")
+    print(f"{one_line(checkpoint.describe())}\n\n{table(rows)}")
+    if dataset:
+        print(f"\nErrors on 1 view of {dataset.description}")
     print(f"\nSaved in {output}")
+
+
+@settings
+class _WithData:
+    data: DataConfig
+
+
+def _open_scored(raw: DictConfig, saved: Checkpoint) -> Dataset:
+    config = with_its_data(_WithData, raw, saved)
+    if config is None:
+        raise UserError(f"int8 is measured on images, and {describe_no_data(raw.checkpoint)}")
+    size = saved.model_config.image_size
+    return open_scored(config.data, size, saved.config, saved.data, saved.classes)
 
 
 if __name__ == "__main__":

@@ -2,43 +2,43 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from omegaconf import DictConfig
+from pydantic import Field
 
 from alexnet import cli
 from alexnet.console import one_line, progress
 from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
-from alexnet.errors import require, require_at_least
-from alexnet.inference.classifier import Classifier, find_images
+from alexnet.errors import require
+from alexnet.inference.classifier import Classifier
 from alexnet.inference.features import is_from_write_npz, write_npz
+from alexnet.inference.images import find_images
 from alexnet.outputs import require_replaceable
+from alexnet.settings import NonNegativeInt, PathText, PositiveInt, settings
 
 logger = logging.getLogger("alexnet.features")
 
 
-@dataclass
+@settings
 class FeaturesConfig:
-    checkpoint: str
-    images: str
-    layers: list[str]
-    output: str
-    column: int | None
-    pool: str | None
-    batch_size: int
+    checkpoint: PathText
+    images: PathText
+    layers: Annotated[list[str], Field(min_length=1)]
+    output: PathText
+    column: NonNegativeInt | None
+    pool: Literal["avg", "max"] | None
+    batch_size: PositiveInt
     exif_rotation: bool
     device: str
 
     def __post_init__(self) -> None:
-        require(self.layers, "layers is empty. Try layers=[conv3,fc7].")
         require(self.output.endswith(".npz"), f"output={self.output} must end in .npz.")
-        require_at_least(1, {"batch_size": self.batch_size})
 
 
 def main(raw: DictConfig) -> None:

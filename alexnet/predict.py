@@ -2,8 +2,8 @@
 
 import json
 import logging
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict
+from typing import Any, Literal
 
 from omegaconf import DictConfig
 
@@ -12,31 +12,29 @@ from alexnet.console import one_line, progress
 from alexnet.data.classes import display_name
 from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
-from alexnet.errors import require, require_at_least, require_choice
-from alexnet.inference.classifier import Classifier, find_images
-from alexnet.reports.tables import plain_table
+from alexnet.errors import require
+from alexnet.inference.classifier import Classifier
+from alexnet.inference.images import find_images
+from alexnet.reports.tables import table
+from alexnet.settings import PathText, PositiveInt, settings
 
 logger = logging.getLogger("alexnet.predict")
 
 
-@dataclass
+@settings
 class ViewsConfig:
-    views: int
+    views: Literal[1, 10]
 
 
-@dataclass
+@settings
 class PredictConfig:
-    checkpoint: str
-    images: str
-    format: str
-    top: int
+    checkpoint: PathText
+    images: PathText
+    format: Literal["table", "json"]
+    top: PositiveInt
     exif_rotation: bool
     device: str
     eval: ViewsConfig
-
-    def __post_init__(self) -> None:
-        require_choice("format", self.format, ("table", "json"))
-        require_at_least(1, {"top": self.top})
 
 
 def main(raw: DictConfig) -> None:
@@ -59,7 +57,7 @@ def main(raw: DictConfig) -> None:
 
 
 def _table(results: list[dict[str, Any]]) -> str:
-    return plain_table(
+    return table(
         [
             {
                 "Image": "" if place else result["image"],

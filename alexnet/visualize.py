@@ -1,133 +1,128 @@
-"""`python -m alexnet.visualize`: the paper's figures and the feature maps, from any checkpoint."""
+"""`python -m alexnet.visualize`: pictures of what a net has learnt."""
 
 import logging
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Literal, get_args
 
-import torch
 from omegaconf import DictConfig
-from torch import Tensor
+from pydantic import Field
 
 from alexnet import cli
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import Checkpoint, checkpoint_file
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
-from alexnet.data.decode import UnreadableImageError
 from alexnet.data.scoring import open_scored
 from alexnet.devices import open_device
-from alexnet.errors import UserError, require, require_at_least, require_choice
+from alexnet.errors import UserError, require, require_choice
 from alexnet.files import write_json
+from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
-from alexnet.inference.feature_maps import draw_feature_maps
-from alexnet.inference.figures import draw_filters, draw_neighbours, draw_top5
+from alexnet.inference.images import stacked
 from alexnet.inference.its_data import describe_no_data, names_data, with_its_data
+from alexnet.inference.keys import refuse_unused
 from alexnet.outputs import own_files
 from alexnet.seeds import generator
+from alexnet.settings import PathText, PositiveInt, Seed, settings
 
 logger = logging.getLogger("alexnet.visualize")
 
-WITH_IMAGES = {"top5": draw_top5, "neighbours": draw_neighbours}
-FIGURES = ["kernels", "features", *WITH_IMAGES]
+Figure = Literal["kernels", "features", "patches", "top5", "neighbours"]
 
 
-@dataclass
+@settings
 class VisualizeConfig:
-    checkpoint: str
-    figures: list[str] | None
-    count: int
-    seed: int
+    checkpoint: PathText
+    figures: Annotated[list[Figure], Field(min_length=1)] | None
+    layer: str | None
+    image: PathText | None
+    count: Annotated[PositiveInt, Field(le=64)]
+    seed: Seed
     device: str
-    output: str | None
+    output: PathText | None
     data: DataConfig
-    image: str | None = None
-
-    def __post_init__(self) -> None:
-        require_at_least(1, {"count": self.count})
-        require_at_least(0, {"seed": self.seed})
-        for each in self.figures or []:
-            require_choice("figures", each, FIGURES)
 
 
 def main(raw: DictConfig) -> None:
     saved = Checkpoint.load(str(raw.checkpoint))
     with_data = with_its_data(VisualizeConfig, raw, saved)
-    config = with_data or cli.structured(VisualizeConfig, raw)
-    figures = config.figures or FIGURES
-    classifier = Classifier(config.checkpoint, open_device(config.device).type)
-    photograph = _read(classifier, config.image) if config.image else None
-    output = cli.output_folder(
-        config.output or f"{Path(config.checkpoint).with_suffix('')}-figures"
-    )
-    files = [f"{name}.png" for name in figures if name != "features"]
-    files += ["kernels.json"] * ("kernels" in figures)
-    files += [f"features/{name}.png" for name in classifier.config.sides if "features" in figures]
+    config, model = with_data or cli.structured(VisualizeConfig, raw), saved.model_config
+    wanted: set[str] = set(config.figures or get_args(Figure))
+    layer = config.layer or list(model.sides)[:2][-1]
+    require_choice("layer", layer, model.sides)
+    if wanted != {"kernels"}:
+        classifier = Classifier(config.checkpoint, open_device(config.device).type)
+    photograph = classifier.read(config.image) if config.image and "features" in wanted else None
+
+    # The figures that show the data's images. The neighbours also need its training images.
+    of_data = wanted - {"kernels", *["features"] * bool(config.image)}
+    _refuse_idle_keys(wanted, of_data)
+    scored = whole = None
+    if of_data - {"neighbours"}:
+        scored = _open(config, saved, of_data, is_known=bool(with_data))
+    if "neighbours" in wanted and (scored or config.figures):
+        whole = _open(config, saved, {"neighbours"}, is_known=bool(with_data))
+    if scored is None and whole is None:
+        refuse_unused(cli.given(), dict.fromkeys(("layer", "count", "seed"), "there is no data"))
+
+    beside = f"{Path(checkpoint_file(config.checkpoint)).with_suffix('')}-figures"
+    output, caption = cli.output_folder(config.output or beside), f"{saved.describe()}."
+    files = [f"{name}.png" for name in wanted - {"features"}]
+    files += ["kernels.json"] * ("kernels" in wanted)
+    files += [f"features/{name}.png" for name in model.sides if "features" in wanted]
     with own_files(output, files):
-        _draw(config, saved, classifier, photograph, output, has_data=with_data is not None)
+        if "kernels" in wanted:
+            conv1 = saved.model["conv1.weight"]
+            shares = figures.draw_filters(conv1, model.columns, output / "kernels.png", caption)
+            write_json(output / "kernels.json", {"colour_share": shares})
+            print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
+        if scored and "features" in of_data:
+            photograph = stacked(scored.val, _choose(config, scored))[0]
+        if photograph is not None:
+            figures.draw_feature_maps(classifier, photograph, output / "features", caption)
+        if scored and "patches" in wanted:
+            figures.draw_patches(classifier, scored.val, layer, output / "patches.png", caption)
+        if scored and "top5" in wanted:
+            chosen = _choose(config, scored)
+            figures.draw_top5(classifier, scored, chosen, output / "top5.png", caption)
+        if whole:
+            chosen = _choose(config, whole)
+            figures.draw_neighbours(classifier, whole, chosen, output / "neighbours.png", caption)
     print(f"Saved in {output}")
 
 
-def _draw(
-    config: VisualizeConfig,
-    saved: Checkpoint,
-    classifier: Classifier,
-    photograph: Tensor | None,
-    output: Path,
-    *,
-    has_data: bool,
-) -> None:
-    figures, caption = config.figures or FIGURES, f"{saved.describe()}."
-    if "kernels" in figures:
-        conv1, columns = saved.model["conv1.weight"], saved.model_config.columns
-        shares = draw_filters(conv1, columns, output / "kernels.png", caption)
-        write_json(output / "kernels.json", {"colour_share": shares})
-        print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
-    wanted = [
-        name for name in figures if name in WITH_IMAGES or (name == "features" and not config.image)
-    ]
-    if wanted and (dataset := _open(config, saved, wanted, is_known=has_data)):
-        chosen = generator(config.seed, "figures").permutation(len(dataset.val))[: config.count]
-        if photograph is None:
-            photograph = torch.tensor(dataset.val.read(int(chosen[0])))
-        for name, draw in WITH_IMAGES.items():
-            if name in wanted:
-                draw(classifier, dataset, chosen, output / f"{name}.png", caption)
-    if "features" in figures and photograph is not None:
-        draw_feature_maps(saved, photograph, output / "features", caption)
-
-
-def _read(classifier: Classifier, image: str) -> Tensor:
-    try:
-        return classifier.read(image)
-    except UnreadableImageError as error:
-        raise UserError(f"Cannot read {error}") from error
+def _refuse_idle_keys(wanted: set[str], of_data: set[str]) -> None:
+    data_keys = [key for key in cli.given() if key.partition(".")[0] == "data"]
+    readers = {
+        "layer": wanted & {"patches"},
+        "image": wanted & {"features"},
+        "count": wanted & {"top5", "neighbours"},
+        "seed": of_data - {"patches"},
+        **dict.fromkeys(data_keys, of_data),
+    }
+    idle = [key for key, names in readers.items() if not names]
+    reason = f"it changes none of these figures: {', '.join(sorted(wanted))}"
+    refuse_unused(cli.given(), dict.fromkeys(idle, reason))
 
 
 def _open(
-    config: VisualizeConfig, saved: Checkpoint, wanted: list[str], *, is_known: bool
+    config: VisualizeConfig, saved: Checkpoint, names: set[str], *, is_known: bool
 ) -> Dataset | None:
-    """Unless they were asked for by name, figures whose images are lacking leave `wanted`."""
-    size, lack = saved.model_config.image_size, None
-    if is_known and "neighbours" in wanted:
-        try:
-            return open_dataset(config.data, size)
-        except UserError as error:
-            if config.figures:
-                raise
-            lack = error
-            wanted.remove("neighbours")
+    """The images for these figures. If they are lacking and nobody has asked for them, None."""
+    size, needs_training = saved.model_config.image_size, names == {"neighbours"}
     try:
-        hint = " For the feature maps alone, image=FILE serves." * ("features" in wanted)
-        require(is_known, describe_no_data(config.checkpoint) + hint)
-        dataset = open_scored(config.data, size, saved.config, saved.data, saved.classes)
+        require(is_known, describe_no_data(config.checkpoint))
+        if needs_training:
+            return open_dataset(config.data, size)
+        return open_scored(config.data, size, saved.config, saved.data, saved.classes)
     except UserError as error:
-        if config.figures or names_data():
+        if config.figures or (names_data() and not needs_training):
             raise
-        level = logging.INFO if config.image and not is_known else logging.WARNING
-        logger.log(level, f"Drawing none of the figures that need the data. {error}")
+        logger.info(f"Leaving out these figures: {', '.join(sorted(names))}. {error}")
         return None
-    if lack:
-        logger.warning(f"Drawing no neighbours, which need the training images. {lack}")
-    return dataset
+
+
+def _choose(config: VisualizeConfig, dataset: Dataset) -> list[int]:
+    return list(generator(config.seed, "figures").permutation(len(dataset.val))[: config.count])
 
 
 if __name__ == "__main__":

@@ -4,11 +4,12 @@ defaults:
   - data: synthetic  # unless data= is given, the checkpoint's own takes its place
   - parallel: single
 
-checkpoint: ???  # a file, or several whose predictions are averaged: [a.pt,b.pt]
+checkpoint: ???  # a run's folder or a file, or several whose predictions are averaged: [a.pt,b.pt]
 device: auto
 precision: auto
-run_dir: null  # for metrics.json and classes.csv; null is a new folder under runs/
+run_dir: null  # for the results; null is a new folder under runs/
 only_data_classes: false  # true lets only the data's classes compete, as for ImageNet-A and -R
+column: null  # a column's number, from 0, silences the other columns
 
 eval:
   views: 1  # or 10
@@ -19,12 +20,13 @@ hydra:
     header: |
       Measure the top-1 and top-5 error of a net, or of an ensemble.
 
-        alexnet evaluate checkpoint=runs/first/best.pt eval.views=10
+        alexnet evaluate checkpoint=runs/first eval.views=10
         alexnet evaluate checkpoint=torchvision data=imagenet data.root=/data/imagenet
 
-      checkpoint  A file, or the word torchvision. A list or a sweep's folder is scored as an ensemble
+      checkpoint  A run's folder, a file, or the word torchvision. A list or a sweep is an ensemble
       data        The data set, if it is not the one that the net was trained on
       data.root   The folder that holds the images
       eval.views  1 for the central crop, or 10 for 10-crop evaluation
       parallel    data divides the images among several devices
-      run_dir     The folder for metrics.json and classes.csv
+      column      Score this column alone, with the others silenced
+      run_dir     The folder for the errors, each image's prediction and the confusion matrix

@@ -12,10 +12,10 @@ hydra:
     header: |
       Write a net as safetensors or ONNX, for sharing or deployment.
 
-        alexnet export checkpoint=runs/first/best.pt
-        alexnet export checkpoint=runs/first/best.pt 'formats=[int8]' output=small
+        alexnet export checkpoint=runs/first
+        alexnet export checkpoint=runs/first 'formats=[int8]' output=small
 
-      checkpoint  A file, or the word torchvision for its published weights
+      checkpoint  A run's folder, a file, or the word torchvision for its published weights
       formats     Some of safetensors, onnx and int8 (quantised ONNX, whose error is measured)
       data.root   For int8: the images, if they are not where the net was trained on them
       output      The folder for the files, with a config.json and a model card beside them

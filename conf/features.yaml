@@ -4,7 +4,7 @@ checkpoint: ???
 images: ???  # a file, or a folder that is searched to any depth
 output: ???  # FILE.npz
 layers: [fc7]
-column: null  # 0 or 1 takes that column's share of each layer
+column: null  # a column's number, from 0, takes that column's share of each layer
 pool: null  # avg or max reduces each map to one value
 batch_size: 32
 exif_rotation: true  # turn photographs upright
@@ -16,11 +16,11 @@ hydra:
       Save the activations of some layers for a folder of images.
 
         alexnet features checkpoint=torchvision images=photos 'layers=[conv3,fc7]' output=photos.npz
-        alexnet features checkpoint=runs/first/best.pt images=photos layers=conv5 pool=avg output=a.npz
+        alexnet features checkpoint=runs/first images=photos layers=conv5 pool=avg output=a.npz
 
-      checkpoint  A file, or the word torchvision for its published weights
+      checkpoint  A run's folder, a file, or the word torchvision for its published weights
       images      A file, or a folder that is searched to any depth
       layers      Some of conv1 to conv5 and fc6 to fc8, each taken after its activation function
-      column      0 or 1 takes only that column's half of each layer
+      column      A column's number, from 0, takes only its share of each layer
       pool        avg or max reduces each feature map to one value
       output      The .npz file. It has an array for each layer, and the images' paths as files

@@ -4,7 +4,8 @@ defaults:
   - data: synthetic  # unless data= is given, the checkpoint's own takes its place
 
 checkpoint: ???
-figures: null  # some of [kernels, features, top5, neighbours]; null is all that the data allows
+figures: null  # some of [kernels, features, patches, top5, neighbours]; null is all that the data allows
+layer: null  # the convolution whose patches are drawn; null is the second
 image: null  # a photograph for the feature maps; null is the first of the images shown
 count: 8  # validation images shown
 seed: 0  # chooses them
@@ -14,13 +15,15 @@ output: null  # a folder; null is <checkpoint>-figures
 hydra:
   help:
     header: |
-      Draw a net's filters, feature maps, best classes and nearest images.
+      Draw a net's filters, feature maps, strongest patches, best classes and nearest images.
 
-        alexnet visualize checkpoint=runs/first/best.pt
+        alexnet visualize checkpoint=runs/first
+        alexnet visualize checkpoint=runs/first 'figures=[patches]' layer=conv3
         alexnet visualize checkpoint=torchvision image=photo.jpg 'figures=[kernels,features]'
 
-      checkpoint  A file, or the word torchvision for its published weights
-      figures     Some of kernels (conv1's filters), features, top5 and neighbours
+      checkpoint  A run's folder, a file, or the word torchvision for its published weights
+      figures     Some of kernels (conv1's filters), features, patches, top5 and neighbours
+      layer       The convolution whose patches are drawn
       image       A photograph for the feature maps
       count       The number of validation images shown
       data.root   The images, if they are not where the net was trained on them

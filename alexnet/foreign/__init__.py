@@ -7,21 +7,27 @@ import torch
 
 from alexnet.data.classes import imagenet_classes
 from alexnet.errors import require
-from alexnet.foreign.caffe import read_caffe
-from alexnet.foreign.formats import ONNX, file_format
-from alexnet.foreign.torchvision import published_file, read_torchvision
+from alexnet.foreign import caffe, torchvision
+from alexnet.foreign.files import ONNX, file_format
+from alexnet.model.presets import configure_model
 
-PUBLISHED = "torchvision"  # in place of a file, this word stands for torchvision's ImageNet weights
+TORCHVISION = "torchvision"  # in place of a file, this word stands for its ImageNet weights
 
 
 def read_foreign(
     source: str | Path, classes: list[str] | None = None, key: str | None = None
 ) -> dict[str, Any]:
     """The arguments of `Checkpoint.of_weights`. Unless named, 1,000 outputs are ImageNet's."""
-    path = published_file() if source == PUBLISHED else Path(source).expanduser()
+    path = torchvision.cached_weights() if source == TORCHVISION else Path(source).expanduser()
     require(path.is_file(), f"There is no file at {path}.")
-    net = read_caffe(path) if file_format(path) == ONNX else read_torchvision(path, key)
-    outputs, imagenet = len(net.weights["fc8.bias"]), list(imagenet_classes())
+    if file_format(path) == ONNX:
+        require(not key, f"key={key} chooses among several nets, and an ONNX file holds only one.")
+        config, colour = configure_model("caffe"), caffe.MEAN_COLOUR
+        weights = caffe.read_weights(path, config)
+    else:
+        config, colour = configure_model("torchvision"), torchvision.MEAN_COLOUR
+        weights = torchvision.read_weights(path, config, key)
+    outputs, imagenet = len(weights["fc8.bias"]), list(imagenet_classes())
     if classes is None:
         classes = imagenet if outputs == len(imagenet) else [f"output{n}" for n in range(outputs)]
     require(
@@ -30,11 +36,10 @@ def read_foreign(
         f"{len(classes):,}, of which {len(set(classes)):,} differ.",
     )
     trained_on = "ImageNet (ILSVRC-2012)" if classes == imagenet else f"{outputs:,} classes"
-    side = net.config.image_size
     return {
-        "config": {"model": net.config.to_dict(), "converted_from": path.name},
+        "config": {"model": config.to_dict(), "converted_from": path.name},
         "classes": classes,
         "data": {"description": trained_on},
-        "mean": torch.tensor(net.mean_colour)[:, None, None].repeat(1, side, side),
-        "model": net.weights,
+        "mean": torch.tensor(colour)[:, None, None].repeat(1, config.image_size, config.image_size),
+        "model": weights,
     }

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from alexnet.errors import UserError, import_extra, require
-from alexnet.foreign.net import ForeignNet, MisfitError, fitted_layer
-from alexnet.model.presets import configure_model
+from alexnet.foreign.files import MisfitError, fitted_layer
+from alexnet.model.config import ModelConfig
 
-MEAN_COLOUR = (123.0, 117.0, 104.0)
+MEAN_COLOUR = (123.0, 117.0, 104.0)  # R, G and B
 # These do nothing to the best classes or their probabilities that the net does not do itself.
 PASSED_OVER = ("Dropout", "Flatten", "Identity", "Reshape", "Softmax")
 ONNX_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -29,7 +29,7 @@ ONNX_DEFAULTS: dict[str, dict[str, Any]] = {
 Step = tuple[str, str, dict[str, Any]]  # a layer's name, its operator, and attributes
 
 
-def read_caffe(source: Path) -> ForeignNet:
+def read_weights(source: Path, config: ModelConfig) -> dict[str, Tensor]:
     onnx = import_extra("onnx", "onnx")
     try:
         graph = onnx.load(source, format="protobuf").graph
@@ -39,17 +39,16 @@ def read_caffe(source: Path) -> ForeignNet:
     except Exception as error:  # protobuf and onnx have errors of their own
         raise UserError(f"{source} is damaged, or is not an ONNX file: {error}") from error
     require(graph.node, f"{source} is damaged: it holds no graph.")
-    config = configure_model("caffe")
     weights: dict[str, Tensor] = {}
     for step, node in zip_longest(_steps(), _nodes(graph, stored)):
         if cause := _misfit(step, node):
-            raise MisfitError(source, config.name, cause)
+            raise MisfitError(source, config, cause)
         if node.op_type in ("Conv", "Gemm"):
             weight, bias = [*node.input, ""][1:3]
             found = stored.get(weight), stored.get(bias)
             weights |= fitted_layer(source, config, step[0], weight, *found)
     weights["conv1.weight"] = weights["conv1.weight"].flip(1)  # from BGR
-    return ForeignNet(config, MEAN_COLOUR, weights)
+    return weights
 
 
 def _steps() -> Iterator[Step]:

@@ -8,18 +8,16 @@ from torch import Tensor
 
 from alexnet.console import one_line
 from alexnet.errors import UserError, require
-from alexnet.foreign.net import ForeignNet, MisfitError, fitted_layer, needed_shape
-from alexnet.foreign.tensors import read_tensors
+from alexnet.foreign.files import MisfitError, fitted_layer, read_tensors
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import weight_shapes
-from alexnet.model.presets import configure_model
 
 logger = logging.getLogger(__name__)
 
 MEAN_COLOUR = (255 * 0.485, 255 * 0.456, 255 * 0.406)
 
 
-def published_file() -> Path:
+def cached_weights() -> Path:
     """The ImageNet weights in torchvision's own cache, downloaded if they are not there yet."""
     from torchvision.models import AlexNet_Weights  # slow to import
 
@@ -31,9 +29,10 @@ def published_file() -> Path:
     )
     if not path.exists():
         logger.info(f"Downloading {url} to {path}")
+        checksum = path.stem.rpartition("-")[2]  # the start of its SHA-256
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(url, str(path), path.stem.rpartition("-")[2])
+            torch.hub.download_url_to_file(url, str(path), checksum)
         except (OSError, RuntimeError) as error:  # the latter for a wrong checksum
             raise UserError(
                 f"Cannot download {url}: {error}\n"
@@ -42,9 +41,9 @@ def published_file() -> Path:
     return path
 
 
-def read_torchvision(source: Path, key: str | None = None) -> ForeignNet:
+def read_weights(source: Path, config: ModelConfig, key: str | None) -> dict[str, Tensor]:
     """`key` is what the names of the net's tensors start with, in a file of several nets."""
-    config, tensors = configure_model("torchvision"), read_tensors(source)
+    tensors = read_tensors(source)
     require(
         "mean" not in tensors or not {"conv1.weight", "model.conv1.weight"} & set(tensors),
         f"{source} is one of this project's files. The commands take it as it is.",
@@ -65,10 +64,10 @@ def read_torchvision(source: Path, key: str | None = None) -> ForeignNet:
         has_bias = name.removesuffix("weight") + "bias" in tensors
         is_layer = name.endswith("running_mean") or (name in unused and (each.ndim > 1 or has_bias))
         if is_layer and _is_under(name, parent):
-            raise MisfitError(source, config.name, f"it also has {name}")
+            raise MisfitError(source, config, f"it also has {name}")
     if unused:
-        logger.warning(one_line(f"Left out, as no part of AlexNet: {', '.join([*unused][:5])}."))
-    return ForeignNet(config, MEAN_COLOUR, weights)
+        logger.info(one_line(f"Left out, as no part of AlexNet: {', '.join([*unused][:5])}."))
+    return weights
 
 
 def _layers(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -81,7 +80,7 @@ def _layers(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _find(source: Path, config: ModelConfig, layer: str, weights: dict[str, Tensor]) -> str:
-    needed = needed_shape(config, layer, None)
+    needed = tuple(weight_shapes(config, ["any"])[layer])
     start = 1 if layer == "fc8" else 0  # it may have any number of outputs
     for name, each in weights.items():
         if each.shape[start:] == needed[start:]:
@@ -89,12 +88,12 @@ def _find(source: Path, config: ModelConfig, layer: str, weights: dict[str, Tens
     shape = f"{needed[1]} inputs" if start else f"weights of {needed}"
     others = [f"{name} {tuple(each.shape)}" for name, each in weights.items() if each.dim() > 1]
     nearest = f"; the next that it has is {others[0]}" if others else ""
-    raise MisfitError(source, config.name, f"it lacks {layer}, with {shape}{nearest}")
+    raise MisfitError(source, config, f"it lacks {layer}, with {shape}{nearest}")
 
 
 def _choose_net(source: Path, config: ModelConfig, tensors: dict[str, Tensor]) -> str:
     """A file may hold a moving average or a teacher too. Each net has a conv1 of its own."""
-    shape = needed_shape(config, "conv1", None)
+    shape = weight_shapes(config, ["any"])["conv1"]
     firsts = [name for name, each in _layers(tensors).items() if each.shape == shape]
     if len(firsts) < 2:
         return ""
@@ -102,12 +101,11 @@ def _choose_net(source: Path, config: ModelConfig, tensors: dict[str, Tensor]) -
         next(key for key in _prefixes(name) if sum(_is_under(n, key) for n in firsts) == 1)
         for name in firsts
     ]
-    chosen = min(keys, key=lambda each: each.rpartition(".")[2] not in ("state_dict", "model"))
-    logger.warning(
-        one_line(f"{source} holds several nets: {', '.join(keys)}. Taking {chosen}; ")
-        + "key=... names another."
-    )
-    return chosen
+    usual = [key for key in keys if key.rpartition(".")[2] in ("state_dict", "model")]
+    found = one_line(f"{source} holds several nets: {', '.join(keys)}.")
+    require(len(usual) == 1, f"{found}\nName one, as in key={one_line(keys[0])}.")
+    logger.info(f"{found} Taking {one_line(usual[0])}; key=... names another.")
+    return usual[0]
 
 
 def _prefixes(name: str) -> list[str]:

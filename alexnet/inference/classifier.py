@@ -1,38 +1,30 @@
 """From an image to its best classes or its features, with the net's own preprocessing."""
 
-import os
-from collections.abc import Iterator, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
-from alexnet.data.decode import central_square, list_images, load_rgb, read_whole
-from alexnet.devices import DTYPES, Precision, device_type
-from alexnet.errors import require
+from alexnet.devices import Precision, device_type
+from alexnet.errors import require, require_choice
 from alexnet.inference.features import activations, narrowed
-from alexnet.inference.weights import load
+from alexnet.inference.images import AnyImage, is_one_image, read_square
+from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
-from alexnet.model.nets import net_from_weights
-from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.context import ParallelContext
 from alexnet.training.metrics import log_probabilities
 
-LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled
 BATCH = 32
 
-AnyImage = str | Path | Image.Image
 Images = list[Any] | tuple[AnyImage, ...]
+Transform = Callable[[Tensor, int], Tensor]
 
 
 @dataclass(frozen=True)
@@ -44,34 +36,11 @@ class Prediction:
     probability: float
 
 
-class TrainedNet:
-    """A rank's part of a checkpoint's net, together with its mean image."""
-
-    def __init__(
-        self, saved: Checkpoint, strategy: ParallelContext, precision: Precision, views: int
-    ) -> None:
-        self._set_up(saved, precision, views)
-        net = net_from_weights(self.config, self.classes, saved.model)
-        self.net: nn.Module = strategy.parallelize(net, precision.dtype).eval()
-        if strategy.plan.trace.takes_channels_last:
-            accelerate(self.net, DTYPES[precision.name], trace=strategy.plan.trace)
-
-    def _set_up(self, saved: Checkpoint, precision: Precision, views: int) -> None:
-        self.config, self.classes, self.views = saved.model_config, saved.classes, views
-        self.precision, self.description = precision, saved.describe()
-        mean = central_mean(saved.statistics.mean, self.config.crop_size)
-        self.mean = mean.to(precision.device, precision.dtype)
-
-    def log_probabilities(self, pixels: Tensor) -> Tensor:
-        """Return the classes' log-probabilities for uncropped uint8 images, N×H×W×3."""
-        pixels = pixels.to(self.precision.device)
-        return log_probabilities(self.net, pixels, self.mean, self.views, self.precision)
-
-
-class Classifier(TrainedNet):
+class Classifier:
     """A checkpoint's net with its preprocessing. `views=10` averages ten crops of each image.
 
-    For the checkpoint of a net of your own, pass that net as `model`. It is copied.
+    Pass the `model` and the `transform` that you passed to `fit`, if any. The weights go into a
+    copy of `model`. An image is a path, an open file, a PIL image or a uint8 array.
     """
 
     def __init__(
@@ -81,16 +50,39 @@ class Classifier(TrainedNet):
         views: int = 1,
         *,
         model: nn.Module | None = None,
+        transform: Transform | None = None,
     ) -> None:
+        require_choice("views", views, (1, 10))
         where, saved = torch.device(device_type(device)), Checkpoint.load(checkpoint)
-        self._saved, precision = saved, Precision("fp32", where)
+        self._saved, self.classes, self.views = saved, saved.classes, views
+        self.config = replace(saved, own_net=None).model_config
         if model is None:
-            trace = trace_alexnet(saved.model_config, len(saved.classes))
-            super().__init__(saved, ParallelContext.alone(trace, where), precision, views)
+            self.description, self._precision = saved.describe(), Precision("fp32", where)
+            self.net: nn.Module = accelerate(saved.network().to(where, torch.float32))
         else:
-            self._set_up(replace(saved, own_net=None), precision, views)
+            require(isinstance(model, nn.Module), f"model must be an nn.Module, not {model!r}.")
+            is_double = any(each.dtype == torch.float64 for each in model.parameters())
             self.description = type(model).__name__
-            self.net = self._plain_net = load(checkpoint, deepcopy(model)).to(where, torch.float32)
+            self._precision = Precision("fp64" if is_double else "fp32", where)
+            self.net = load(checkpoint, copy_of(model)).to(where, self._precision.dtype)
+            self._plain_net = self.net
+        self._mean = central_mean(saved.mean, self.config.crop_size).to(
+            where, self._precision.dtype, copy=True
+        )
+        self._transform = self._checked(transform)
+
+    def _checked(self, transform: Transform | None) -> Transform | None:
+        """Refuse any transform but the one that the net was trained with."""
+        if transform is None:
+            self._saved.require_no_transform()
+            return None
+        require(
+            self._saved.has_transform,
+            "This net was trained without a transform. Leave the argument out.",
+        )
+        if isinstance(transform, nn.Module):
+            return copy_of(transform).to(self._mean.device, self._mean.dtype)
+        return transform
 
     @overload
     def predict(
@@ -104,21 +96,23 @@ class Classifier(TrainedNet):
         self, image: AnyImage | Images, top: int = 5, *, exif_rotation: bool = True
     ) -> list[Any]:
         """The `top` most likely classes, best first. A list of images gives a list of those."""
+        require(top >= 1, f"top={top} must be at least 1.")
         found = []
         for batch in _batches(image):
             pixels = torch.stack([self.read(each, exif_rotation=exif_rotation) for each in batch])
             found += [self.best(each, top) for each in self.log_probabilities(pixels)]
-        return found[0] if _is_one(image) else found
+        return found[0] if is_one_image(image) else found
 
     def transform(self, image: AnyImage, *, exif_rotation: bool = True) -> Tensor:
-        """The central crop minus the mean image, 3×H×W on the CPU: what `load`'s net takes."""
-        pixels = self.read(image, exif_rotation=exif_rotation)[None]
-        crop = next(cut_views(pixels, self.config.crop_size, views=1))
-        return subtract_mean(crop, self.mean.cpu())[0].contiguous()
+        """What `load`'s net takes, 3×H×W on the CPU: the central crop minus the mean image.
+
+        It has also been through the `transform` that this classifier was given, if any.
+        """
+        return self.inputs(self.read(image, exif_rotation=exif_rotation)[None])[0].cpu()
 
     def features(
         self,
-        images: AnyImage | Images | Tensor,
+        images: AnyImage | Images,
         layers: Sequence[str],
         *,
         column: int | None = None,
@@ -133,30 +127,40 @@ class Classifier(TrainedNet):
         names = [layers] if isinstance(layers, str) else list(layers)
         found: dict[str, list[Tensor]] = {name: [] for name in names}
         for batch in _batches(images):
-            inputs = [each if isinstance(each, Tensor) else self.transform(each) for each in batch]
-            outputs = activations(self._plain_net, torch.stack(inputs).to(self.mean), names)
-            for name, maps in outputs.items():
-                found[name].append(narrowed(name, maps, self.config.columns, column, pool).cpu())
+            inputs = [each if _is_an_input(each) else self.transform(each) for each in batch]
+            outputs = activations(self._plain_net, torch.stack(inputs).to(self._mean), names)
+            for name, maps in narrowed(outputs, self.config, column, pool).items():
+                found[name].append(maps.cpu())
         require(all(found.values()), "features needs at least one image.")
         return {name: torch.cat(parts).contiguous() for name, parts in found.items()}
 
     @cached_property
     def _plain_net(self) -> nn.Module:
         """The fused layers of `net` do not show what lies between them."""
-        return self._saved.network().to(self.mean.device, torch.float32)
+        return self._saved.network().to(self._mean.device, self._mean.dtype)
 
     def read(self, image: AnyImage, *, exif_rotation: bool = True) -> Tensor:
-        """The central square as uint8 pixels, H×W×3. A file and its open image give the same."""
-        if isinstance(image, Image.Image):
-            whole = load_rgb(image.copy(), exif_rotation)
-        else:
-            whole = read_whole(Path(image).expanduser(), exif_rotation)
-        size, short = self.config.image_size, min(whole.size)
-        if self.config.relative_keys and max(whole.size) <= LONGEST_SCALED * short:
-            # As torchvision does. Scaling only the centre rounds some pixels the other way.
-            scaled = size * whole.width // short, size * whole.height // short
-            whole = whole.resize(scaled, Image.Resampling.BILINEAR)
-        return torch.from_numpy(np.array(central_square(whole, size)))
+        """The central square as uint8 pixels, H×W×3."""
+        return read_square(image, self.config, exif_rotation)
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """The net's input for the central crops of `read`'s pixels, N×H×W×3."""
+        crops = next(cut_views(pixels.to(self._mean.device), self.config.crop_size, views=1))
+        return self._finish_inputs(subtract_mean(crops, self._mean))
+
+    def log_probabilities(self, pixels: Tensor) -> Tensor:
+        """The classes' log-probabilities for `read`'s pixels, averaged over the views."""
+        pixels, mean = pixels.to(self._mean.device), self._mean
+        return log_probabilities(
+            self.net, pixels, mean, self.views, self._precision, self._finish_inputs
+        )
+
+    @torch.no_grad()
+    def _finish_inputs(self, images: Tensor) -> Tensor:
+        """A user's code gets PyTorch's usual memory format, on which `.view` works."""
+        if self._transform is not None:
+            images = self._transform(images.contiguous(), self._saved.step).to(images.dtype)
+        return images.contiguous()
 
     def best(self, log_probabilities: Tensor, top: int = 5) -> list[Prediction]:
         """The `top` most likely classes, from one image's logarithms of probabilities."""
@@ -168,21 +172,11 @@ class Classifier(TrainedNet):
         ]
 
 
-def _is_one(images: object) -> bool:
-    if isinstance(images, Tensor):
-        return images.dim() == 3
-    return isinstance(images, str | os.PathLike | Image.Image)
+def _is_an_input(image: object) -> bool:
+    return isinstance(image, Tensor) and image.is_floating_point()
 
 
 def _batches(images: Any) -> Iterator[list[Any]]:
-    rest = iter([images] if _is_one(images) else images)
+    rest = iter([images] if is_one_image(images) else images)
     while batch := list(islice(rest, BATCH)):
         yield batch
-
-
-def find_images(file_or_folder: str) -> list[Path]:
-    source = Path(file_or_folder).expanduser()
-    require(source.exists(), f"There is no file or folder at {source}.")
-    paths = list_images(source) if source.is_dir() else [source]
-    require(paths, f"There are no images under {source}.")
-    return paths

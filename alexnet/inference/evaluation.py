@@ -3,28 +3,31 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
+from alexnet.data.augment import central_mean
+from alexnet.data.classes import display_some, is_number, match_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.imagenet import official_number
 from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
 from alexnet.devices import DTYPES, Precision, device_type
-from alexnet.errors import require, require_choice
-from alexnet.inference.classifier import TrainedNet
-from alexnet.inference.matching import labels_for, outputs_for
-from alexnet.inference.published import published_errors
-from alexnet.inference.scorecard import scorecard
+from alexnet.errors import require
+from alexnet.inference.features import only_column
+from alexnet.inference.scorecard import Predictions, differences, published_errors
+from alexnet.kernels.acceleration import accelerate
 from alexnet.memory import keep_freed_memory
+from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.choice import ParallelConfig, choose_plan
 from alexnet.parallel.collectives import Ranks
@@ -33,68 +36,106 @@ from alexnet.parallel.environment import RankInfo, rank_from_environment
 from alexnet.parallel.launch import launch
 from alexnet.parallel.plan import Plan
 from alexnet.parallel.rendezvous import start_rank
+from alexnet.settings import NonNegativeInt, PathText, settings
 from alexnet.training.config import EvalConfig
-from alexnet.training.metrics import PADDING, average, score, tally, validation_batches
+from alexnet.training.metrics import PADDING, average, log_probabilities, validation_batches
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass
+@settings
 class EvaluationConfig:
-    checkpoint: list[str]
+    checkpoint: Annotated[list[PathText], Field(min_length=1)]
     data: DataConfig
     parallel: ParallelConfig
     eval: EvalConfig
-    device: str
-    precision: str
-    run_dir: str | None
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"]
+    run_dir: PathText | None
     only_data_classes: bool = False
-
-    def __post_init__(self) -> None:
-        require(self.checkpoint, "checkpoint is empty. Name a file, or several: [a.pt,b.pt].")
-        require_choice("precision", self.precision, ("auto", *DTYPES))
+    column: NonNegativeInt | None = None
 
 
-def evaluate(config: EvaluationConfig) -> dict[str, Any]:
-    """The content of `metrics.json`."""
-    checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
-    first, info = checkpoints[0], rank_from_environment()
-    for path, each in zip(config.checkpoint, checkpoints, strict=True):
-        require(
-            (each.classes, each.model_config.image_size)
-            == (first.classes, first.model_config.image_size),
-            f"{path} and {config.checkpoint[0]} differ in their classes or their image size, "
-            "so they cannot be averaged.",
-        )
-    with _start_rank(config, info or RankInfo()) as meet:
+def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
+    """Return the content of metrics.json, and each image's prediction."""
+    checkpoints, info = _load(config), rank_from_environment()
+    with _start_rank(config, info or RankInfo()) as join_group:
         plans = _plans(config, checkpoints, info)
         dataset = _open_scored(config, checkpoints)
-        labels = labels_for(first, dataset)
+        labels = labels_for(checkpoints[0], dataset)
         logger.info(f"Data: {dataset.description}")
         if plans[0].reason:
             logger.info(f"parallel=auto chose {plans[0]}: {plans[0].reason}")
         is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
         config = replace(config, data=naming_its_pack(config.data, dataset))
         if info or plans[0].size == 1:
-            totals, predicted = _count(config, checkpoints, dataset, plans, meet())
+            rows = _predict(config, checkpoints, dataset, plans, join_group())
         else:
-            totals, predicted = launch(partial(_launched_count, config, plans), plans[0].size)
+            rows = launch(partial(_launched_rank, config, plans), plans[0].size)
 
-    result = score(torch.tensor(totals).sum(0, dtype=torch.float64), len(dataset.val))
+    counts, predicted, probability, in_top5 = rows.T
+    assert (counts == 1).all(), "The ranks did not score each image exactly once."
+    require(
+        np.isfinite(probability).all(),
+        "The net's outputs are not finite. If they overflowed in fp16, use precision=fp32.",
+    )
+    names = [dataset.val.name(index) for index in range(len(dataset.val))]
+    predictions = Predictions(
+        checkpoints[0].classes, names, labels, predicted.astype(np.int64), probability, in_top5 > 0
+    )
     models = [each.model_config for each in checkpoints]
-    published = published_errors(models, config.eval.views, dataset.classes, result.images)
-    return {
-        "top1_error": result.top1_error,
-        "top5_error": result.top5_error,
+    published = published_errors(models, config.eval.views, dataset.classes, len(names))
+    metrics = {
         "views": config.eval.views,
-        "val_images": result.images,
         "nets": len(checkpoints),
         "net": "; ".join(dict.fromkeys(each.describe() for each in checkpoints)),
+        "nets_differ_in": differences(checkpoints),
+        "column": config.column,
         "data": dataset.description,
         "only_data_classes": config.only_data_classes,
-        "published": published if is_official else None,
-        **scorecard(first.classes, totals, _confusion(labels, predicted, len(first.classes))),
+        "published": published if is_official and config.column is None else None,
     }
+    return metrics | predictions.metrics(), predictions
+
+
+def labels_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
+    """The net's output for each validation image's class, matched by id and never by position."""
+    return _outputs_for(checkpoint, dataset)[dataset.val.labels]
+
+
+def _outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
+    """The net's output for each of the data's classes, or -1 if it has no output and no image."""
+    found = match_classes(dataset.classes, checkpoint.classes, dataset.aliases)
+    shown = np.unique(dataset.val.labels)
+    unknown = [dataset.classes[label] for label in shown if found[label] is None]
+    remedy = "Name matching data with data=... data.root=..., or its classes with data.classes=..."
+    if all(map(is_number, unknown)):
+        remedy = (
+            "Nothing shows what these numbers count: ImageNet's sorted ids, the devkit's, or a "
+            "subset's own. Name a file that lists the classes in their order with data.labels=FILE"
+        )
+    require(
+        not unknown,
+        f"The net does not know these classes of the data: {display_some(unknown)}.\n"
+        f"It was trained on {checkpoint.data['description']}.\n{remedy}.",
+    )
+    return np.array([-1 if number is None else number for number in found], np.int64)
+
+
+def _load(config: EvaluationConfig) -> list[Checkpoint]:
+    checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
+    first = checkpoints[0]
+    for path, each in zip(config.checkpoint, checkpoints, strict=True):
+        each.require_no_transform()
+        require(
+            (each.classes, each.model_config.image_size)
+            == (first.classes, first.model_config.image_size),
+            f"{path} and {config.checkpoint[0]} differ in their classes or their image size, "
+            "so they cannot be averaged.",
+        )
+        if config.column is not None:
+            each.model = only_column(each.model, each.model_config, config.column)
+    return checkpoints
 
 
 def _start_rank(
@@ -130,56 +171,65 @@ def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dat
     return first
 
 
-def _confusion(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> Any:
-    """The matrix is sparse, since 21,841 classes would take 3.8 GB otherwise."""
-    from scipy.sparse import coo_array
-
-    return coo_array((np.ones_like(labels), (labels, predicted)), shape=(classes, classes))
-
-
-def _launched_count(config: EvaluationConfig, plans: list[Plan], info: RankInfo) -> tuple[Any, Any]:
+def _launched_rank(
+    config: EvaluationConfig, plans: list[Plan], info: RankInfo
+) -> NDArray[np.float64]:
     keep_freed_memory()
-    checkpoints = [Checkpoint.load(path) for path in config.checkpoint]
+    checkpoints = _load(config)
     verified = replace(config.data, verify=False)  # by the launcher
     dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
-    with _start_rank(config, info) as meet:
-        return _count(config, checkpoints, dataset, plans, meet())
+    with _start_rank(config, info) as join_group:
+        return _predict(config, checkpoints, dataset, plans, join_group())
 
 
-def _count(
+def _predict(
     config: EvaluationConfig,
     checkpoints: list[Checkpoint],
     dataset: Dataset,
     plans: list[Plan],
     ranks: Ranks,
-) -> tuple[Any, Any]:
-    """Per true class, the sums of `tally`; and for each image, the class predicted."""
+) -> NDArray[np.float64]:
+    """Score the validation images. All ranks call this together, and get the same result.
+
+    An image's row holds how often it was scored, its best class, that class's probability, and
+    whether the true class is among the best five.
+    """
     device, contexts = ranks.device, [ParallelContext(plan, ranks) for plan in plans]
     precision = Precision.choose(config.precision, device)
     nets = [
-        TrainedNet(each, context, precision, config.eval.views)
-        for each, context in zip(checkpoints, contexts, strict=True)
+        _own_part(saved, context, precision, config.eval.views)
+        for saved, context in zip(checkpoints, contexts, strict=True)
     ]
-    context = contexts[0]  # they all divide the batch alike
-    classes = len(checkpoints[0].classes)
-    totals = torch.zeros(classes, 4, dtype=torch.float64, device=device)
-    predicted = torch.zeros(len(dataset.val), dtype=torch.int64, device=device)
+    context, classes = contexts[0], len(checkpoints[0].classes)  # all divide the batch alike
     truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
-    is_absent = ~np.isin(np.arange(classes), outputs_for(checkpoints[0], dataset))
+    is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
     barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
+    rows = torch.zeros(len(dataset.val), 4, dtype=torch.float64, device=device)
     numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
     batches = validation_batches(
         dataset.val, numbers, config.eval.batch_size, context, config.data.workers
     )
     with progress("Evaluating", len(dataset.val)) as bar:
         for pixels, images in batches:
-            found: Tensor = average([net.log_probabilities(pixels) for net in nets])
-            found = found.masked_fill(barred, -torch.inf)
-            is_image, images = images != PADDING, images.clamp(min=0)  # padding adds zeros
-            labels = truth[images].where(is_image, PADDING)
-            totals.index_add_(0, truth[images], tally(found, labels))
-            best = found.topk(min(5, classes)).indices[:, 0]  # breaks ties as `tally` does
-            predicted.index_add_(0, images, best * is_image)
+            found = average([net(pixels) for net in nets]).masked_fill(barred, -torch.inf)
+            best = found.topk(min(5, classes))
+            is_padding, images = images == PADDING, images.clamp(min=0)
+            probability = (best.values[:, 0] - found.logsumexp(1)).exp()  # among the unbarred
+            in_top5 = (best.indices == truth[images, None]).any(1)
+            columns = torch.ones_like(images), best.indices[:, 0], probability, in_top5
+            batch = torch.stack([each.double() for each in columns], 1)
+            rows.index_add_(0, images, batch.masked_fill(is_padding[:, None], 0))
             bar.advance(config.eval.batch_size)
-    totals, predicted = context.sum_over_batch(totals), context.sum_over_batch(predicted)
-    return totals.cpu().numpy(), predicted.cpu().numpy()
+    return context.sum_over_batch(rows).cpu().numpy()
+
+
+def _own_part(
+    saved: Checkpoint, context: ParallelContext, precision: Precision, views: int
+) -> Callable[[Tensor], Tensor]:
+    """This rank's part of a net, as a function from uncropped pixels to log-probabilities."""
+    net = net_from_weights(saved.model_config, saved.classes, saved.model)
+    net = context.parallelize(net, precision.dtype).eval()
+    accelerate(net, DTYPES[precision.name], trace=context.plan.trace)
+    mean = central_mean(saved.mean, saved.model_config.crop_size)
+    mean = mean.to(precision.device, precision.dtype)
+    return lambda pixels: log_probabilities(net, pixels, mean, views, precision)

@@ -1,92 +1,145 @@
-"""Writing the exported files, and proving them against PyTorch."""
+"""A trained net in files that need no alexnet: safetensors, ONNX, and ONNX with int8 weights."""
 
+import json
+import logging
+import tempfile
 import time
-from collections import defaultdict
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from alexnet.checkpoint import Checkpoint
-from alexnet.console import progress
-from alexnet.data.augment import cut_views
-from alexnet.data.config import DataConfig
+from alexnet.data.augment import central_mean, cut_views, subtract_mean
+from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset
-from alexnet.data.scoring import open_scored
-from alexnet.errors import import_extra, require, require_choice
-from alexnet.files import atomic_write
-from alexnet.inference.formats import (
-    WithPreprocessing,
-    onnx_runner,
-    to_int8,
-    to_onnx,
-    to_safetensors,
-)
-from alexnet.inference.matching import labels_for
-from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.context import ParallelContext
+from alexnet.errors import import_extra, require
+from alexnet.files import atomic_write, writing
+from alexnet.inference.evaluation import labels_for
+from alexnet.inference.images import in_batches
+from alexnet.inference.sharing import describe_preprocessing, without_paths
 from alexnet.seeds import generator
-from alexnet.training.metrics import score, tally, validation_batches
 
 FILES = {"safetensors": "alexnet.safetensors", "onnx": "alexnet.onnx", "int8": "alexnet-int8.onnx"}
 TIMED_BATCH = 16
 
 
-@dataclass
-class ExportConfig:
-    checkpoint: str
-    formats: list[str]
-    output: str | None
-    data: DataConfig
+def export(
+    checkpoint: Checkpoint, formats: Collection[str], dataset: Dataset | None, output: Path
+) -> dict[str, dict[str, Any]]:
+    """Write the files, and return what was measured of each.
 
-    def __post_init__(self) -> None:
-        require(self.formats, f"formats is empty. Choose from: {', '.join(FILES)}.")
-        for each in self.formats:
-            require_choice("formats", each, FILES)
-
-    @property
-    def all_formats(self) -> set[str]:
-        """int8 is made from the ONNX graph, and is measured beside it."""
-        return {*self.formats, *(["onnx"] if "int8" in self.formats else [])}
-
-
-def export(config: ExportConfig, checkpoint: Checkpoint, output: Path) -> dict[str, dict[str, Any]]:
-    """Write the files, and return what was measured of each."""
-    formats = config.all_formats
-    if "onnx" in formats:
-        import_extra("onnxruntime", "onnx")
-    dataset = None
-    if "int8" in formats:
-        run = checkpoint.config, checkpoint.data, checkpoint.classes
-        dataset = open_scored(config.data, checkpoint.model_config.image_size, *run)
-        labels_for(checkpoint, dataset)
-
+    int8 is made from the ONNX graph and is measured beside it, so it needs "onnx" and a `dataset`.
+    """
     contents: dict[str, bytes] = {}
-    report: dict[str, dict[str, Any]] = defaultdict(dict)
+    measured: dict[str, dict[str, Any]] = {name: {} for name in formats}
     if "safetensors" in formats:
         contents["safetensors"] = to_safetensors(checkpoint)
     if "onnx" in formats:
-        contents["onnx"] = to_onnx(checkpoint)
-        report["onnx"]["largest_logit_difference"] = _check(contents["onnx"], checkpoint)
+        contents["onnx"] = _to_onnx(checkpoint)
+        measured["onnx"]["largest_logit_difference"] = _check(contents["onnx"], checkpoint)
     if dataset:
-        contents["int8"] = to_int8(contents["onnx"])
-        pair = {name: contents[name] for name in ("onnx", "int8")}
-        for name, measured in _measure(pair, checkpoint, dataset).items():
-            report[name] |= measured
+        contents["int8"] = _to_int8(contents["onnx"])
+        for name in ("onnx", "int8"):
+            measured[name] |= _measure(contents[name], checkpoint, dataset)
     for name, content in contents.items():
         with atomic_write(output / FILES[name]) as file:
             file.write(content)
-    return {FILES[name]: {"bytes": len(each), **report[name]} for name, each in contents.items()}
+    return {FILES[name]: {"bytes": len(each), **measured[name]} for name, each in contents.items()}
+
+
+class _WithPreprocessing(nn.Module):
+    """From uint8 crops, N×H×W×3, to logits."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.net = checkpoint.network().float()
+        mean = central_mean(checkpoint.mean, self.net.config.crop_size)
+        self.mean = nn.Buffer(mean.contiguous())
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        logits: Tensor = self.net(subtract_mean(pixels, self.mean))
+        return logits
+
+
+def to_safetensors(checkpoint: Checkpoint) -> bytes:
+    """The canonical state dict, `mean` to subtract from a crop, and all else that commands need."""
+    mean = central_mean(checkpoint.mean, checkpoint.model_config.crop_size)[0]
+    tensors = {
+        name: each.contiguous() for name, each in (checkpoint.model | {"mean": mean}).items()
+    }
+    metadata = _metadata(checkpoint, "Subtract the tensor 'mean' from it, as 3×H×W floats.")
+    checkpoint = without_paths(checkpoint)
+    kept = {
+        key: each for key, each in checkpoint.config.items() if key in ("data", "converted_from")
+    }
+    origin = {"config": kept, "data": checkpoint.data, "step": checkpoint.step}
+    metadata["origin"] = json.dumps(origin)
+    content: bytes = import_extra("safetensors.torch", "safetensors").save(tensors, metadata)
+    return content
+
+
+def _to_onnx(checkpoint: Checkpoint) -> bytes:
+    onnx, *_ = (import_extra(each, "onnx") for each in ("onnx", "onnxscript", "onnxruntime"))
+    side = checkpoint.model_config.crop_size
+    with _quietly(), torch.no_grad():
+        program = torch.onnx.export(
+            _WithPreprocessing(checkpoint),
+            (torch.zeros(2, side, side, 3, dtype=torch.uint8),),
+            input_names=["pixels"],
+            output_names=["logits"],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:  # stack traces, with the paths of whoever exports
+        del node.metadata_props[:]
+    step = "Pass it as 'pixels', uint8 N×H×W×3. The graph subtracts the mean."
+    onnx.helper.set_model_props(model, _metadata(checkpoint, step))
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _to_int8(onnx_model: bytes) -> bytes:
+    """Quantise the fully connected layers, which hold 96% of the full-size net's weights."""
+    quantization = import_extra("onnxruntime.quantization", "onnx")
+    model = import_extra("onnx", "onnx").load_from_string(onnx_model)
+    del model.graph.value_info[:]  # the quantiser transposes weights, and trips on their old shapes
+    with _quietly(), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        # Seven bits, since sums of eight saturate on CPUs without VNNI.
+        with writing(path):
+            quantization.quantize_dynamic(
+                model, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+            )
+        return path.read_bytes()
+
+
+def _runner(onnx_model: bytes) -> Callable[[Tensor], Tensor]:
+    """From uint8 crops to logits, in ONNX Runtime on the CPU."""
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = runtime.InferenceSession(onnx_model, options, providers=["CPUExecutionProvider"])
+    return lambda crops: torch.from_numpy(
+        session.run(None, {"pixels": crops.contiguous().numpy()})[0]
+    )
 
 
 def _check(onnx_model: bytes, checkpoint: Checkpoint) -> float:
     side = checkpoint.model_config.crop_size
     noise = generator(0, "export check").integers(0, 256, (3, side, side, 3), dtype=np.uint8)
     with torch.no_grad():
-        expected = WithPreprocessing(checkpoint)(torch.from_numpy(noise))
-    difference = float((onnx_runner(onnx_model)(torch.from_numpy(noise)) - expected).abs().max())
+        expected = _WithPreprocessing(checkpoint)(torch.from_numpy(noise))
+    difference = float((_runner(onnx_model)(torch.from_numpy(noise)) - expected).abs().max())
     require(
         difference <= 1e-3 * max(1.0, float(expected.abs().max())),
         f"ONNX Runtime's logits differ from PyTorch's by {difference:.2g}, so nothing was written. "
@@ -95,33 +148,44 @@ def _check(onnx_model: bytes, checkpoint: Checkpoint) -> float:
     return difference
 
 
-def _measure(
-    models: dict[str, bytes], checkpoint: Checkpoint, dataset: Dataset
-) -> dict[str, dict[str, Any]]:
-    """Errors on one view, and speed. The models take turns, batch by batch."""
-    runners = {name: onnx_runner(model) for name, model in models.items()}
-    seconds = dict.fromkeys(models, 0.0)
-    totals = {name: torch.zeros(4, dtype=torch.float64) for name in models}
-    trace = trace_alexnet(checkpoint.model_config, len(checkpoint.classes))
-    images, alone = dataset.val, ParallelContext.alone(trace, torch.device("cpu"))
-    batches = validation_batches(images, labels_for(checkpoint, dataset), TIMED_BATCH, alone, 0)
-    with progress("Measuring", len(images)) as bar:
-        for pixels, labels in batches:
-            crops = next(cut_views(pixels, checkpoint.model_config.crop_size, views=1))
-            for name, runner in runners.items():
-                start = time.perf_counter()
-                logits = runner(crops)
-                seconds[name] += time.perf_counter() - start
-                totals[name] += tally(logits.log_softmax(1), labels).sum(0)
-            bar.advance(len(labels))
-    scores = {name: score(each, len(images)) for name, each in totals.items()}
+def _measure(onnx_model: bytes, checkpoint: Checkpoint, dataset: Dataset) -> dict[str, Any]:
+    """The errors on the validation images' central crops, and the speed of the net alone."""
+    labels = torch.from_numpy(labels_for(checkpoint, dataset))
+    run, seconds, best = _runner(onnx_model), 0.0, []
+    for pixels in in_batches(dataset.val, TIMED_BATCH, "Measuring"):
+        crops = next(cut_views(pixels, checkpoint.model_config.crop_size, views=1))
+        start = time.perf_counter()
+        logits = run(crops)
+        seconds += time.perf_counter() - start
+        best.append(logits.topk(min(5, logits.shape[1])).indices)
+    misses = torch.cat(best) != labels[:, None]
     return {
-        name: {
-            "top1_error": each.top1_error,
-            "top5_error": each.top5_error,
-            "images_per_second": len(images) / seconds[name],
-            "batch_size": TIMED_BATCH,
-            "data": dataset.description,
-        }
-        for name, each in scores.items()
+        "top1_error": 100 * int(misses[:, 0].sum()) / len(labels),
+        "top5_error": 100 * int(misses.all(1).sum()) / len(labels),
+        "images_per_second": len(labels) / seconds,
+        "batch_size": TIMED_BATCH,
+        "data": dataset.description,
     }
+
+
+def _metadata(checkpoint: Checkpoint, last_step: str) -> dict[str, str]:
+    model = checkpoint.model_config
+    return {
+        "classes": json.dumps(checkpoint.classes),
+        "class_names": json.dumps([class_name(each) for each in checkpoint.classes]),
+        "model": json.dumps(model.to_dict()),
+        "net": checkpoint.describe(),
+        "trained_on": checkpoint.data["description"],
+        "preprocessing": f"{describe_preprocessing(checkpoint)} {last_step}",
+    }
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The converters warn about their own internals. What they make is checked afterwards."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,4 +1,4 @@
-"""The activations of a net's layers, and an .npz file of them that is filled batch by batch."""
+"""Looking inside a net: its layers' activations, its columns, and an .npz file of features."""
 
 import shutil
 import tempfile
@@ -16,6 +16,8 @@ from torch import Tensor, nn
 
 from alexnet.errors import require, require_choice
 from alexnet.files import atomic_write
+from alexnet.model.config import ModelConfig
+from alexnet.model.layers import InputConv2d
 
 POOLS: dict[str, Any] = {"avg": torch.mean, "max": torch.amax}
 # What leads from a convolution to its activations, without the pools and the LRN.
@@ -47,15 +49,72 @@ def activations(net: nn.Module, images: Tensor, layers: Sequence[str]) -> dict[s
     return {name: found[name] for name in layers}
 
 
-def narrowed(name: str, maps: Tensor, columns: int, column: int | None, pool: str | None) -> Tensor:
-    """One column's share of a layer's activations, and one value for each of its maps."""
+def receptive_field(net: nn.Module, layer: str) -> tuple[int, int, int]:
+    """The square of pixels that reaches one output of a built-in net's convolution.
+
+    Returns its side, the distance to the next output's square, and how far the first one reaches
+    past the image's top and left edges. Normalisations only scale, so they do not count.
+    """
+    size, stride, margin = 1, 1, 0
+    for name, module in net.named_modules():
+        if hasattr(module, "kernel_size"):
+            kernel, step = (np.max(getattr(module, key, 1)) for key in ("kernel_size", "stride"))
+            padding = 0 if isinstance(module, nn.MaxPool2d | nn.AvgPool2d) else kernel // 2
+            if isinstance(module, InputConv2d):
+                padding = module.margins[0]
+            size, margin = size + (kernel - 1) * stride, margin + padding * stride
+            stride *= step
+        if name == layer:
+            break
+    return int(size), int(stride), int(margin)
+
+
+def narrowed(
+    outputs: dict[str, Tensor], config: ModelConfig, column: int | None, pool: str | None
+) -> dict[str, Tensor]:
+    """One column's share of each layer's activations, and one value for each of its maps."""
     if column is not None:
-        require_choice("column", column, range(columns))
-        require(name != "fc8", "fc8's logits belong to no column. Leave out fc8 or the column.")
-        maps = maps.chunk(columns, dim=1)[column]
+        last = _last_layer(config)
+        require(last not in outputs, f"{last}'s logits belong to no column. Leave out either.")
+        outputs = {
+            name: each[:, _own_units(name, each.shape[1], config.columns, column)]
+            for name, each in outputs.items()
+        }
     if pool is not None:
         require_choice("pool", pool, POOLS)
-    return POOLS[pool](maps.flatten(2), dim=2) if pool and maps.dim() > 2 else maps
+        maps = {name: each for name, each in outputs.items() if each.dim() > 2}
+        require(maps, f"pool={pool} reduces feature maps, and {', '.join(outputs)} has none.")
+        outputs = outputs | {name: POOLS[pool](x.flatten(2), dim=2) for name, x in maps.items()}
+    return outputs
+
+
+def only_column(weights: dict[str, Tensor], config: ModelConfig, column: int) -> dict[str, Tensor]:
+    """The state dict of the same net with the other columns silenced.
+
+    In every layer but the last, the other columns' units get zero weights and biases, and so does
+    their BatchNorm. They then put out 0, which every activation, norm and pool leaves at 0. The
+    result is an ordinary net, so it is the same for all crossings and under every strategy.
+    """
+    require(config.columns > 1, f"column={column} has nothing to silence: the net has one column.")
+    silenced = dict(weights)
+    for name, tensor in weights.items():
+        layer, _, kind = name.rpartition(".")
+        if kind in ("weight", "bias") and layer != _last_layer(config):
+            own = _own_units(layer, len(tensor), config.columns, column)
+            silenced[name] = torch.zeros_like(tensor)
+            silenced[name][own] = tensor[own]
+    return silenced
+
+
+def _own_units(layer: str, units: int, columns: int, column: int) -> slice:
+    """The columns lie side by side along a layer's channels or units, column 0 first."""
+    require_choice("column", column, range(columns))
+    require(units % columns == 0, f"{layer}'s {units} units do not divide into {columns} columns.")
+    return slice(column * units // columns, (column + 1) * units // columns)
+
+
+def _last_layer(config: ModelConfig) -> str:
+    return list(config.layers)[-1] if config.layers else "fc8"
 
 
 def write_npz(path: Path, batches: Iterable[Mapping[str, NDArray[Any]]]) -> dict[str, Any]:

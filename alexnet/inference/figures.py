@@ -1,105 +1,206 @@
-"""Section 6.1, qualitative evaluations: the paper's figures 3 and 4."""
+"""Section 6.1, qualitative evaluations: the paper's figures 3 and 4, and a look into the layers."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor
+from torchvision.utils import make_grid
 
-from alexnet.console import one_line, progress
-from alexnet.data.augment import cut_views, subtract_mean
-from alexnet.data.classes import class_name
+from alexnet.console import one_line
+from alexnet.data.augment import cut_views
+from alexnet.data.classes import class_name, match_classes
 from alexnet.data.dataset import Dataset, Images
-from alexnet.inference.classifier import Classifier
-from alexnet.inference.features import activations
+from alexnet.inference.classifier import BATCH, Classifier
+from alexnet.inference.features import receptive_field
+from alexnet.inference.images import in_batches, stacked
+from alexnet.inference.scorecard import Predictions
 from alexnet.model.filters import colourfulness, filter_sheets
+from alexnet.model.nets import empty_net
 from alexnet.reports.plots import new_figure, save_figure
 
 NEIGHBOURS = 6
-BATCH = 64
+PATCHES, PATCH_SIDE = 9, 48  # for each unit, and the pixels that each is drawn with
+UNITS_PER_ROW = 8
+CONFUSED_CLASSES = 20  # the most that a confusion matrix shows one by one
 
 
 def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[float]:
     """Figure 3. Return how coloured each column is."""
     sheets, shares = filter_sheets(conv1, columns), colourfulness(conv1, columns)
     height, width = sheets[0].shape[:2]
-    figure = new_figure(9, columns * (9 * height / width + 0.4) + 0.5)
+    figure = new_figure(9, columns * (min(9 * height / width, 2.5) + 0.4) + 0.5)
     for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
         axes.imshow(sheets[column], interpolation="nearest")
-        axes.set_title(f"conv1, column {column}: colour share {shares[column]:.2f}")
+        axes.set_title(f"conv1's filters, column {column}: colour share {shares[column]:.2f}")
         axes.set_axis_off()
     save_figure(figure, path, f"Colour share is 0 for grey filters and 0.67 for noise. {caption}")
     return shares
 
 
+def draw_feature_maps(classifier: Classifier, pixels: Tensor, folder: Path, caption: str) -> None:
+    """A picture for each convolution: the photograph, and a sheet of maps for each column."""
+    config = classifier.config
+    crop = next(cut_views(pixels[None], config.crop_size, views=1))[0]
+    per_row = min(config.columns, 4)
+    rows, side = math.ceil(config.columns / per_row), 5.5 if per_row <= 2 else 3.2
+    for name, maps in classifier.features(classifier.inputs(pixels[None]), [*config.sides]).items():
+        figure = new_figure(2.2 + side * per_row, 1 + side * rows)
+        grid = figure.subplots(
+            rows, 1 + per_row, width_ratios=[2] + [side] * per_row, squeeze=False
+        )
+        grid[0, 0].imshow(crop.numpy())
+        grid[0, 0].set_title("The net's input")
+        for column, own in enumerate(maps[0].chunk(config.columns)):
+            scaled = own / own.abs().amax((1, 2), keepdim=True).clamp(min=1e-12)
+            sheet = make_grid(scaled[:, None], math.ceil(len(own) ** 0.5), 1, pad_value=torch.nan)
+            axes = grid[:, 1:].flat[column]
+            axes.imshow(sheet[0].numpy(), cmap="magma", vmax=1, interpolation="nearest")
+            axes.set_title(f"Column {column}: {len(own)} maps of {own.shape[1]}×{own.shape[2]}")
+        for axes in grid.flat:
+            axes.set_axis_off()
+        figure.suptitle(f"Where each unit of {name} responds: bright is strong, and black is weak")
+        note = "Maps are taken before any norm or pool, and each is scaled to its own peak."
+        save_figure(figure, folder / f"{name}.png", f"{note} {caption}")
+
+
+def draw_patches(
+    classifier: Classifier, images: Images, layer: str, path: Path, caption: str
+) -> None:
+    """For each column a sheet of its units, and for each unit a square of patches."""
+    patches, columns = strongest_patches(classifier, images, layer), classifier.config.columns
+    units = len(patches) // columns
+    per_row = min(units, UNITS_PER_ROW if len(patches) <= 128 else 2 * UNITS_PER_ROW)
+    rows, inches = math.ceil(units / per_row), 1.45
+    figure = new_figure(max(8, inches * per_row), columns * (1.1 * inches * rows + 0.4) + 1)
+    for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
+        for place in range(units):
+            unit, (row, left) = column * units + place, divmod(place, per_row)
+            tile = make_grid(patches[unit], math.isqrt(PATCHES), 1, pad_value=255)
+            top = 1.1 * row
+            axes.imshow(tile.permute(1, 2, 0).numpy(), extent=(left, left + 0.93, top + 0.93, top))
+            axes.text(left, top - 0.02, f"unit {unit}", fontsize=8)
+        axes.set(xlim=(0, per_row), ylim=(1.1 * rows - 0.1, -0.15))
+        axes.set_title(f"Column {column}", fontweight="bold")
+        axes.set_axis_off()
+    figure.suptitle(f"The {PATCHES} image patches that excite each unit of {layer} most")
+    note = (
+        f"Each patch is from another of {len(images):,} validation images, the strongest first. "
+        "Grey lies outside the image. A white gap means that the unit responds to no further image."
+    )
+    save_figure(figure, path, f"{note} {caption}")
+
+
+def strongest_patches(classifier: Classifier, images: Images, layer: str) -> Tensor:
+    """For each unit, what it sees where it responds most: units × PATCHES × 3×H×W, as uint8."""
+    config, seen = classifier.config, 0
+    peaks = places = torch.empty(0)  # the best so far; a place is an image and a position in it
+    side = config.sides[layer]
+    for pixels in in_batches(images, BATCH, "Searching for patches"):
+        maps = classifier.features(classifier.inputs(pixels), [layer])[layer]
+        values, positions = maps.flatten(2).max(2)
+        positions += side**2 * torch.arange(seen, seen + len(pixels))[:, None]
+        peaks, kept = torch.cat([peaks, values]).topk(min(PATCHES, seen + len(pixels)), dim=0)
+        places, seen = torch.cat([places.long(), positions]).gather(0, kept), seen + len(pixels)
+
+    size, stride, margin = receptive_field(empty_net(config, classifier.classes), layer)
+    patches = torch.full((peaks.shape[1], PATCHES, 3, PATCH_SIDE, PATCH_SIDE), 255).byte()
+    for rank, unit in (peaks > 0).nonzero().tolist():
+        image, row, column = np.unravel_index(int(places[rank, unit]), (len(images), side, side))
+        crop = next(cut_views(stacked(images, [int(image)]), config.crop_size, views=1))
+        padded = F.pad(crop.permute(0, 3, 1, 2), (margin, size) * 2, value=128)
+        patch = padded[..., row * stride :, column * stride :][..., :size, :size]
+        patches[unit, rank] = F.interpolate(patch, PATCH_SIDE, mode="bilinear", antialias=True)[0]
+    return patches
+
+
 def draw_top5(
-    classifier: Classifier, dataset: Dataset, chosen: NDArray[np.int64], path: Path, caption: str
+    classifier: Classifier, dataset: Dataset, chosen: Sequence[int], path: Path, caption: str
 ) -> None:
     """Figure 4, left: images with their five best classes. The true one's bar is red."""
-    pixels = _read(dataset.val, chosen)
+    pixels = stacked(dataset.val, chosen)
+    outputs = match_classes(dataset.classes, classifier.classes, dataset.aliases)
     per_row = min(4, len(chosen))
-    rows = -(-len(chosen) // per_row)
-    figure = new_figure(2.6 * per_row, 3.8 * rows + 0.4)
+    rows = math.ceil(len(chosen) / per_row)
+    figure = new_figure(max(5.5, 2.6 * per_row), 3.8 * rows + 0.8)
     grid = figure.subplots(2 * rows, per_row, height_ratios=[2, 1] * rows, squeeze=False)
     for axes in grid.flat:
         axes.set_axis_off()
     for place, found in enumerate(classifier.log_probabilities(pixels)):
         row, column = divmod(place, per_row)
         picture, bars = grid[2 * row : 2 * row + 2, column]
-        true_id = dataset.classes[dataset.val.labels[chosen[place]]]
+        label = dataset.val.labels[chosen[place]]
         picture.imshow(pixels[place].numpy())
-        picture.set_title(_label(true_id), parse_math=False)
+        picture.set_title(_short_name(dataset.classes[label]), parse_math=False)
         for rank, each in enumerate(classifier.best(found)):
-            colour = "lightcoral" if each.id == true_id else "lightsteelblue"
-            bars.barh(-rank, each.probability, color=colour)
-            bars.text(0.01, -rank, _label(each.id), va="center", fontsize=9, parse_math=False)
-            bars.text(0.99, -rank, f"{each.probability:.2f}", va="center", ha="right", fontsize=9)
+            is_true = classifier.classes.index(each.id) == outputs[label]
+            bars.barh(-rank, each.probability, color="lightcoral" if is_true else "lightsteelblue")
+            bars.text(0.01, -rank, _short_name(each.id), va="center", fontsize=9, parse_math=False)
+            bars.text(0.99, -rank, f"{each.probability:.0%}", va="center", ha="right", fontsize=9)
         bars.set_xlim(0, 1)
-    save_figure(figure, path, f"The true class is above each image, and its bar is red. {caption}")
+    figure.suptitle("The five most probable classes; the true one is red")
+    save_figure(figure, path, f"The true class also stands above each image. {caption}")
 
 
 def draw_neighbours(
-    classifier: Classifier, dataset: Dataset, chosen: NDArray[np.int64], path: Path, caption: str
+    classifier: Classifier, dataset: Dataset, chosen: Sequence[int], path: Path, caption: str
 ) -> None:
     """Figure 4, right: images, each with the training images nearest to it in fc7."""
-    pixels = _read(dataset.val, chosen)
-    nearest = nearest_images(classifier, pixels, dataset.train).tolist()
-    figure = new_figure(1.5 * (1 + len(nearest[0])), 1.75 * len(chosen) + 0.5)
+    nearest = nearest_images(classifier, stacked(dataset.val, chosen), dataset.train).tolist()
+    figure = new_figure(1.5 * (1 + NEIGHBOURS), 1.75 * len(chosen) + 0.9)
     grid = figure.subplots(len(chosen), 1 + len(nearest[0]), squeeze=False)
     for row, query, neighbours in zip(grid, chosen, nearest, strict=True):
         shown = [(dataset.val, query), *((dataset.train, index) for index in neighbours)]
         for axes, (images, index) in zip(row, shown, strict=True):
             axes.imshow(images.read(index))
-            name = _label(dataset.classes[images.labels[index]], "\n")
+            name = _short_name(dataset.classes[images.labels[index]])
             weight = "bold" if images is dataset.val else "normal"
             axes.set_title(name, fontsize=8, fontweight=weight, parse_math=False)
             axes.set_axis_off()
-    save_figure(figure, path, f"Left: validation images. Right: their neighbours. {caption}")
+    figure.suptitle("Each row: a validation image, then the training images that are most like it")
+    note = "Likeness is the Euclidean distance between the activations of the last hidden layer."
+    save_figure(figure, path, f"{note} {caption}")
 
 
 def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> Tensor:
-    """Per query, the indices at the least Euclidean distance. Only distances stay in memory."""
-    targets, distances = _embed(classifier, queries), []
-    with progress("Searching", len(images)) as bar:
-        for start in range(0, len(images), BATCH):
-            batch = _read(images, np.arange(start, min(start + BATCH, len(images))))
-            distances.append(torch.cdist(targets, _embed(classifier, batch)).cpu())
-            bar.advance(len(batch))
-    return torch.cat(distances, 1).topk(min(NEIGHBOURS, len(images)), largest=False).indices
-
-
-def _embed(classifier: Classifier, pixels: Tensor) -> Tensor:
-    centre = next(cut_views(pixels, classifier.config.crop_size, views=1))
-    images = subtract_mean(centre.to(classifier.mean.device), classifier.mean)
+    """For each query, the indices of the nearest images. Only distances stay in memory."""
     *_, hidden, _ = classifier.config.layers or ("fc7", "fc8")
-    return activations(classifier.net, images, [hidden])[hidden].flatten(1)
+
+    def embed(pixels: Tensor) -> Tensor:
+        return classifier.features(classifier.inputs(pixels), [hidden])[hidden].flatten(1)
+
+    targets, batches = embed(queries), in_batches(images, BATCH, "Searching for neighbours")
+    distances = torch.cat([torch.cdist(targets, embed(pixels)) for pixels in batches], 1)
+    return distances.topk(min(NEIGHBOURS, len(images)), largest=False).indices
 
 
-def _read(images: Images, indices: NDArray[np.int64]) -> Tensor:
-    return torch.from_numpy(np.stack([images.read(index) for index in indices.tolist()]))
+def draw_confusion(predictions: Predictions, path: Path, caption: str) -> None:
+    """Of many classes, it shows those in the most frequent mistakes, and sums up the others."""
+    true, shown, counts = predictions.matrix(CONFUSED_CLASSES)
+    names = [_short_name(predictions.classes[label]) for label in shown]
+    headings = [*names, "any other class"][: counts.shape[1]]
+    shares = 100 * counts / counts.sum(1, keepdims=True)
+    figure = new_figure(max(7, 3.6 + 0.42 * len(headings)), 3.4 + 0.42 * len(true))
+    axes: Any = figure.subplots()
+    colours = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+    for row, column in zip(*counts.nonzero(), strict=True):
+        ink = "white" if shares[row, column] > 55 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=8)
+    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(len(headings)), headings, parse_math=False, **slanted)
+    axes.set_yticks(range(len(true)), names[: len(true)], parse_math=False)
+    axes.set(xlabel="Predicted class", ylabel="True class")
+    figure.colorbar(colours, label="Share of the true class's images, %")
+    classes = len(np.unique(predictions.true))
+    which = f"\nThe {len(true)} most confused of {classes:,} classes" * (len(true) < classes)
+    figure.suptitle(f"Confusion matrix: numbers of images, with the correct on the diagonal{which}")
+    save_figure(figure, path, caption)
 
 
-def _label(class_id: str, separator: str = " ") -> str:
-    name = class_name(class_id)
-    return one_line(name)[:26] if name == class_id else f"{name[:18]}{separator}({class_id})"
+def _short_name(class_id: str) -> str:
+    name = one_line(class_name(class_id))
+    return name if len(name) <= 24 else f"{name[:12]}…{name[-11:]}"

@@ -1,16 +1,128 @@
-"""Errors in detail: their intervals, each class's own, and the pairs that are confused most."""
+"""From each image's prediction to the errors, their tables and the confusion matrix."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
-from alexnet.data.classes import class_name, display_name
-from alexnet.reports.tables import describe_views, plain_table
+from alexnet.data.classes import class_name, display_name, imagenet_classes
+from alexnet.data.imagenet import IMAGENET_COUNTS
+from alexnet.model.config import ModelConfig
+from alexnet.model.presets import configure_model
+from alexnet.records import differing_parts
+from alexnet.reports.tables import describe_views, table
+from alexnet.settings import flatten
 
-SHOWN = 10
+SHOWN = 10  # of the hardest classes, and of the most confused pairs
+
+# The paper's table 2, and the notes in the authors' code. Each entry is found by the number of
+# nets, the views, and the `model` keys in which any of the nets differs from the 2012 net.
+PUBLISHED_ERRORS = {
+    (1, 10, ""): ("AlexNet, 10 views", 40.66, 18.21),
+    (1, 1, ""): ("AlexNet, 1 view", 42.34, 19.58),
+    (1, 10, "normalisation"): ("AlexNet without normalisation, 10 views", 42.03, 19.36),
+    (1, 10, "overlapping_pooling"): ("AlexNet with 2×2 pooling, 10 views", 41.06, 18.51),
+    (5, 10, ""): ("5 nets averaged, 10 views", 38.1, 16.4),
+    (1, 10, "widths.conv6"): ("conv6, pre-trained on more data, 10 views", 39.0, 16.6),
+    (7, 10, "widths.conv6"): ("7 nets, 2 of them pre-trained, 10 views", 36.7, 15.4),
+}
+# The paper and the authors' code differ in these keys, so either's value counts as the 2012 net's.
+UNSETTLED_KEYS = ("name", "init.", "conv1_activation_last", "lrn_alpha", "spatial_alpha")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """What a net made of each validation image. A class is its position in `classes`."""
+
+    classes: Sequence[str]
+    images: Sequence[str]  # their names in the data set
+    true: NDArray[np.int64]
+    predicted: NDArray[np.int64]
+    probability: NDArray[np.float64]  # of the predicted class
+    in_top5: NDArray[np.bool_]  # whether the true class is among the best five
+
+    @cached_property
+    def confusion(self) -> Counter[tuple[int, int]]:
+        """The images of each (true, predicted) pair that occurs.
+
+        The whole matrix of ImageNet-21k's 21,841 classes would take 3.8 GB.
+        """
+        return Counter(sorted(zip(self.true.tolist(), self.predicted.tolist(), strict=True)))
+
+    @property
+    def mistakes(self) -> list[tuple[int, int]]:
+        """The (true, predicted) pairs of different classes, the most frequent first."""
+        return [pair for pair, _ in self.confusion.most_common() if pair[0] != pair[1]]
+
+    def matrix(self, limit: int) -> tuple[list[int], list[int], NDArray[np.int64]]:
+        """The true classes, the predicted ones, and the counts, for up to `limit` classes.
+
+        Both lists start alike, so correct predictions lie on the diagonal. If some predictions are
+        of classes past the limit, a last column sums them up.
+        """
+        occurring = set(self.true.tolist())
+        confused = [label for pair in self.mistakes for label in pair]
+        ranked = [*occurring, *confused] if len(occurring) <= limit else [*confused, *occurring]
+        chosen = set(list(dict.fromkeys(ranked))[:limit])
+        true = sorted(chosen & occurring)
+        predicted = true + sorted(chosen - occurring)
+        counts = np.array([[self.confusion[row, each] for each in predicted] for row in true])
+        others = np.bincount(self.true)[true] - counts.sum(1)
+        return true, predicted, np.column_stack([counts, others]) if others.any() else counts
+
+    def metrics(self) -> dict[str, Any]:
+        total, images = len(self.true), np.bincount(self.true)
+        misses = {"top1": self.predicted != self.true, "top5": ~self.in_top5}
+        metrics: dict[str, Any] = {"val_images": total}
+        per_class = {
+            label: {**self._named(label), "images": int(images[label])}
+            for label in images.nonzero()[0]
+        }
+        for top, is_miss in misses.items():
+            metrics[f"{top}_error"] = 100 * int(is_miss.sum()) / total
+            metrics[f"{top}_interval"] = interval(int(is_miss.sum()), total)
+            errors = np.bincount(self.true, is_miss)
+            for label, row in per_class.items():
+                row[f"{top}_error"] = float(100 * errors[label] / images[label])
+        confused = [
+            {
+                "true": self.classes[true],
+                "predicted": self.classes[predicted],
+                "images": self.confusion[true, predicted],
+            }
+            for true, predicted in self.mistakes[:SHOWN]
+        ]
+        return metrics | {"per_class": list(per_class.values()), "confused": confused}
+
+    def rows_by_image(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "image": name,
+                **self._named(self.true[index], "true_"),
+                **self._named(self.predicted[index], "predicted_"),
+                "probability": round(float(self.probability[index]), 6),
+                "in_top5": int(self.in_top5[index]),
+            }
+            for index, name in enumerate(self.images)
+        ]
+
+    def rows_by_pair(self) -> list[dict[str, Any]]:
+        return [
+            {**self._named(true, "true_"), **self._named(predicted, "predicted_"), "images": count}
+            for (true, predicted), count in self.confusion.items()
+        ]
+
+    def _named(self, label: int, prefix: str = "") -> dict[str, Any]:
+        return {
+            f"{prefix}id": self.classes[label],
+            f"{prefix}name": class_name(self.classes[label]),
+        }
 
 
 def interval(errors: int, images: int) -> list[float]:
@@ -21,49 +133,69 @@ def interval(errors: int, images: int) -> list[float]:
     return [100 * float(bounds.low), 100 * float(bounds.high)]
 
 
-def scorecard(
-    classes: Sequence[str], totals: NDArray[np.float64], confusion: Any
-) -> dict[str, Any]:
-    """`totals` has a row per class: images, top-1 errors, top-5 errors and summed loss.
+def published_errors(
+    models: Sequence[ModelConfig], views: int, classes: Sequence[str], images: int
+) -> dict[str, Any] | None:
+    """None for any data but ILSVRC-2012's, however close, and for what nobody has published."""
+    if images != IMAGENET_COUNTS["val"] or list(classes) != list(imagenet_classes()):
+        return None
+    keys = _differing_keys([asdict(each) for each in (configure_model("original"), *models)])
+    changed = " ".join(key for key in keys if not key.startswith(UNSETTLED_KEYS))
+    found = PUBLISHED_ERRORS.get((len(models), views, changed))
+    return found and dict(zip(("protocol", "top1_error", "top5_error"), found, strict=True))
 
-    `confusion` counts each true class's predictions, as a dense or a sparse array.
-    """
-    from scipy.sparse import coo_array
 
-    images, top1, top5 = (int(column.sum()) for column in totals.T[:3])
-    pairs = coo_array(confusion)
-    pairs.sum_duplicates()
-    mistakes = np.stack([pairs.row, pairs.col, pairs.data], 1)[pairs.row != pairs.col]
-    worst = mistakes[np.argsort(-mistakes[:, 2], kind="stable")[:SHOWN]]
-    return {
-        "top1_interval": interval(top1, images),
-        "top5_interval": interval(top5, images),
-        "per_class": [
-            {
-                "id": class_id,
-                "name": class_name(class_id),
-                "images": int(count),
-                "top1_error": 100 * wrong1 / count,
-                "top5_error": 100 * wrong5 / count,
-            }
-            for class_id, (count, wrong1, wrong5, _) in zip(classes, totals.tolist(), strict=True)
-            if count
-        ],
-        "confused": [
-            {"true": classes[true], "predicted": classes[taken], "images": count}
-            for true, taken, count in worst.astype(int).tolist()
-        ],
-    }
+def differences(checkpoints: Sequence[Checkpoint]) -> list[str]:
+    """What makes an ensemble's nets unlike, as far as their files say. Seeds do not."""
+    settings = [
+        {
+            "model": each.config["model"],
+            "recipe": each.config.get("recipe", {}),
+            "train": {
+                key: value
+                for key, value in each.config.get("train", {}).items()
+                if key in ("epochs", "max_steps", "batch_size", "init_from")
+            },
+            "the training data": each.data.get("identity", each.data["description"]),
+            "the parts passed to fit": sorted(each.own_parts.items()),
+        }
+        for each in checkpoints
+    ]
+    first = checkpoints[0].fingerprints
+    parts = {part for each in checkpoints for part in differing_parts(first, each.fingerprints)}
+    return _differing_keys(settings) + [f"the {part}" for part in sorted(parts)]
+
+
+def _differing_keys(configs: Sequence[dict[str, Any]]) -> list[str]:
+    """The dotted keys that have several values among the configs that have them."""
+    values: dict[str, set[str]] = {}
+    for config in configs:
+        for key, value in flatten(config):
+            values.setdefault(key, set()).add(str(value))
+    return [key for key, found in values.items() if len(found) > 1]
+
+
+def describe_protocol(metrics: dict[str, Any]) -> list[str]:
+    """Lines that say what was scored, and how."""
+    unlike = metrics["nets_differ_in"]
+    nets = f"{metrics['nets']} {'unlike ' * bool(unlike)}nets averaged"
+    lines = [
+        f"{nets if metrics['nets'] > 1 else '1 net'}, {describe_views(metrics['views'])}, "
+        f"on {metrics['data']}.",
+        f"Net: {metrics['net']}.",
+    ]
+    if unlike:
+        more = f" and {len(unlike) - SHOWN} more" if len(unlike) > SHOWN else ""
+        lines.append(f"The nets differ in {', '.join(unlike[:SHOWN])}{more}.")
+    if metrics["column"] is not None:
+        lines.append(f"Only column {metrics['column']} is active. All other units are silenced.")
+    if metrics["only_data_classes"]:
+        lines.append("Only the data's classes compete.")
+    return list(map(one_line, lines))
 
 
 def describe_scorecard(metrics: dict[str, Any]) -> str:
-    nets = "1 net" if metrics["nets"] == 1 else f"{metrics['nets']} nets averaged"
-    lines = [f"{nets}, {describe_views(metrics['views'])}, on {metrics['data']}"]
-    if "net" in metrics:
-        lines.append(f"Net: {one_line(metrics['net'])}")
-    if metrics.get("only_data_classes"):
-        lines.append("Only the data's classes compete.")
-    published = metrics["published"]
+    lines, published = describe_protocol(metrics), metrics["published"]
     for key, title in (("top1", "Top-1"), ("top5", "Top-5")):
         low, high = metrics[f"{key}_interval"]
         line = f"{title} error {metrics[f'{key}_error']:.2f}% (95% interval {low:.2f}–{high:.2f})"
@@ -87,4 +219,4 @@ def describe_scorecard(metrics: dict[str, Any]) -> str:
         }
         for each in metrics["confused"]
     ]
-    return "\n\n".join(["\n".join(lines), *map(plain_table, filter(None, [hardest, pairs]))])
+    return "\n\n".join(["\n".join(lines), *map(table, filter(None, [hardest, pairs]))])

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor, nn
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.errors import UserError, require
-from alexnet.foreign.tensors import read_tensors
+from alexnet.foreign.files import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
 from alexnet.model.nets import BuiltInNet, empty_net
 from alexnet.outputs import require_replaceable
@@ -23,7 +25,7 @@ def load(path: str | Path, model: None = None) -> BuiltInNet: ...
 @overload
 def load(path: str | Path, model: Net) -> Net: ...
 def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
-    """The net of a checkpoint or an exported .safetensors, on the CPU and in evaluation mode.
+    """The net of a checkpoint, a run's folder or an export, on the CPU and in evaluation mode.
 
     It maps mean-subtracted N×3×H×W floats to logits; `Classifier.transform` makes them. `.classes`
     lists the class ids in label order. The word "torchvision" gives that library's trained net.
@@ -46,41 +48,60 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     else:
         _require_same_shapes(saved.model, needed, str(path), "the model")
         saved.load_into(model)
-        vars(model)["classes"] = list(saved.classes)
     return model.eval()
 
 
-def save(
-    net: BuiltInNet, path: str | Path, *, mean: Sequence[float] | Tensor | None = None
-) -> None:
-    """Write a net from `build` or `load` as a checkpoint that every command takes.
+def save(net: nn.Module, path: str | Path, *, mean: Sequence[float] | Tensor | None = None) -> None:
+    """Write a net from `build`, `load` or `fit` as a checkpoint.
 
-    `mean` is the RGB colour, from 0 to 255, that its inputs have subtracted. By default it is the
-    mean image that came with `load` or `fit`, and for any other net, ImageNet's mean colour.
+    It keeps the image size, the mean image and the need for a transform that came with `load` or
+    `fit`. `mean` is another RGB colour, from 0 to 255, to subtract from its inputs. A built net
+    that has not been trained gets ImageNet's mean colour.
     """
+    path, origin = Path(path).expanduser(), getattr(net, ORIGIN, {})
     require(
-        isinstance(net, BuiltInNet),
-        "save takes a net from alexnet.build or alexnet.load. For another, use "
+        origin or isinstance(net, BuiltInNet),
+        "save takes a net from alexnet.build, alexnet.load or alexnet.fit. For another, use "
         "torch.save(net.state_dict(), path), which alexnet.load(path, model=net) reads.",
     )
-    path, classes = Path(path).expanduser(), list(map(str, net.classes))
     require(path.suffix != ".safetensors", "save writes a .pt file, which alexnet export converts.")
     require_replaceable(path, _holds_only_weights(path))
+    known: dict[str, Any] = {"config": {}, "data": {"description": "unknown data"}, **origin}
+    if isinstance(classes := getattr(net, "classes", None), list | tuple):
+        known["classes"] = list(map(str, classes))
     weights = {name: _portable(each) for name, each in net.state_dict().items()}
-    needed = empty_net(net.config, classes).state_dict()
-    require(
-        len(weights.get(list(needed)[-1], classes)) == len(classes),
-        f"net.classes lists {len(classes):,} classes. Set it to one for each of the net's outputs.",
-    )
-    _require_same_shapes(weights, needed, "The net", "its config")
-    known: dict[str, Any] = {"config": {}, "data": {"description": "unknown data"}}
-    known |= getattr(net, "origin", {})
+    keys = known["config"].get("model", {})
+
+    if isinstance(net, BuiltInNet):
+        needed = empty_net(net.config, known["classes"]).state_dict()
+        _require_an_output_per_class(len(weights.get(list(needed)[-1], ())), known["classes"])
+        _require_same_shapes(weights, needed, "The net", "its config")
+        keys = asdict(net.config) | {"image_size": keys.get("image_size", net.config.image_size)}
+    else:
+        known["own_net"] = type(net).__name__
+        blank = next(net.parameters()).new_zeros(1, 3, keys["crop_size"], keys["crop_size"])
+        _require_an_output_per_class(copy_of(net).eval()(blank).shape[1], known["classes"])
+
     if mean is not None or "mean" not in known:
         colour = torch.as_tensor(MEAN_COLOUR if mean is None else mean).float().cpu()
         require(colour.shape == (3,), "mean must be three numbers, for R, G and B.")
-        known["mean"] = colour[:, None, None].repeat(1, *[net.config.image_size] * 2)
-    known["config"] = known["config"] | {"model": net.config.to_dict()}
-    Checkpoint.of_weights(**known, classes=classes, model=weights).save(path)
+        known["mean"] = colour[:, None, None].repeat(1, keys["image_size"], keys["image_size"])
+    known["config"] = known["config"] | {"model": keys}
+    Checkpoint.of_weights(**known, model=weights).save(path)
+
+
+def copy_of(net: Net) -> Net:
+    """`deepcopy` alone refuses the computed weights that pruning and `weight_norm` leave behind."""
+    values = (each for module in net.modules() for each in vars(module).values())
+    computed = [each for each in values if isinstance(each, Tensor) and not each.is_leaf]
+    return deepcopy(net, {id(each): each.detach().clone() for each in computed})
+
+
+def _require_an_output_per_class(outputs: int, classes: Sequence[str]) -> None:
+    require(
+        outputs == len(classes),
+        f"net.classes lists {len(classes):,} classes. Set it to one for each of the net's outputs.",
+    )
 
 
 def _portable(tensor: Tensor) -> Tensor:

@@ -210,6 +210,7 @@ def test_weights_are_found_by_their_shapes(tmp_path, form, options):
 
 
 def test_of_several_nets_the_choice_is_said_and_can_be_made(tmp_path, caplog):
+    caplog.set_level("INFO", "alexnet")
     nets = {"state_dict_ema": small_weights(), "state_dict": small_weights()}
     torch.save(nets, tmp_path / "a.pth")
     assert_holds(convert(tmp_path / "a.pth"), nets["state_dict"])
@@ -325,9 +326,9 @@ def test_a_file_s_code_is_not_run(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def tar(path):
+def tar(path, member="net.pth"):
     with tarfile.open(path, "w") as archive:
-        archive.add(__file__, "net.pth")
+        archive.add(__file__, member)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -335,11 +336,11 @@ def tar(path):
 @pytest.mark.parametrize(
     ("name", "write", "told"),
     [
-        ("a.npy", lambda path: np.save(path, {"conv1": []}), "(?s)a NumPy file.*zoo"),
-        ("a.npz", lambda path: np.savez(path, a=[1]), "a NumPy file"),
-        ("a.caffemodel", b"\n\x07AlexNet", "(?s)a Caffe file.*zoo"),
-        ("a.weights", b"\x89HDF\r\n", "HDF5"),
-        ("a.pkl", pickle.dumps({"a": 1}), "a Python pickle"),
+        ("a.npy", lambda path: np.save(path, {"conv1": []}), "(?s)not known.*zoo"),
+        ("a.npz", lambda path: np.savez(path, a=[1]), "not known"),
+        ("a.caffemodel", b"\n\x07AlexNet", "(?s)not known.*zoo"),
+        ("a.pkl", pickle.dumps({"a": 1}), "not known"),
+        ("a.pth", lambda path: tar(path, "sys_info"), "(?s)legacy.*word torchvision"),
         ("a.pt", lambda path: torch.jit.script(nn.Linear(1, 1)).save(path), "TorchScript"),
         ("a.pth.tar", tar, "Unpack"),
         ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),

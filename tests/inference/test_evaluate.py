@@ -16,9 +16,8 @@ from alexnet.data.classes import imagenet_classes
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
 from alexnet.inference.evaluation import EvaluationConfig, _open_scored
-from alexnet.inference.evaluation import evaluate as evaluate_here
-from alexnet.inference.published import published_errors
-from alexnet.inference.scorecard import describe_scorecard, interval, scorecard
+from alexnet.inference.evaluation import evaluate as evaluate_config
+from alexnet.inference.scorecard import Predictions, describe_scorecard, interval, published_errors
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs
@@ -131,6 +130,10 @@ def evaluation(checkpoint, *overrides):
     with initialize_config_dir(str(cli.CONF), version_base="1.3"):
         raw = compose("evaluate", [f"checkpoint=[{checkpoint}]", "device=cpu", *overrides])
     return cli.structured(EvaluationConfig, raw)
+
+
+def evaluate_here(config):
+    return evaluate_config(config)[0]
 
 
 def scored(checkpoint, root, cache, *overrides):
@@ -262,8 +265,11 @@ def test_the_published_figure_stands_beside_the_same_protocol_only():
     assert top1([plain], 10, images=49_999) is None
     assert top1([configure("model=half").model], 10) is None
 
-    card = scorecard(classes, np.tile([50.0, 20, 9, 0], (1000, 1)), 30 * np.eye(1000, dtype=int))
-    metrics = {"top1_error": 40, "top5_error": 18, "views": 10, "nets": 1, "data": "", **card}
+    true, place = np.divmod(np.arange(50_000), 50)
+    predicted = np.where(place < 20, 999 - true, true)
+    card = Predictions(classes, [], true, predicted, np.ones(50_000), place >= 9).metrics()
+    metrics = {"views": 10, "nets": 1, "net": "", "data": "", "nets_differ_in": [], **card}
+    metrics |= {"column": None, "only_data_classes": False}
     text = describe_scorecard(
         metrics | {"published": published_errors([plain], 10, classes, 50_000)}
     )

@@ -43,6 +43,8 @@ def test_features_are_the_layers_activations(trained, classifier, images):
     found = classifier.features(images, ["after_conv2", "conv3", "fc7", "fc8"])
     conv3 = F.conv2d(found["after_conv2"], net.conv3.weight, net.conv3.bias, padding=1).relu()
     torch.testing.assert_close(found["conv3"], conv3)
+    conv1 = F.conv2d(F.pad(inputs, (0, 3, 0, 3)), net.conv1.weight, net.conv1.bias, stride=4)
+    torch.testing.assert_close(classifier.features(images, "conv1")["conv1"], conv1.relu())
     torch.testing.assert_close(found["fc8"], net(inputs))
     torch.testing.assert_close(net.fc8(net.dropout7(found["fc7"])), found["fc8"])
     assert found["fc7"].min() == 0

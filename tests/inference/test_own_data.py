@@ -6,15 +6,12 @@ import sys
 import tempfile
 
 import pytest
-import torch
-import torch.nn.functional as F
 from PIL import Image
 
 from alexnet import configure
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
-from alexnet.inference.feature_maps import feature_maps
-from alexnet.inference.published import published_errors
+from alexnet.inference.scorecard import published_errors
 from alexnet.inference.sharing import without_paths
 from tests.commands.here import run_here
 from tests.conftest import ROOT
@@ -130,15 +127,3 @@ def test_a_checkpoint_starts_no_download_of_its_own_choosing(trained, tmp_path):
 def test_a_relative_is_never_set_beside_the_2012_errors(model):
     config = configure(*f"model={model}".split()).model
     assert published_errors([config], 1, list(imagenet_classes()), 50_000) is None
-
-
-def test_feature_maps_are_the_convolutions_outputs(trained, dataset):
-    saved, crop = (
-        Checkpoint.load(trained / "last.pt"),
-        torch.tensor(dataset.val.read(0)[4:72, 4:72]),
-    )
-    maps, weights = feature_maps(saved, crop), saved.model
-    image = F.pad(crop.permute(2, 0, 1) - saved.mean[:, 4:72, 4:72], (0, 3, 0, 3))
-    first = F.conv2d(image, weights["conv1.weight"], weights["conv1.bias"], stride=4)
-    last = F.conv2d(maps["conv4"], weights["conv5.weight"], weights["conv5.bias"], 1, 1, groups=2)
-    torch.testing.assert_close([maps["conv1"], maps["conv5"]], [first.relu(), last.relu()])

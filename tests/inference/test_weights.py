@@ -9,7 +9,7 @@ from torch import nn
 import alexnet
 from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError
-from alexnet.inference.formats import to_safetensors
+from alexnet.inference.exporting import to_safetensors
 from tests.commands.here import run_here
 from tests.support import OWN_NET, SMALL, read_losses, train_small
 
@@ -123,7 +123,9 @@ def test_a_net_of_one_s_own_is_loaded_and_classifies(photos, tmp_path):
     ):
         alexnet.load(path, model=own_net(3))
     with pytest.raises(UserError, match=r"torch\.save"):
-        alexnet.save(net, tmp_path / "a.pt")
+        alexnet.save(own_net(), tmp_path / "a.pt")
+    alexnet.save(net, tmp_path / "a.pt")
+    assert alexnet.Classifier(tmp_path / "a.pt", model=own_net()).predict(image)[0] == best
 
 
 def test_a_plain_state_dict_loads_into_a_model(trained, tmp_path):

@@ -103,7 +103,7 @@ def test_the_variables_that_srun_sets_make_one_run(single, tmp_path, port):
 def evaluate_run(folder, *overrides):
     run = configure(*RUN, *overrides)
     keys = run.data, run.parallel, run.eval, run.device, run.precision
-    return evaluate(EvaluationConfig([str(folder / "last.pt")], *keys, None))
+    return evaluate(EvaluationConfig([str(folder / "last.pt")], *keys, None))[0]
 
 
 def as_a_task(launcher, port, work, info):

@@ -1,0 +1,93 @@
+"""The images that people hand to a trained net: files, open images, arrays and data sets."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from alexnet.console import progress
+from alexnet.data.dataset import Images
+from alexnet.data.decode import central_square, list_images, load_rgb, read_whole
+from alexnet.errors import require
+from alexnet.model.config import ModelConfig
+
+LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled
+
+AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
+
+
+def find_images(file_or_folder: str) -> list[Path]:
+    source = Path(file_or_folder).expanduser()
+    require(source.exists(), f"There is no file or folder at {source}.")
+    paths = list_images(source) if source.is_dir() else [source]
+    require(paths, f"There are no images under {source}.")
+    return paths
+
+
+def stacked(images: Images, indices: Iterable[int]) -> Tensor:
+    """Some of a data set's images, as uint8 pixels, N×H×W×3."""
+    return torch.from_numpy(np.stack([images.read(int(index)) for index in indices]))
+
+
+def in_batches(images: Images, size: int, activity: str) -> Iterator[Tensor]:
+    """All of a data set's images in order, with a progress bar."""
+    with progress(activity, len(images)) as bar:
+        for start in range(0, len(images), size):
+            yield (batch := stacked(images, range(len(images))[start : start + size]))
+            bar.advance(len(batch))
+
+
+def is_one_image(images: object) -> bool:
+    if isinstance(images, Tensor | np.ndarray):
+        return images.ndim in (2, 3)
+    return isinstance(images, str | bytes | os.PathLike | Image.Image) or hasattr(images, "read")
+
+
+def read_square(image: AnyImage, config: ModelConfig, exif_rotation: bool) -> Tensor:
+    """The central square as uint8 pixels, H×W×3. Every form of one image gives the same."""
+    whole = _as_rgb(image, exif_rotation)
+    size, short = config.image_size, min(whole.size)
+    if config.relative_keys and max(whole.size) <= LONGEST_SCALED * short:
+        # As torchvision does. Scaling only the centre rounds some pixels the other way.
+        scaled = size * whole.width // short, size * whole.height // short
+        whole = whole.resize(scaled, Image.Resampling.BILINEAR)
+    return torch.from_numpy(np.array(central_square(whole, size)))
+
+
+def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:
+    if isinstance(image, str | os.PathLike):
+        return read_whole(Path(image).expanduser(), exif_rotation)
+    if isinstance(image, Image.Image):
+        return load_rgb(image.copy(), exif_rotation)
+    if isinstance(image, Tensor | np.ndarray):
+        return load_rgb(_from_array(image), exif_rotation)
+    require(
+        hasattr(image, "read") and isinstance(image.read(0), bytes),
+        "An image must be a path, a file that is open in binary mode, a PIL image or a uint8 "
+        f"array. This is a {type(image).__name__}.",
+    )
+    if image.seekable():
+        image.seek(0)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "open file")).write_bytes(image.read())
+        return read_whole(path, exif_rotation)
+
+
+def _from_array(array: Tensor | NDArray[Any]) -> Image.Image:
+    """Each library has its own order of axes. Floats are refused, since their range is unknown."""
+    is_uint8, pixels = array.dtype in (np.uint8, torch.uint8), array
+    if isinstance(pixels, Tensor) and is_uint8:
+        pixels = (pixels.permute(1, 2, 0) if pixels.ndim == 3 else pixels).cpu().numpy()
+    require(
+        is_uint8 and pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,), (4,)),
+        "An image must be a uint8 NumPy array, H×W×3, or a uint8 tensor, 3×H×W, with RGB values "
+        f"from 0 to 255. This one is {array.dtype}, {'×'.join(map(str, array.shape))}.",
+    )
+    return Image.fromarray(np.asarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels))
