@@ -46,8 +46,12 @@ def in_batches(images: Images, size: int, activity: str) -> Iterator[Tensor]:
 
 def is_one_image(images: object) -> bool:
     if isinstance(images, Tensor | np.ndarray):
-        return images.ndim in (2, 3)
-    return isinstance(images, str | bytes | os.PathLike | Image.Image) or hasattr(images, "read")
+        return images.ndim != 4
+    return (
+        isinstance(images, str | bytes)
+        or hasattr(images, "read")
+        or not isinstance(images, Iterable)
+    )
 
 
 def read_square(image: AnyImage, config: ModelConfig, exif_rotation: bool) -> Tensor:

@@ -1,8 +1,9 @@
+import csv
 import json
 import logging
 import shutil
-import subprocess
-import sys
+import tracemalloc
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -17,7 +18,13 @@ from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
 from alexnet.inference.evaluation import EvaluationConfig, _open_scored
 from alexnet.inference.evaluation import evaluate as evaluate_config
-from alexnet.inference.scorecard import Predictions, describe_scorecard, interval, published_errors
+from alexnet.inference.scorecard import (
+    Predictions,
+    describe_scorecard,
+    differences,
+    interval,
+    published_errors,
+)
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs
@@ -38,6 +45,11 @@ def by_hand(path, images, views):
     crops += [crop.flip(3) for crop in crops]
     with torch.no_grad():
         return sum(net(crop - mean).softmax(1) for crop in crops[:views]).numpy() / views
+
+
+def read_rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
 
 
 def errors(probabilities, labels):
@@ -61,7 +73,9 @@ def test_training_reports_the_errors_worked_out_by_hand(trained, dataset):
     assert [metrics["top1_error"], metrics["top5_error"]] == expected
 
 
-def test_ten_views_of_two_nets_on_two_ranks(trained, small_run, dataset, evaluate):
+def test_ten_views_of_two_nets_on_two_ranks(
+    trained, small_run, dataset, evaluate, forked_ranks, tmp_path
+):
     paths = trained / "last.pt", small_run / "last.pt"
     options = ["eval.views=10", "eval.batch_size=7", "parallel=data", "parallel.world_size=2"]
     metrics, found = evaluate(f"checkpoint=[{paths[0]},{paths[1]}]", *DATA, *options)
@@ -78,6 +92,15 @@ def test_ten_views_of_two_nets_on_two_ranks(trained, small_run, dataset, evaluat
     true, taken = (dataset.classes.index(pair[key]) for key in ("true", "predicted"))
     assert pair["images"] == ((labels == true) & (probabilities.argmax(1) == taken)).sum()
 
+    rows, ids = read_rows(tmp_path / "out/predictions.csv"), np.array(dataset.classes)
+    pairs = list(zip(ids[labels], ids[probabilities.argmax(1)], strict=True))
+    assert [(row["true_id"], row["predicted_id"]) for row in rows] == pairs
+    assert [row["image"] for row in rows] == list(map(dataset.val.name, range(30)))
+    found = [float(row["probability"]) for row in rows]
+    assert found == pytest.approx(probabilities.max(1) / 2, abs=1e-4)
+    rows = read_rows(tmp_path / "out/confusion.csv")
+    assert {(r["true_id"], r["predicted_id"]): int(r["images"]) for r in rows} == Counter(pairs)
+
 
 def test_a_sweep_s_finished_runs_are_an_ensemble(trained, small_run, dataset, tmp_path):
     for name, run in (("seed=0", trained), ("seed=1", small_run), ("seed=2", small_run)):
@@ -89,6 +112,16 @@ def test_a_sweep_s_finished_runs_are_an_ensemble(trained, small_run, dataset, tm
     probabilities = sum(by_hand(run / "last.pt", dataset.val, 1) for run in (trained, small_run))
     found = [metrics["top1_error"], metrics["top5_error"]]
     assert metrics["nets"] == 2 and found == errors(probabilities, dataset.val.labels)
+
+
+def test_an_ensemble_says_in_what_its_nets_differ(trained, tmp_path):
+    saved = Checkpoint.load(trained)
+    saved.config["seed"] = 1
+    assert differences([saved, Checkpoint.load(trained)]) == []
+    saved.config["model"]["dropout"], saved.config["recipe"]["lr"] = 0.1, 1.0
+    saved.save(tmp_path / "other.pt")
+    report = run_here(tmp_path, "evaluate", f"checkpoint=[{trained},other.pt]").stdout
+    assert "2 unlike nets" in report and "differ in model.dropout, recipe.lr." in report
 
 
 def test_a_subset_of_the_classes_is_matched_by_id(trained, dataset, photos, evaluate):
@@ -229,23 +262,30 @@ def test_folders_that_count_a_subset_are_not_taken_for_imagenet_s(small_run, tmp
     assert [each["id"] for each in found["per_class"]] == list(forms.LABELS)
 
 
-_PEAK_MEMORY = """
-import resource, runpy
-runpy.run_module("alexnet.evaluate", run_name="__main__")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak in Linux's unit")
-def test_21841_classes_need_no_square_of_them(small_run, tmp_path):
-    classes = [*forms.LABELS, *(f"n9{number:07}" for number in range(21_838))]
+def test_21841_classes_need_no_square_of_them_and_their_names_stay_text(small_run, tmp_path):
+    classes = ["=1+$x^$", *forms.LABELS, *(f"n9{number:07}" for number in range(21_837))]
     net = _net_of(classes, small_run, tmp_path / "net.pt")
     forms.by_class(tmp_path / "set", photographs("train"))
-    keys = [f"checkpoint={net}", "data=folder", f"data.root={tmp_path}/set", f"run_dir={tmp_path}"]
-    printed = subprocess.check_output([sys.executable, "-c", _PEAK_MEMORY, *keys, "device=cpu"])
-    assert int(printed.split()[-1]) < 3e9
+    tracemalloc.start()
+    run_here(tmp_path, "evaluate", f"checkpoint={net}", "data=folder", "data.root=set", "run_dir=.")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(classes) ** 2 / 2
     confused = json.loads((tmp_path / "metrics.json").read_text())["confused"]
-    assert confused == [{"true": c, "predicted": classes[0], "images": 8} for c in classes[1:3]]
+    assert confused == [{"true": c, "predicted": classes[0], "images": 8} for c in classes[1:4]]
+    for name in ("predictions.csv", "confusion.csv"):
+        assert {row["predicted_name"] for row in read_rows(tmp_path / name)} == {"'=1+$x^$"}
+
+
+def test_the_picture_of_many_classes_has_the_most_confused_and_sums_up_the_rest():
+    true = np.array([0, 1, 1, 2, 2, 2, 2, 3, 3, 3])
+    predicted = np.array([0, 1, 1, 2, 3, 3, 7, 2, 3, 3])
+    predictions = Predictions(list("abcdefgh"), [], true, predicted, true, true > 0)
+    rows, columns, counts = predictions.matrix(limit=2)
+    assert (rows, columns, counts.tolist()) == ([2, 3], [2, 3], [[1, 2, 1], [1, 2, 0]])
+    rows, columns, counts = predictions.matrix(limit=5)
+    assert (rows, columns) == ([0, 1, 2, 3], [0, 1, 2, 3, 7])
+    assert counts.shape == (4, 5) and (counts.sum(), counts.trace()) == (10, 6)
 
 
 def test_wilson_interval():

@@ -94,7 +94,7 @@ def test_visualize_draws_every_figure(trained, tmp_path):
         tmp_path, "visualize", f"checkpoint={trained}/last.pt", "count=5", "output=out"
     )
     assert "Colour share by column" in result.stdout
-    for name in ("kernels", "top5", "neighbours", "features/conv3"):
+    for name in ("kernels", "patches", "top5", "neighbours", "features/conv3"):
         assert np.asarray(Image.open(tmp_path / "out" / f"{name}.png")).std() > 10
 
 

@@ -1,5 +1,7 @@
 """`load` and `save`; exported files open again; and images may be open already."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -38,7 +40,7 @@ def test_safetensors_predict_as_their_checkpoint(trained, exported, photos, as_r
 
 
 def test_safetensors_start_a_run_as_their_checkpoint(trained, exported, tmp_path):
-    for name, source in (("a", exported), ("b", trained / "last.pt")):
+    for name, source in (("a", exported), ("b", trained)):
         train_small(tmp_path / name, f"train.init_from={source}", "train.max_steps=2")
     assert read_losses(tmp_path / "a") == read_losses(tmp_path / "b")
 
@@ -67,6 +69,28 @@ def test_an_open_image_gives_its_file_s_result_and_stays_as_it_was(trained, tmp_
             expected = classifier.predict(tmp_path / name, exif_rotation=turn)
             assert classifier.predict(image, exif_rotation=turn) == expected
         assert (image.size, image.mode) == (size, mode)
+    with (tmp_path / name).open("rb") as file:
+        assert classifier.predict(file) == classifier.predict(tmp_path / name)
+
+
+def test_an_array_gives_its_image_s_result(trained, dataset):
+    classifier, array = alexnet.Classifier(trained), np.array(dataset.val.read(0)[:60])
+    expected = classifier.predict(Image.fromarray(array))
+    assert classifier.predict(array) == expected
+    assert classifier.predict(torch.from_numpy(array).permute(2, 0, 1)) == expected
+    assert classifier.predict(array[None]) == [expected]
+    for other in (array / 255, array.transpose(2, 0, 1), torch.from_numpy(array), None, 3):
+        with pytest.raises(UserError, match="An image must be"):
+            classifier.predict(other)
+
+
+def test_a_run_s_folder_stands_for_its_last_checkpoint(trained, tmp_path):
+    shutil.copy(trained / "last.pt", tmp_path)
+    assert Checkpoint.load(tmp_path).step == Checkpoint.load(trained / "last.pt").step
+    with pytest.raises(UserError, match="test split"):
+        alexnet.load(tmp_path / "best.pt")
+    with pytest.raises(UserError, match=r"without a last\.pt"):
+        alexnet.load(tmp_path.parent)
 
 
 def test_a_loaded_net_is_changed_saved_and_taken_by_the_commands(trained, photos, tmp_path):
@@ -102,6 +126,18 @@ def test_a_built_net_is_saved_with_a_mean_colour_or_with_its_run_s_mean(photos, 
     assert found.predict(image) == expected.predict(image)
     with pytest.raises(UserError, match="would be lost"):
         alexnet.save(net, tmp_path / "run/last.pt")
+
+
+def test_save_keeps_the_image_size_that_the_net_was_trained_at(photos, tmp_path):
+    keys = alexnet.configure(*SMALL).model.to_dict() | {"image_size": 100}
+    net, image = alexnet.build("tiny", 10, **keys), next(photos.rglob("*.png"))
+    train_small(tmp_path / "run", "train.max_steps=1", model=net)
+    alexnet.save(net, tmp_path / "a.pt")
+    saved, run = (
+        alexnet.Classifier(tmp_path / "a.pt"),
+        alexnet.Classifier(tmp_path / "run", model=net),
+    )
+    assert saved.config.image_size == 76 and saved.transform(image).equal(run.transform(image))
 
 
 def own_net(outputs=10):
