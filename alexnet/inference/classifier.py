@@ -56,6 +56,7 @@ class Classifier:
         where, saved = torch.device(device_type(device)), Checkpoint.load(checkpoint)
         self._saved, self.classes, self.views = saved, saved.classes, views
         self.config = replace(saved, own_net=None).model_config
+        self._is_own_net = model is not None
         if model is None:
             self.description, self._precision = saved.describe(), Precision("fp32", where)
             self.net: nn.Module = accelerate(saved.network().to(where, torch.float32))
@@ -108,7 +109,9 @@ class Classifier:
 
         It has also been through the `transform` that this classifier was given, if any.
         """
-        return self.inputs(self.read(image, exif_rotation=exif_rotation)[None])[0].cpu()
+        return (
+            self.inputs(self.read(image, exif_rotation=exif_rotation)[None])[0].cpu().contiguous()
+        )
 
     def features(
         self,
@@ -160,7 +163,7 @@ class Classifier:
         """A user's code gets PyTorch's usual memory format, on which `.view` works."""
         if self._transform is not None:
             images = self._transform(images.contiguous(), self._saved.step).to(images.dtype)
-        return images.contiguous()
+        return images.contiguous() if self._is_own_net else images
 
     def best(self, log_probabilities: Tensor, top: int = 5) -> list[Prediction]:
         """The `top` most likely classes, from one image's logarithms of probabilities."""

@@ -59,7 +59,8 @@ def draw_feature_maps(classifier: Classifier, pixels: Tensor, folder: Path, capt
             scaled = own / own.abs().amax((1, 2), keepdim=True).clamp(min=1e-12)
             sheet = make_grid(scaled[:, None], math.ceil(len(own) ** 0.5), 1, pad_value=torch.nan)
             axes = grid[:, 1:].flat[column]
-            axes.imshow(sheet[0].numpy(), cmap="magma", vmax=1, interpolation="nearest")
+            lowest = -1 if config.activation == "tanh" else 0
+            axes.imshow(sheet[0].numpy(), "magma", vmin=lowest, vmax=1, interpolation="nearest")
             axes.set_title(f"Column {column}: {len(own)} maps of {own.shape[1]}×{own.shape[2]}")
         for axes in grid.flat:
             axes.set_axis_off()
@@ -89,8 +90,9 @@ def draw_patches(
         axes.set_axis_off()
     figure.suptitle(f"The {PATCHES} image patches that excite each unit of {layer} most")
     note = (
-        f"Each patch is from another of {len(images):,} validation images, the strongest first. "
-        "Grey lies outside the image. A white gap means that the unit responds to no further image."
+        "A patch is all that a unit sees at one position. Each is from another of the "
+        f"{len(images):,} validation images, the strongest first. Grey lies outside the image. "
+        "A unit with fewer patches responds to no more of the images."
     )
     save_figure(figure, path, f"{note} {caption}")
 
@@ -190,6 +192,9 @@ def draw_confusion(predictions: Predictions, path: Path, caption: str) -> None:
     for row, column in zip(*counts.nonzero(), strict=True):
         ink = "white" if shares[row, column] > 55 else "black"
         axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=8)
+    for place in range(len(true)):
+        x, y = place + np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]]) / 2
+        axes.fill(x, y, fill=False, edgecolor="darkorange", linewidth=1.5)
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     axes.set_xticks(range(len(headings)), headings, parse_math=False, **slanted)
     axes.set_yticks(range(len(true)), names[: len(true)], parse_math=False)
@@ -197,7 +202,7 @@ def draw_confusion(predictions: Predictions, path: Path, caption: str) -> None:
     figure.colorbar(colours, label="Share of the true class's images, %")
     classes = len(np.unique(predictions.true))
     which = f"\nThe {len(true)} most confused of {classes:,} classes" * (len(true) < classes)
-    figure.suptitle(f"Confusion matrix: numbers of images, with the correct on the diagonal{which}")
+    figure.suptitle(f"Confusion matrix, in images. The framed cells are correct{which}")
     save_figure(figure, path, caption)
 
 
