@@ -19,10 +19,11 @@ def main() -> None:
     if command == "help":
         print(f"alexnet {__version__}" if "--version" in sys.argv else _usage())
     elif command in COMMANDS:
-        from alexnet import cli  # Hydra is slow to import
+        from alexnet import cli  # Hydra and torch are slow to import
 
         sys.argv.remove(command)
-        cli.run(lambda config: import_module(f"alexnet.{command}").main(config), command)
+        module = import_module(f"alexnet.{command}")
+        cli.run(module.main, command, getattr(module, "after_sweep", None))
     else:
         sys.exit(f"{_usage()}\n\nError: {command} is not one of these commands.")
 

@@ -18,14 +18,9 @@ from alexnet.training.run import train
 
 def configure(*overrides: str) -> RunConfig:
     """The config that `python -m alexnet.train` makes from the same words."""
-    from alexnet import cli, inherited_keys  # importing these sets Hydra up
+    from alexnet import cli  # importing it sets Hydra up
 
-    with cli.config_errors():
-        words = [cli.quote_path(each) for each in overrides]
-        raw = cli.compose("train", words)
-        cli.check("train", raw)
-        inherited_keys.take_model(raw, words)
-        return cli.structured(RunConfig, raw)
+    return cli.structured(RunConfig, cli.compose_run(overrides))
 
 
 def fit(

@@ -4,17 +4,31 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from alexnet import cli
+from alexnet import cli, keys
 from alexnet.files import write_json, write_text
 from alexnet.outputs import own_files
-from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
+from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
 
+UNUSED_KEYS = {
+    **dict.fromkeys(("parallel", "parallel.name"), "strategies takes its place"),
+    "train.max_steps": "steps takes its place",
+    **dict.fromkeys(
+        ("train.init_from", "train.keep_epochs", "train.checkpoint_minutes", "train.profile"),
+        "the benchmark only times steps, from new weights",
+    ),
+    "eval.views": "inference is timed on one view",
+}
+
 
 def main(raw: DictConfig) -> None:
     options, config = cli.structured(BenchmarkConfig, raw), cli.structured(RunConfig, raw)
+    cases = benchmark_cases(config, options)
+    keys.refuse_unused(
+        cli.given(), keys.unused_keys(*(each.config for each in cases)) | UNUSED_KEYS
+    )
     output = cli.output_folder(options.output or config.run_dir or default_run_dir())
 
     def save(results: dict[str, Any]) -> None:
@@ -22,7 +36,7 @@ def main(raw: DictConfig) -> None:
         write_text(output / "benchmark.md", describe_benchmark(results) + "\n")
 
     with own_files(output, ["benchmark.json", "benchmark.md"]):
-        results = run_benchmark(config, options, save)
+        results = run_benchmark(config, options, cases, save)
     print(f"{describe_benchmark(results)}\n\nSaved in {output}")
 
 

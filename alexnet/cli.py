@@ -1,61 +1,59 @@
-"""Where Hydra stops: entry modules get a config here and hand dataclasses inward."""
+"""Where Hydra stops: the commands get a config here, and hand dataclasses inward."""
 
+import argparse
 import functools
-import hashlib
-import inspect
 import os
 import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import hydra
-import yaml
-from hydra.core.global_hydra import GlobalHydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf, open_dict
 
-from alexnet.config_checks import describe_unknown_key, require_sound_values
+from alexnet import keys
 from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.files import writing
+from alexnet.inherited_keys import take_model
+from alexnet.keys import compose as compose
 from alexnet.memory import keep_freed_memory
-from alexnet.quoting import override as override
-from alexnet.quoting import quote_path as quote_path
-from alexnet.settings import CONF, flatten, parse
+from alexnet.overrides import given as given
+from alexnet.overrides import override as override
+from alexnet.overrides import quote_path, quoted
+from alexnet.parallel.environment import rank_from_environment
+from alexnet.run_dirs import default_run_dir
+from alexnet.settings import CONF, parse
 from alexnet.signals import Stopped
+from alexnet.sweeps import Sweep
+from alexnet.training.config import RunConfig
 
 T = TypeVar("T")
+Main = Callable[[DictConfig], object]
+
+# Starting a command
 
 
-def run(main: Callable[[DictConfig], object], config_name: str) -> None:
-    """Run `main` as a command, configured by `conf/<config_name>.yaml` and the command line."""
-    # Another program's `main` may read keys of its own.
-    is_ours = getattr(inspect.getmodule(main), "__package__", None) == "alexnet"
+def run(main: Main, command: str, after_sweep: Callable[[Path], None] | None = None) -> None:
+    """Run `main` as a command, configured by `conf/<command>.yaml` and the command line.
 
-    @functools.wraps(main)
-    def job(config: DictConfig) -> object:
-        with _as_a_job(config_name):
-            if is_ours:
-                check(config_name, config)
-            return main(config)
-
+    `after_sweep` gets a sweep's folder when all of its jobs have finished or failed.
+    """
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting of errors to us
     os.environ["MPLBACKEND"] = "agg"  # a notebook passes on a backend that only its kernel has
+    log_to_console()
     try:
-        with config_errors(config_name):
-            sys.argv[1:] = map(quote_path, _without_local_rank(sys.argv[1:]))
-            hydra.main(str(CONF), config_name, version_base="1.3")(job)()
+        with keys.config_errors(command):
+            _run_with_hydra(main, command, after_sweep)
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (KeyboardInterrupt, Stopped):
@@ -63,137 +61,171 @@ def run(main: Callable[[DictConfig], object], config_name: str) -> None:
         sys.exit(130)
 
 
-def _without_local_rank(arguments: list[str]) -> list[str]:
-    """torch.distributed.launch adds this argument, and also sets LOCAL_RANK, which is read."""
-    return [each for each in arguments if not re.fullmatch(r"--local[-_]rank=\d+", each)]
+def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None] | None) -> None:
+    typed = sys.argv[1:]
+    flags, others = _flags().parse_known_args(typed)
+    overrides = [quote_path(each) for each in others if re.match(r"~|[^-].*=", each)]
+    passed_on = [each for each in others if not re.match(r"~|[^-].*=", each)]
+    presets = Path(flags.config_dir or CONF).expanduser().absolute()
+    require(presets.is_dir(), f"There is no folder {presets}. --config-dir takes one of presets.")
+    name = _primary_config(command, presets, flags.config_name)
+    if presets != CONF:  # Hydra looks into the user's folder first, and then into ours
+        overrides.append(f"hydra.searchpath=[{quoted(str(CONF))}]")
+    with keys.presets_in(presets):
+        sweep = None if passed_on or flags.cfg else Sweep.plan(name, overrides, flags.multirun)
+    if sweep:
+        overrides.append(override("hydra.sweep.dir", sweep.folder))
+
+    @functools.wraps(main)
+    def job(config: DictConfig) -> object:
+        return _run_job(main, command, config, sweep, typed)
+
+    passed_on += ["--multirun"] * flags.multirun + ["--cfg", flags.cfg] * bool(flags.cfg)
+    sys.argv[1:] = [*overrides, *passed_on]
+    failure = None
+    try:
+        hydra.main(str(presets), name, version_base="1.3")(job)()
+    except UserError as error:
+        failure = error
+    except ValueError:  # Optuna raises this if it has no best trial
+        require(not sweep or any(sweep.folder.glob("*/metrics.json")), "No job has finished.")
+        raise
+    if sweep and after_sweep and is_first_rank():
+        after_sweep(sweep.folder)
+    if failure:
+        raise failure
 
 
-@contextmanager
-def _as_a_job(command: str) -> Iterator[None]:
+def _flags() -> argparse.ArgumentParser:
+    """Those of Hydra's flags that matter here."""
+    parser = argparse.ArgumentParser("alexnet", add_help=False)
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--cfg", "-c")
+    parser.add_argument("--config-dir", "-cd", "--config-path", "-cp")
+    parser.add_argument("--config-name", "-cn")
+    # torch.distributed.launch adds this one. It also sets LOCAL_RANK, which is what a rank reads.
+    parser.add_argument("--local-rank", "--local_rank")
+    return parser
+
+
+def _primary_config(command: str, presets: Path, name: str | None) -> str:
+    """The name to give Hydra. A file of plain values, as a run saves, is laid over the defaults."""
+    if name is None and presets == CONF:
+        return command
+    if name is None:  # Hydra looks for the primary config only in the user's folder and its store
+        ConfigStore.instance().store("with_own_presets", {"defaults": [command]})
+        return "with_own_presets"
+    path = presets / f"{name.removesuffix('.yaml')}.yaml"
+    require(path.is_file(), f"There is no {path}. Give the file's folder as --config-dir.")
+    values = OmegaConf.load(path)
+    if "defaults" in values:
+        return name
+    # These groups replace whole what the file says. The others' presets would only mix with it.
+    known = keys.known_keys(command)
+    groups = [{group: None} for group in ("parallel", "ablation") if group in known]
+    defaults = {"defaults": ["command", "_self_", *groups]}
+    ConfigStore.instance().store("saved", OmegaConf.merge(defaults, compose(command, []), values))
+    return "saved"
+
+
+def _run_job(
+    main: Main, command: str, config: DictConfig, sweep: Sweep | None, typed: list[str]
+) -> object:
+    """A single run, or one job of a sweep, which a launcher may have sent to another machine."""
     log_to_console()
     keep_freed_memory()
     configure_pillow()
+    job = HydraConfig.get()
     try:
-        with config_errors(command):
-            yield
+        with keys.config_errors(command):
+            keys.check(command, config)
+            keys.refuse_hidden_presets(job.searchpath, job.runtime.choices)
+            _settle_folder(command, config, sweep)
+            if command in ("train", "compare"):
+                _settle_run(config, job)
+            if command == "train":
+                keys.refuse_unused(given(), _unused_keys(config, sweep))
+                config.run_dir = config.run_dir or str(default_run_dir())
+            return main(config)
+    except Stopped as stop:
+        if command not in ("train", "compare"):
+            raise
+        _exit_to_resume(stop, command, typed, sweep.folder if sweep else config.run_dir)
     except (UserError, OSError, MemoryError) as error:
         message = str(error)
         if isinstance(error, MemoryError):
             message = f"Out of memory. Lower the sizes and counts in the command. {error}"
-        print(f"Error: {message}", file=sys.stderr)
-        if not sweep_job_folder():
-            sys.exit(1)
+        if not sweep:
+            sys.exit(f"Error: {message}")
         # The sweep goes on. At its end, Hydra names the first job that failed and raises this.
+        print(f"Error: {message}", file=sys.stderr)
         raise UserError(message) from None
 
 
-def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> DictConfig:
-    """What a command would run with, for a program that Hydra does not start."""
-    running = GlobalHydra.instance().hydra  # the program may be a Hydra app of its own
-    GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            return hydra.compose(command, overrides, return_hydra_config=with_hydra)
-    finally:
-        GlobalHydra.instance().hydra = running
+def _settle_folder(command: str, config: DictConfig, sweep: Sweep | None) -> None:
+    """Let `run_dir` be the job's folder, if a sweep or one of Hydra's keys decides that."""
+    job = HydraConfig.get()
+    typed = given([*job.overrides.task, *job.overrides.hydra])
+    if not sweep:
+        for key in ("hydra.sweep.dir", "hydra.sweep.subdir"):
+            require(key not in typed, f"{key} is for a sweep. Add -m, or use run_dir.")
+        require(
+            "hydra.run.dir" not in typed or ("run_dir" in config and "run_dir" not in typed),
+            "hydra.run.dir stands for run_dir, which is given too or is no key of this command.",
+        )
+    if "run_dir" not in config:
+        return
+    if sweep and job.sweep.subdir == ".":
+        earlier = sweep.earlier_run(config) if command == "train" else None
+        config.run_dir = str(earlier or sweep.job_folder(config, typed))
+    elif sweep or (job.run.dir != "." and "run_dir" not in typed):
+        config.run_dir = job.runtime.output_dir
 
 
-def compose_run(overrides: Sequence[str]) -> DictConfig:
-    """What `alexnet train` would run with, for a program that Hydra does not start."""
-    from alexnet.inherited_keys import take_model
-
-    with config_errors():
-        words = [quote_path(each) for each in overrides]
-        config = compose("train", words)
-        check("train", config)
-        take_model(config, words)
-        return config
+def _settle_run(config: DictConfig, job: Any) -> None:
+    """Take the net of `train.init_from`, and try the ablation on it. `job` is Hydra's own node."""
+    take_model(config, job.overrides.task)
+    if (ablation := job.runtime.choices.get("ablation")) not in (None, "none"):
+        overrides = [*job.overrides.hydra, *job.overrides.task, "ablation=none"]
+        control = hydra.compose(job.job.config_name, overrides)
+        take_model(control, overrides)
+        keys.require_an_effect(ablation, config, control, _unused_keys(config))
 
 
-def check(command: str, config: DictConfig) -> None:
-    """Refuse a key that nothing reads, and a value that is empty, infinite or absurdly large."""
-    known, written = known_keys(command), OmegaConf.to_container(config)
-    for key, _ in flatten(cast(Any, written)):
-        is_group = any(each.startswith(f"{key}.") for each in known)
-        is_interpolated = f"${{{key}}}" in str(written)
-        if not (_is_known(key, known) or is_group or is_interpolated):
-            raise UserError(describe_unknown_key(key, known, command))
-    require_sound_values(OmegaConf.to_container(config, resolve=True))
+def _unused_keys(config: DictConfig, sweep: Sweep | None = None) -> dict[str, str]:
+    """A key of a sweep needs to act in only some of its jobs."""
+    runs = [structured(RunConfig, config)]
+    for other in sweep.samples if sweep else ():
+        with suppress(UserError):  # that job will say so itself
+            runs.append(structured(RunConfig, other))
+    return keys.unused_keys(*runs)
 
 
-def _is_known(key: str, known: set[str]) -> bool:
-    """A key whose value is a table, such as `model.layers`, takes any keys within it."""
-    return key in known or ".".join(key.split(".")[:2]) in known
+def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: object) -> NoReturn:
+    if is_first_rank():
+        folder_keys = ("run_dir=", "hydra.run.dir=", "hydra.sweep.dir=")
+        kept = [each for each in typed if not each.startswith(folder_keys)]
+        line = shlex.join(
+            ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", folder)]
+        )
+        print(f"Stopped by {stop.signal.name}. To resume:\n{line}", file=sys.stderr, flush=True)
+    # submitit requeues the job from its handler, which had to wait until the run was saved.
+    handler = signal.getsignal(stop.signal)
+    if callable(handler) and stop.signal != signal.SIGINT:
+        handler(stop.signal, None)
+    sys.exit(128 + stop.signal)
 
 
-@functools.cache
-def known_keys(command: str) -> set[str]:
-    """The keys of the command's defaults, and of every preset that can take their place."""
-    config: Any = OmegaConf.to_container(compose(command, [], with_hydra=True))
-    groups = [each for each in config.pop("hydra")["runtime"]["choices"] if each.isalpha()]
-    known = {*groups, *(key for key, _ in flatten(config))}
-    for group in groups:
-        for path in CONF.glob(f"{group}/*.yaml"):
-            text = path.read_text("utf-8")
-            prefix = "" if text.startswith("# @package _global_") else f"{group}."
-            keys = (key for key, _ in flatten(yaml.safe_load(text) or {}, prefix))
-            known |= {key for key in keys if not key.endswith("defaults")}
-    return known
-
-
-@contextmanager
-def config_errors(command: str = "train") -> Iterator[None]:
-    """Turn what Hydra and OmegaConf raise for a mistaken key into a `UserError`."""
-    try:
-        yield
-    except MissingMandatoryValue as error:
-        raise UserError(f"add {error.full_key}=... to the command.") from None
-    except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        if "is not a ListConfig" in cause:
-            cause = f"It takes a list, as in '{error.full_key}=[A,B]'."
-        raise UserError(f"{error.full_key}: {cause}") from None
-    except OverrideParseException as error:
-        raise UserError(
-            f"Cannot read {error.override}. Write KEY=VALUE, or \"KEY='VALUE'\" if the value holds "
-            "signs such as = or brackets."
-        ) from None
-    except HydraException as error:
-        raise UserError(_in_plain_words(error, command)) from None
-    except ValueError as error:
-        if str(error).startswith("Config group override"):
-            raise UserError("A group, such as model or data, takes the name of a preset.") from None
-        raise
-
-
-def _in_plain_words(error: HydraException, command: str) -> str:
-    message, cause = str(error).partition("\nConfig search path")[0].strip(), error.__cause__
-    if refused := re.match(r"Could not override '(.+?)'", message):
-        key = str(getattr(cause, "full_key", None) or refused[1])
-        key = max(key, refused[1], key=len)  # the cause may name a key within it, or its group
-        if not _is_known(key, known_keys(command)):  # Hydra would advise adding it with a +
-            return describe_unknown_key(key, known_keys(command), command)
-    if group := re.match(r"Multiple values for (\w+)", message):
-        return f"Give {group[1]}=... once, and without a +."
-    if isinstance(cause, OmegaConfBaseException):
-        return f"{message}: {str(cause).splitlines()[0]}"
-    return message
+# What a running command may ask
 
 
 def structured(schema: type[T], config: DictConfig) -> T:
     """Check the keys of `config` that a dataclass has fields for, and build it."""
-    values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    with keys.config_errors():
+        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
     names = [field.name for field in fields(cast(Any, schema))]
     return parse(schema, {name: values[name] for name in names if name in values})
-
-
-def given(overrides: list[str] | None = None) -> dict[str, Any]:
-    """The groups and keys on the command line."""
-    if overrides is None:
-        overrides = list(HydraConfig.get().overrides.task) if HydraConfig.initialized() else []
-    parsed = OverridesParser.create().parse_overrides(overrides)
-    return {each.key_or_group: each.value() for each in parsed}
 
 
 def output_folder(path: str | Path) -> Path:
@@ -205,56 +237,31 @@ def output_folder(path: str | Path) -> Path:
     return folder
 
 
-def sweep_job_folder() -> str | None:
-    hydra_config = HydraConfig.get()
-    return hydra_config.runtime.output_dir if hydra_config.mode == RunMode.MULTIRUN else None
+def is_first_rank() -> bool:
+    """Of the processes that torchrun or srun has started, only the first prints results."""
+    info = rank_from_environment()
+    return info is None or info.rank == 0
 
 
-@contextmanager
-def resumable(command: str, run_dir: str, *, speaks: bool = True) -> Iterator[None]:
-    """If a signal stops the block, print the command that resumes it, and exit."""
-    try:
-        yield
-    except Stopped as stop:
-        if speaks:
-            line = shlex.join(_resuming_command(command, run_dir))
-            print(f"Stopped by {stop.signal.name}. To resume:\n{line}", file=sys.stderr, flush=True)
-        # submitit requeues the job from its handler, which had to wait until the run was saved.
-        handler = signal.getsignal(stop.signal)
-        if callable(handler) and stop.signal != signal.SIGINT:
-            handler(stop.signal, None)
-        sys.exit(128 + stop.signal)
+def is_search() -> bool:
+    """Whether this job is a trial of a sweeper that picks a best one, as Optuna's does."""
+    job = HydraConfig.get()
+    return job.mode == RunMode.MULTIRUN and not job.sweeper["_target_"].endswith(".BasicSweeper")
 
 
-def _resuming_command(command: str, run_dir: str) -> list[str]:
-    hydra_config = HydraConfig.get()
-    arguments = sys.argv[1:]
-    if sweep_job_folder():
-        if "submitit" in sys.argv[0]:  # this job's command line is not the sweep's
-            arguments = list(hydra_config.overrides.task)
-        else:
-            run_dir = hydra_config.sweep.dir
-    kept = [each for each in arguments if not each.startswith(("run_dir=", "hydra.sweep.dir="))]
-    return ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", run_dir)]
-
-
-def _job_name(overrides: Any) -> str:
-    """A sweep job's folder: the same for the same overrides, whatever the job's number."""
-    given = sorted(each for each in overrides if not each.startswith("run_dir="))
-    parts = [
-        re.sub(r"[^\w=,.+-]", "", re.sub(r"=.*/", "=", each), flags=re.ASCII) for each in given
-    ]
-    while len(",".join(parts)) > 200:  # file systems allow 255
-        parts.remove(max(parts, key=len))
-    full, name = ",".join(given), ",".join(parts)
-    if name == full:
-        return name or "default"
-    return f"{name}-{hashlib.sha256(full.encode(errors='replace')).hexdigest()[:8]}"
-
-
-def _sweep_dir(run_dir: str | None, now: str) -> str:
-    return str(Path(str(run_dir or f"runs/{now}")).expanduser())
-
-
-OmegaConf.register_new_resolver("sweep_dir", _sweep_dir, replace=True)
-OmegaConf.register_new_resolver("job_name", _job_name, replace=True)
+def compose_run(overrides: Sequence[str]) -> DictConfig:
+    """What `alexnet train` would run with, after the same checks, for a program of one's own."""
+    with keys.config_errors(), keys.presets_in(CONF):
+        words = [quote_path(each) for each in overrides]
+        typed = given(words)
+        for key in typed:
+            require(not key.startswith("hydra"), f"{key} is for the command line. Leave it out.")
+        config = hydra.compose("train", words, return_hydra_config=True)
+        with open_dict(config):
+            job = config.pop("hydra")
+        keys.check("train", config)
+        _settle_run(config, job)
+        if "parallel" not in typed:  # `fit` may yet be passed a strategy that reads these keys
+            typed = {key: each for key, each in typed.items() if not key.startswith("parallel.")}
+        keys.refuse_unused(typed, _unused_keys(config))
+        return config

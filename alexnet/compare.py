@@ -1,63 +1,72 @@
 """`python -m alexnet.compare`: the strategies, a sweep, or any runs."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from omegaconf import DictConfig
 
-from alexnet import cli
-from alexnet.inherited_keys import take_model
+from alexnet import cli, keys
 from alexnet.outputs import own_files
-from alexnet.reports.comparison.report import write_report
-from alexnet.reports.comparison.side_by_side import compare_runs
-from alexnet.reports.comparison.strategies import run_seeds, run_strategies
-from alexnet.reports.comparison.sweep import tabulate_sweep
+from alexnet.reports import compare
+from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
+from alexnet.reports.sweep import report_runs, report_sweep
 from alexnet.run_dirs import default_run_dir
+from alexnet.settings import PathText, settings
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 
-SWEEP_FILES = ["sweep.md", "sweep.csv", "sweep.json", "sweep.png"]
-STRATEGY_FILES = [
-    *("comparison.md", "comparison.csv", "comparison.json"),
-    *("curves.png", "costs.png", "scaling.png"),
-]
+# Each of these lists takes the place of one key of a run.
+REPLACED_KEYS = {
+    "strategies": ("parallel", "parallel.name"),
+    "ranks": ("parallel.world_size",),
+    "links": ("parallel.link",),
+    "seeds": ("seed",),
+}
 
 
-@dataclass
-class CompareConfig:
-    strategies: list[str]
-    sweep: Any  # a folder, a list of them, or None; OmegaConf has no such union
-    output: str | None
-    ranks: list[int] | None = None
-    seeds: list[int] | None = None
+@settings
+class Folders:
+    sweep: list[PathText] | PathText | None
+    run_dir: PathText | None
+    output: PathText | None
 
 
 def main(raw: DictConfig) -> None:
-    take_model(raw)
-    options, config = cli.structured(CompareConfig, raw), cli.structured(RunConfig, raw)
-    sweep = None if isinstance(options.sweep, list) else options.sweep
-    folder = str(sweep or cli.sweep_job_folder() or config.run_dir or default_run_dir())
-    output = cli.output_folder(options.output) if options.output else Path(folder).expanduser()
-    with own_files(output, STRATEGY_FILES if options.sweep is None else SWEEP_FILES):
-        print(_report(config, options, folder, output))
-    print(f"\nSaved in {output}")
+    folders = cli.structured(Folders, raw)
+    if folders.sweep is None:
+        raw.run_dir = folders.run_dir or str(default_run_dir())  # a stop names it, for resuming
+        _compare_strategies(raw, Path(raw.run_dir).expanduser(), folders.output)
+        return
+    others = cli.given().keys() - {"sweep", "output" if folders.output else "run_dir"}
+    keys.refuse_unused(dict.fromkeys(others, True), dict.fromkeys(others, "sweep= trains nothing"))
+    output = folders.output or folders.run_dir
+    if isinstance(folders.sweep, list):
+        runs = [Path(each).expanduser() for each in folders.sweep]
+        report_runs(runs, Path(output or default_run_dir()).expanduser())
+        return
+    sweep = Path(folders.sweep).expanduser()
+    if RunFolder(sweep).config.exists() and not RunFolder(sweep).metrics.exists():
+        report_runs([sweep], Path(output or sweep).expanduser())
+    else:
+        report_sweep(sweep, Path(output or sweep).expanduser())
 
 
-def _report(config: RunConfig, options: CompareConfig, folder: str, output: Path) -> str:
-    path, run = Path(folder).expanduser(), RunFolder(folder)
-    if options.sweep is None:
-        with cli.resumable("compare", folder):
-            if options.seeds is None:
-                runs = run_strategies(config, options.strategies, path, options.ranks)
-            else:
-                runs = run_seeds(config, options.strategies, path, options.ranks, options.seeds)
-        return write_report(runs, output)
-    if isinstance(options.sweep, list):
-        return compare_runs([Path(str(each)).expanduser() for each in options.sweep], output)
-    if run.config.exists() and not run.metrics.exists():
-        return compare_runs([path], output)
-    return tabulate_sweep(path, output)
+def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> None:
+    configs = plan_comparison(
+        cli.structured(RunConfig, raw), cli.structured(Comparison, raw), folder
+    )
+    replaced = {
+        key: f"{name} takes its place"
+        for name, its_keys in REPLACED_KEYS.items()
+        for key in its_keys
+        if raw[name]
+    }
+    if all(each.parallel.world_size is None for each in configs):
+        replaced["parallel.world_size"] = "it is for data, hybrid and auto, and ranks is for all"
+    keys.refuse_unused(cli.given(), keys.unused_keys(*configs) | replaced)
+    report = cli.output_folder(output) if output else folder
+    with own_files(report, compare.FILES):
+        print(compare.write_report(run_comparison(configs), report))
+    print(f"\nSaved in {report}")
 
 
 if __name__ == "__main__":

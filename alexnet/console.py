@@ -1,5 +1,6 @@
 """Messages and progress: a bar on a terminal or in a notebook, and plain lines anywhere else."""
 
+import errno
 import logging
 import os
 import sys
@@ -7,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -23,11 +25,51 @@ def in_notebook() -> bool:
 class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        with suppress(OSError):  # a message that cannot be shown must not end a run
+            tqdm.write(prefix + self.format(record), file=sys.stderr)
+
+
+class _OutlivesItsReader:
+    """An output that discards what is written once its pipe or terminal has been closed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._discarding_if_closed():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discarding_if_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _discarding_if_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
 
 def log_to_console(level: int = logging.INFO) -> None:
-    """Send messages to standard error, which leaves standard output to results."""
+    """Set up the outputs of a process of ours: a command, or a rank.
+
+    Messages go to standard error, which leaves standard output to results. The work goes on if the
+    reader of either goes away, as `head` does.
+    """
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) and stream is getattr(sys, f"__{name}__"):
+            setattr(sys, name, _OutlivesItsReader(stream))
+    _show_messages(level)
+
+
+def _show_messages(level: int) -> None:
     logger.handlers = [_AboveTheBar()]
     logger.setLevel(level)
     logger.propagate = False
@@ -38,7 +80,7 @@ def console_unless_configured() -> Iterator[None]:
     """Within the block, show the messages in a program that has not set up logging itself."""
     before = logger.handlers, logger.level, logger.propagate
     if not logger.hasHandlers():
-        log_to_console(logger.level or logging.INFO)
+        _show_messages(logger.level or logging.INFO)
     try:
         yield
     finally:

@@ -17,7 +17,7 @@ from alexnet.inference.keys import refuse_unused
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
 from alexnet.outputs import own_files, require_own_files
 from alexnet.parallel.environment import rank_from_environment
-from alexnet.reports.comparison.sweep import finished_runs
+from alexnet.reports.runs import finished_runs
 from alexnet.reports.tables import table
 from alexnet.run_dirs import default_run_dir
 from alexnet.training.folder import RunFolder
@@ -40,7 +40,7 @@ def main(raw: DictConfig) -> None:
     if config is None:
         raise UserError(describe_no_data(checkpoints[0]))
     config.checkpoint = checkpoints
-    folder = RunFolder(cli.sweep_job_folder() or config.run_dir or default_run_dir())
+    folder = RunFolder(config.run_dir or default_run_dir())
     require(
         not folder.steps.exists(),
         f"{folder.path} holds a training run, whose metrics.json would be overwritten.\n"

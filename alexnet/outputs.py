@@ -10,16 +10,6 @@ from alexnet.errors import require
 from alexnet.files import write_json
 
 CHECKSUMS = ".alexnet-checksums.json"
-# Earlier releases kept no checksums. Their output is known by a key in its JSON file, and these
-# are the files that went with it.
-RELEASED = {
-    "metrics.json": ("per_class", ["classes.csv"]),
-    "export.json": ("cpu_instructions", ["alexnet.safetensors", "alexnet*.onnx"]),
-    "kernels.json": ("colour_share", ["kernels.png", "top5.png", "neighbours.png", "conv*.png"]),
-    "comparison.json": ("step_ms", ["comparison.*", "curves.png", "costs.png", "scaling.png"]),
-    "sweep.json": ("losses", ["sweep.*"]),
-    "benchmark.json": ("cpu_instructions", ["benchmark.md"]),
-}
 
 
 @contextmanager
@@ -35,18 +25,8 @@ def own_files(folder: Path, names: Sequence[str]) -> Iterator[None]:
 
 def require_own_files(folder: Path, names: Sequence[str]) -> None:
     known = _checksums(folder)
-    released = [
-        pattern
-        for record, (key, beside) in RELEASED.items()
-        if record not in known and _has_key(folder / record, key)
-        for pattern in (record, *beside)
-    ]
     for name in _existing(folder, names):
-        path = folder / name
-        if name in known:
-            require_replaceable(path, known[name] == _checksum(path))
-        else:
-            require_replaceable(path, any(map(path.match, released)))
+        require_replaceable(folder / name, known.get(name) == _checksum(folder / name))
 
 
 def require_replaceable(path: Path, is_ours: bool) -> None:
@@ -70,7 +50,3 @@ def _checksums(folder: Path) -> dict[str, str]:
     with suppress(OSError, TypeError, ValueError):
         return dict(json.loads((folder / CHECKSUMS).read_text()))
     return {}
-
-
-def _has_key(path: Path, key: str) -> bool:
-    return path.is_file() and f'"{key}": '.encode() in path.read_bytes()

@@ -27,7 +27,7 @@ class Step(TypedDict):
 class TrainingError(TypedDict, total=False):
     """In percent, over an epoch's batches as they were trained on: with dropout and augmentation.
 
-    Runs of the first release lack it, and so does a validation before the first step.
+    A stored run may lack it, and so does a validation before the first step.
     """
 
     train_top1_error: float
@@ -45,6 +45,28 @@ class Validation(TrainingError):
     images: int
 
 
+class Span(TypedDict):
+    start: float  # in seconds, from the start of the step
+    end: float
+    layer: str  # empty where it is not known
+
+
+class Computing(Span):
+    phase: str  # a key of `step_ms`
+
+
+class Sending(Span):
+    what: str  # activations, activation gradients or weight gradients
+    bytes: int
+
+
+class Timeline(TypedDict):
+    """One step on one rank."""
+
+    computing: list[Computing]
+    sending: list[Sending]
+
+
 class Speed(TypedDict):
     """Until a step has been timed, there is only `images_per_second`, at 0."""
 
@@ -52,7 +74,12 @@ class Speed(TypedDict):
     step_ms: NotRequired[dict[str, float]]  # by phase, on the first rank
     bytes_sent_per_step: NotRequired[int]  # by the first rank
     peak_memory_bytes: NotRequired[int]  # of the largest rank
-    idle_share: NotRequired[float]  # of a step, in which a rank sends or waits; mean over ranks
+    idle_share: NotRequired[float]  # of a step, in which a rank waits for others; mean over ranks
+    # On a CPU, from the first few steps: the time that the first rank's link is busy, whether the
+    # rank waits or computes meanwhile; and a typical step on each rank.
+    sending_ms: NotRequired[float]
+    timeline: NotRequired[list[Timeline]]
+    validation_seconds: NotRequired[float]  # of the latest validation on one view
 
 
 class Setting(TypedDict):
@@ -71,9 +98,11 @@ class Metrics(Speed, Setting):
     views: int
     val_images: int
     steps: int
+    planned_steps: NotRequired[int]  # without `train.max_steps`
+    link: NotRequired[float | None]  # the emulated speed between ranks, in Gbit/s
     grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
     cores_per_rank: NotRequired[int | None]  # of its own; None if the ranks shared them all
-    routes: NotRequired[dict[str, str]]  # the backends that ran
+    routes: NotRequired[dict[str, str]]  # the kernels that ran
     fingerprints: NotRequired[Fingerprints]
     is_test_split: NotRequired[bool]  # the errors are a test split's, so nothing is chosen by them
     batch_size: int

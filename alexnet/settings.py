@@ -81,6 +81,8 @@ def _as_user_error(prefix: str = "") -> Iterator[None]:
         messages = {
             "missing": f"{key} is missing. Add {key}=... to the command.",
             "string_too_short": f"{key} is empty. Give it a value, or leave the key out.",
+            "list_type": f"{key} takes a list, as in '{key}=[A,B]'.",
+            "finite_number": f"{key}={fault['input']} must be a finite number.",
             "no_such_attribute": f"There is no key {key}.",
             "unexpected_keyword_argument": f"There is no key {key}.",
         }

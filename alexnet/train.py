@@ -1,29 +1,38 @@
 """`python -m alexnet.train`: train or resume one run, or sweep many with `-m`."""
 
+import sys
+from pathlib import Path
+
 from omegaconf import DictConfig
 
 from alexnet import cli
-from alexnet.inherited_keys import take_model
-from alexnet.parallel.environment import rank_from_environment
+from alexnet.data.dataset import open_dataset
+from alexnet.reports.sweep import report_sweep
 from alexnet.reports.tables import describe_errors
-from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
 from alexnet.training.run import train
 
 
 def main(raw: DictConfig) -> float:
     """Return the final top-1 validation error, which a sweeper can minimise."""
-    take_model(raw)
     config = cli.structured(RunConfig, raw)
-    config.run_dir = cli.sweep_job_folder() or config.run_dir or str(default_run_dir())
-    info = rank_from_environment()
-    speaks = info is None or info.rank == 0
-    with cli.resumable("train", config.run_dir, speaks=speaks):
-        metrics = train(config)
-    if speaks:
+    if cli.is_search() and open_dataset(config.data, config.model.image_size).is_test_split:
+        sys.exit(  # a UserError would end only this trial
+            "Error: A search would choose its best trial on a test split, whose error would then "
+            "be too low.\nSearch on images that are held out of the training split: see "
+            "data.val and data.holdout in docs/data.md."
+        )
+    metrics = train(config)
+    if cli.is_first_rank():
         print(describe_errors(metrics))
     return float(metrics["top1_error"])
 
 
+def after_sweep(folder: Path) -> None:
+    if any(folder.rglob("metrics.json")):
+        print()
+        report_sweep(folder, folder)
+
+
 if __name__ == "__main__":
-    cli.run(main, "train")
+    cli.run(main, "train", after_sweep)

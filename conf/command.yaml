@@ -4,14 +4,15 @@ hydra:
   job:
     name: ${hydra.job.config_name}
   help:
+    header: ""
     template: |-
       ${hydra.help.header}
       --cfg job prints every key with its value, and --hydra-help lists the other flags.
   run:
     dir: .
   sweep:
-    dir: ${sweep_dir:${oc.select:run_dir,null},${now:%Y-%m-%d_%H-%M-%S}}
-    subdir: ${job_name:${hydra.overrides.task}}
+    dir: .  # alexnet/sweeps.py chooses the folders of a sweep and of its jobs
+    subdir: .
   job_logging:
     root:
       level: WARNING

@@ -13,7 +13,7 @@ import pytest
 
 from alexnet import console
 from alexnet.training import loader
-from tests.support import SMALL, train_small
+from tests.support import SMALL, count_steps, read_checkpoint, train_small
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,7 @@ def _as_a_command_logs(caplog):
     caplog.set_level("INFO", "alexnet")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_loss_speed_and_time_left(tmp_path):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 160))
@@ -34,6 +35,16 @@ def test_a_terminal_gets_a_bar_with_loss_speed_and_time_left(tmp_path):
     os.close(ours)
     assert process.returncode == 0
     assert re.search(r"\| 5/10 \[[\d:]+<[\d:?]+, .*loss \d\.\d+, [\d,]+ images/s", shown.decode())
+
+
+def test_a_closed_pipe_loses_no_step_and_prints_no_error(tmp_path):
+    command = [sys.executable, "-m", "alexnet.train", *SMALL, f"run_dir={tmp_path}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0
+    assert count_steps(tmp_path) == read_checkpoint(tmp_path)["step"] == 25
+    assert "ERROR" not in (tmp_path / "train.log").read_text()
 
 
 def test_anything_else_gets_plain_lines(tmp_path, monkeypatch):

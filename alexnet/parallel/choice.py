@@ -30,6 +30,7 @@ class ParallelConfig:
     cut: str | None = None
     micro_batches: PositiveInt | None = None
     cores_per_rank: PositiveInt | None = None
+    link: Annotated[NonNegativeFloat, Field(gt=0)] | None = None
 
     def __post_init__(self) -> None:
         require_choice("parallel", self.name, [*STRATEGIES, "auto"])

@@ -1,4 +1,4 @@
-"""Learning curves, and what each strategy costs."""
+"""What all figures share, and the learning curves."""
 
 import math
 import textwrap
@@ -10,15 +10,17 @@ import numpy as np
 
 from alexnet.console import one_line
 from alexnet.files import atomic_write
-from alexnet.parallel.stopwatch import PHASES
 from alexnet.training import reference
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Run = Mapping[str, Any]
+Results = Mapping[str, Any]  # as `records.Results`
 
-LINE_STYLES = ("-", "--", "-.", ":")  # the curves often coincide, and must all stay visible
+MOST_CURVES = 10  # beyond that, the colours repeat
+MARKERS = "osD^v<>PX*"  # curves often coincide, and must all stay visible
+LOSS_POINTS = 60
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -34,99 +36,110 @@ def save_figure(figure: "Figure", path: Path, caption: str) -> None:
         figure.savefig(file, format="png")
 
 
-def plot_curves(runs: Mapping[str, Run], path: Path, caption: str) -> None:
-    """Each run needs its `losses` by step and its validation `history`.
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": f"C{index}", "marker": MARKERS[index % len(MARKERS)], "fillstyle": "none"}
 
-    With its `batch_size`, a run on the whole of ImageNet gets the reference curve beside it.
+
+def tidy(axes: "Axes") -> None:
+    axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def steps_per_epoch(run: Results) -> float | None:
+    """Only a validation tells how long an epoch is."""
+    return next((each["step"] / each["epoch"] for each in run["history"] if each["step"]), None)
+
+
+def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: str) -> None:
+    """A line for each group's mean, in a band for the spread over its runs.
+
+    Each run needs its `losses` by step and its validation `history`. With its `batch_size`, a run
+    on the whole of ImageNet gets the reference curve beside it.
     """
     figure = new_figure(11, 3.8)
     loss, top1, top5 = figure.subplots(1, 3)
-    errors = {"top1_error": top1, "top5_error": top5}
-    # Only a validation tells how long an epoch is.
-    in_epochs = all(_steps_per_epoch(run) or not len(run["losses"]) for run in runs.values())
-    for index, (name, run) in enumerate(runs.items()):
-        style: dict[str, Any] = {
-            "label": _shorten(one_line(name), 60).replace("$", r"\$"),
-            "linestyle": LINE_STYLES[index % len(LINE_STYLES)],
-        }
-        history, losses = run["history"], np.array(run["losses"])
-        window = max(1, len(losses) // 60)
-        smoothed = losses[: len(losses) // window * window].reshape(-1, window).mean(1)
-        steps = window * np.arange(len(smoothed)) + (window + 1) / 2
-        period = (_steps_per_epoch(run) or 1) if in_epochs else 1
-        (line,) = loss.plot(steps / period, smoothed, **style)
-        validated = [each["step"] / period for each in history]
-        validation_losses = np.array([each.get("loss") for each in history], float)
-        loss.scatter(validated, validation_losses, s=9, color=line.get_color())
-        epochs = [each["epoch"] for each in history]
-        for key, axes in errors.items():
-            (line,) = axes.plot(epochs, [each[key] for each in history], marker=".", **style)
-            training = [each.get(f"train_{key}", np.nan) for each in history]
-            axes.plot(epochs, training, marker="x", markersize=3, color=line.get_color(), alpha=0.3)
-    handles = list(loss.lines)
-    if any(map(_is_on_whole_imagenet, runs.values())):
+    panels = {"loss": loss, "top1_error": top1, "top5_error": top5}
+    every_run = [run for runs in groups.values() for run in runs]
+    in_epochs = all(steps_per_epoch(run) or not run["losses"] for run in every_run)
+    handles = []
+    for index, (name, runs) in enumerate(groups.items()):
+        period = (steps_per_epoch(runs[0]) or 1) if in_epochs else 1
+        training = {"color": f"C{index}", "linestyle": "--", "linewidth": 1}
+        steps, losses = _smoothed_losses(runs)
+        loss.plot(steps / period, losses.mean(0), **training)
+        for key, axes in panels.items():
+            steps, values = _at_validations(runs, f"train_{key}")
+            axes.plot(steps / period, values.mean(0), marker="." * (len(steps) == 1), **training)
+            steps, values = _at_validations(runs, key)
+            marks = {"markersize": 5, "markevery": max(1, len(steps) // 12)}
+            _draw_with_band(axes, steps / period, values, line_style(index) | marks)
+        handles.append(top1.lines[-1])
+        handles[-1].set_label(_shorten(one_line(name), 75).replace("$", r"\$"))
+    handles = handles if len(groups) > 1 else []
+    if in_epochs and any(map(_is_on_whole_imagenet, every_run)):
         curve, caption = reference.reference_curve(), f"{caption} {reference.CREDIT}"
-        for key, axes in errors.items():
-            (line,) = axes.plot(curve["epoch"], curve[key], color="0.6", label=reference.NAME)
-        handles.append(line)
-    is_smoothed = any(len(run["losses"]) >= 120 for run in runs.values())
-    loss.set_title(
-        "Training loss" + ", smoothed" * is_smoothed + "\nand, as dots, the validation loss"
-    )
-    has_training = any(
-        "train_top1_error" in each for run in runs.values() for each in run["history"]
-    )
-    for axes, top in ((top1, 1), (top5, 5)):
-        title = f"Validation top-{top} error, % (1 view)"
-        axes.set_title(title + "\nand, faintly, the training error" * has_training)
-    for axes in (loss, top1, top5):
-        unit = "Epoch" if in_epochs or axes is not loss else "Step"
-        axes.set(xlabel=unit, xlim=(0, None), ylim=(0, 1.06 * max(axes.dataLim.y1, 0) or 1))
-        axes.grid(alpha=0.25)
-        axes.spines[["top", "right"]].set_visible(False)
-    if len(handles) > 1:
-        per_row = min(4, 165 // max(len(str(each.get_label())) + 10 for each in handles)) or 1
+        for key in ("top5_error", "top1_error"):
+            panels[key].plot(curve["epoch"], curve[key], color="0.6", label=reference.NAME)
+        handles.append(top1.lines[-1])
+    for axes, title in ((loss, "Loss"), (top1, "Top-1 error, %"), (top5, "Top-5 error, %")):
+        axes.set(title=title, xlabel="Epoch" if in_epochs else "Step")
+        tidy(axes)
+    _add_legends(figure, handles)
+    method = "Validation is on one view."
+    if len(every_run) > len(groups):
+        method += " Lines are means over seeds, and bands span one standard deviation each way."
+    save_figure(figure, path, f"{method} {caption}")
+
+
+def _draw_with_band(axes: "Axes", x: Any, rows: Any, style: Mapping[str, Any]) -> None:
+    mean = rows.mean(0)
+    axes.plot(x, mean, **style)
+    if len(rows) > 1:
+        spread = rows.std(0, ddof=1)
+        low, high = np.clip([mean - spread, mean + spread], 0, max(100, rows.max()))
+        if len(x) == 1:  # a band needs some width
+            axes.vlines(x, low, high, color=style["color"], alpha=0.25, linewidth=8)
+        axes.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
+
+
+def _smoothed_losses(runs: Sequence[Results]) -> tuple[Any, Any]:
+    """The middle step of each window, and a row for each run with its mean losses in them."""
+    length = min(len(run["losses"]) for run in runs)
+    window = max(1, length // LOSS_POINTS)
+    count = length // window
+    losses = np.array([run["losses"][: count * window] for run in runs])
+    means = losses.reshape(len(runs), count, window).mean(2)
+    return window * np.arange(count) + (window + 1) / 2, means
+
+
+def _at_validations(runs: Sequence[Results], key: str) -> tuple[Any, Any]:
+    """The steps at which all runs have `key`, and a row for each run with its values there."""
+    by_step = [{each["step"]: each[key] for each in run["history"] if key in each} for run in runs]
+    steps = [step for step in by_step[0] if all(step in each for each in by_step)]
+    return np.array(steps), np.array([[each[step] for step in steps] for each in by_step])
+
+
+def _add_legends(figure: "Figure", handles: Sequence[Any]) -> None:
+    from matplotlib.lines import Line2D
+
+    kinds = [
+        Line2D([], [], color="0.2", linestyle="--", linewidth=1, label="training"),
+        Line2D([], [], color="0.2", marker="o", fillstyle="none", label="validation"),
+    ]
+    figure.axes[0].legend(handles=kinds, frameon=False, fontsize=9)
+    if handles:
+        per_row = min(5, 150 // max(len(each.get_label()) + 10 for each in handles)) or 1
         figure.legend(
-            handles=handles, loc="outside upper center", ncols=per_row, frameon=False, fontsize=8
+            handles=handles, loc="outside upper center", ncols=per_row, frameon=False, fontsize=9
         )
-        figure.set_figheight(3.6 + 0.18 * math.ceil(len(handles) / per_row))
-    save_figure(figure, path, caption)
+        figure.set_figheight(3.7 + 0.2 * math.ceil(len(handles) / per_row))
 
 
 def _shorten(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length // 2]}…{text[-length // 2 :]}"
 
 
-def _steps_per_epoch(run: Run) -> float | None:
-    return next((each["step"] / each["epoch"] for each in run["history"] if each["step"]), None)
-
-
-def _is_on_whole_imagenet(run: Run) -> bool:
-    images = (_steps_per_epoch(run) or 0) * run.get("batch_size", 0)
+def _is_on_whole_imagenet(run: Results) -> bool:
+    images = (steps_per_epoch(run) or 0) * run.get("batch_size", 0)
     return bool(images) and reference.is_whole_imagenet(images, run["history"][-1]["images"])
-
-
-def plot_costs(runs: Sequence[Run], path: Path, caption: str) -> None:
-    figure = new_figure(11, 5.6)
-    (speed, time), (memory, traffic) = figure.subplots(2, 2)
-    names = [f"{run['parallel']} ×{run['world_size']}" for run in runs]
-    for axes, title, key, unit in (
-        (speed, "Images per second", "images_per_second", 1),
-        (memory, "Peak memory per rank, MB", "peak_memory_bytes", 1e6),
-        (traffic, "Sent per rank and step, MB", "bytes_sent_per_step", 1e6),
-    ):
-        bars = axes.barh(names, [run[key] / unit for run in runs], color="slategrey")
-        axes.bar_label(bars, fmt="{:,.1f}", padding=3)
-        axes.set_title(title)
-        axes.margins(x=0.15)
-    start = np.zeros(len(runs))
-    for phase, title in PHASES.items():
-        widths = np.array([run["step_ms"][phase] for run in runs])
-        time.barh(names, widths, left=start, label=title)
-        start = start + widths
-    time.set_title("A step on the first rank, ms")
-    time.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
-    for axes in figure.axes:
-        axes.invert_yaxis()
-        axes.spines[["top", "right"]].set_visible(False)
-    save_figure(figure, path, caption)

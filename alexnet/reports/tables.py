@@ -13,6 +13,12 @@ from alexnet.console import one_line
 
 Row = Mapping[str, object]
 
+MEASURES = {  # of a run, each with its heading and format
+    "top1_error": ("Top-1 error %", ".2f"),
+    "top5_error": ("Top-5 error %", ".2f"),
+    "images_per_second": ("Images/s", ".1f"),
+}
+
 
 def describe_errors(metrics: Mapping[str, Any]) -> str:
     return (
@@ -23,6 +29,14 @@ def describe_errors(metrics: Mapping[str, Any]) -> str:
 
 def describe_views(views: int) -> str:
     return "1 view" if views == 1 else f"{views} views"
+
+
+def describe_hours(seconds: float) -> str:
+    hours = seconds / 3600
+    if hours >= 1:
+        return f"about {hours:,.1f} hours"
+    rounded = f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{seconds:.0f} seconds"
+    return f"about {rounded} ({hours:.3f} hours)"
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:

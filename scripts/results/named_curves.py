@@ -7,7 +7,6 @@ import json
 import sys
 from pathlib import Path
 
-from alexnet.reports.comparison.sweep import mean_curves
 from alexnet.reports.plots import plot_curves
 
 
@@ -15,7 +14,7 @@ def main(folder: Path, names: dict[str, str]) -> None:
     groups, curves = json.loads((folder / "runs.json").read_text()), {}
     for setting, words in names.items():
         (group,) = (runs for label, runs in groups.items() if setting in label)
-        curves[words] = mean_curves(group)
+        curves[words] = group
     seeds = f"mean of {len(group)} seeds" if len(group) > 1 else "one seed"
     caption = f"The {group[0]['model']} net, {seeds}. Data: {group[0]['data']}."
     plot_curves(curves, folder / "curves.png", caption)

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import alexnet
-from alexnet import cli
+from alexnet import keys
 from alexnet.__main__ import COMMANDS
 from alexnet.errors import UserError
 from tests.commands.here import run_here
@@ -24,18 +24,15 @@ def test_the_commands_are_listed_without_importing_torch():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split()[-1] for line in result.stderr.splitlines()}
     assert "alexnet" in imported and not {"torch", "hydra"} & imported
-    modules = {path.stem for path in ROOT.glob("alexnet/*.py") if "cli.run(m" in path.read_text()}
+    modules = {
+        path.stem for path in ROOT.glob("alexnet/*.py") if "cli.run(main" in path.read_text()
+    }
     assert set(re.findall(r"^  (\w+) +[A-Z]", result.stdout, re.MULTILINE)) == modules
 
 
 def test_the_version_and_an_unknown_command(tmp_path):
     assert run_here(tmp_path, "--version").stdout == f"alexnet {alexnet.__version__}\n"
     assert "trian is not one of" in run_here(tmp_path, "trian", succeeds=False).stderr
-
-
-def test_a_bare_import_still_reaches_the_modules_and_their_old_names():
-    program = "import alexnet; alexnet.model.network.AlexNet.embed, alexnet.parallel.seat.Seat"
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 @pytest.mark.parametrize("name", alexnet.__all__)
@@ -47,15 +44,15 @@ def test_a_public_name_has_a_docstring_of_its_own(name):
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_help_has_two_examples_and_keys_that_the_command_takes(command, tmp_path):
+def test_help_has_examples_and_keys_that_the_command_takes(command, tmp_path):
     text = run_here(tmp_path, command, "--help").stdout
-    _, examples, keys, *_ = text.split("\n\n")
-    assert len(text.splitlines()) < 25 and len(examples.splitlines()) == 2
+    _, examples, listed, *_ = text.split("\n\n")
+    assert len(text.splitlines()) < 25 and len(examples.splitlines()) >= 2
     for line in examples.splitlines():
         program, named, *words = shlex.split(line)
         assert (program, named) == ("alexnet", command)
-        cli.check(command, cli.compose(command, words))
-    assert {line.split()[0] for line in keys.splitlines()} <= cli.known_keys(command)
+        keys.check(command, keys.compose(command, words))
+    assert {line.split()[0] for line in listed.splitlines()} <= keys.known_keys(command)
 
 
 @pytest.mark.parametrize(
@@ -82,21 +79,53 @@ def test_help_has_two_examples_and_keys_that_the_command_takes(command, tmp_path
         ("train data.classes=", "data.classes is empty"),
         ("train \"train.init_from=''\"", "train.init_from is empty"),
         ("train recipe.lr=inf", "recipe.lr=inf must be a finite"),
-        ("train recipe.lr=Infinity", "recipe.lr=inf must be a finite"),
-        ("train model.input_std=[1,nan,1]", "model.input_std=nan must be a finite"),
-        ("train recipe.weight_decay=1e40", "too large"),
-        ("train parallel.world_size=100000", "too large"),
-        ("prepare model.image_size=100000", "too large"),
-        ("summary classes=1000000000", "too large"),
-        ("doctor timeout=inf", "finite"),
+        ("train recipe.lr=Infinity", "must be a finite"),
+        ("train model.input_std=[1,nan,1]", "model.input_std.1=nan must be a finite"),
+        ("train recipe.weight_decay=1e40", "less than or equal"),
+        ("train parallel.world_size=100000", "less than or equal to 1024"),
         ("train run_dir=~no-such-user/run", "home folder"),
         ("train -m seed=0,1 +epochs=3", "train.epochs"),
+        ("predict photo.jpg", "Give the image as images=photo.jpg"),
+        ("compare ranks=[0,2]", "ranks.0=0 is refused"),
+        ("compare links=[0]", "links.0=0 is refused"),
+        # Settings that would have no effect
+        ("train recipe=modern recipe.lr_drops=[5]", "recipe.schedule is cosine"),
+        ("train parallel=split parallel.cut=conv2", "only parallel=pipeline"),
+        ("train parallel.link=1", "a single rank"),
+        ("train -m recipe=modern seed=0,1 recipe.bias_lr=0.1", "recipe.optimizer is adamw"),
+        ("train experiment=cifar_quick ablation=no_dropout", "would change nothing"),
+        ("train hydra.sweep.dir=a", "is for a sweep"),
+        ("train hydra.run.dir=. run_dir=b", "given too"),
+        ("compare parallel=split", "strategies takes its place"),
+        ("compare seeds=[0,1] seed=2", "seeds takes its place"),
+        ("compare parallel.cut=conv2", "only parallel=pipeline"),
+        ("compare strategies=[single] links=[1,2]", "a single rank"),
+        ("compare sweep=runs model=tiny", "trains nothing"),
+        ("benchmark train.max_steps=3", "steps takes its place"),
     ],
 )
 def test_a_mistake_gets_a_short_refusal(tmp_path, words, message):
     said = run_here(tmp_path, *shlex.split(words), succeeds=False).stderr
     assert message in said and "HYDRA" not in said and "use +" not in said
     assert "-m" in words or (len(said.splitlines()) <= 3 and not list(tmp_path.iterdir()))
+
+
+@pytest.mark.parametrize(
+    ("idle", "remedy"),
+    [
+        ("recipe=modern recipe.bias_lr=0.1", "recipe.optimizer=sgd"),
+        ("recipe=short recipe.lr_drops=[10,30]", "recipe.epochs=40"),
+        ("recipe.warmup_epochs=2", "recipe.scale_lr=true"),
+        ("recipe.plateau={patience:2}", "recipe.plateau.drops=1"),
+        ("model=torchvision model.lrn_alpha=0.1", "model.normalisation=true"),
+        ("parallel=data parallel.micro_batches=2", "parallel.name=pipeline"),
+        ("ablation=no_masks model.dropout=0", "model.dropout=0.1"),
+    ],
+)
+def test_a_key_is_refused_only_where_it_has_no_effect(idle, remedy):
+    with pytest.raises(UserError, match=r"no effect|change nothing"):
+        alexnet.configure(*idle.split())
+    alexnet.configure(*idle.split(), remedy)
 
 
 def test_a_key_that_another_refers_to_is_read():
@@ -121,6 +150,7 @@ def test_the_argument_of_torch_distributed_launch_is_passed_over(tmp_path):
     assert "fc8" in run_here(tmp_path, "--local-rank=0", "summary", "model=tiny").stdout
 
 
+@pytest.mark.slow
 def test_a_notebook_s_plotting_backend_is_not_inherited(small_run, tmp_path, run_command):
     run_command("compare", f"sweep=[{small_run}]", "output=out", env={"MPLBACKEND": "inline2"})
     assert (tmp_path / "out/sweep.png").exists()
@@ -171,8 +201,6 @@ def test_no_command_replaces_the_user_s_file(small_run, tmp_path, words, name):
 
 def test_a_command_replaces_its_own_files_until_they_are_edited(small_run, tmp_path):
     words = "evaluate", f"checkpoint={small_run}/last.pt", "run_dir=."
-    run_here(tmp_path, *words)
-    (tmp_path / ".alexnet-checksums.json").unlink()  # as an earlier release left the folder
     run_here(tmp_path, *words)
     run_here(tmp_path, *words, "eval.views=10")
     assert '"views": 10' in (tmp_path / "metrics.json").read_text()

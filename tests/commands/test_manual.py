@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from alexnet import cli, configure
-from alexnet.training.resume import DEFINING_KEYS, flatten
+from alexnet import configure
+from alexnet.keys import check, compose
+from alexnet.settings import flatten
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import SMALL
@@ -20,6 +21,7 @@ PATHS = [ROOT / "README.md", ROOT / "results/README.md", *sorted(ROOT.glob("docs
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8").replace("\\\n", "") for path in PATHS
 }
+DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size")
 NARROW = [each for each in SMALL if each.startswith("model.")]
 # What stands in for the files that a reader would have.
 STAND_INS = {"FILE_OR_FOLDER": "photos", "FOLDER": "photos", "SWEEP_FOLDER": "runs/first"}
@@ -45,7 +47,7 @@ def shrunk(name, words):
         keys = {key: re.sub(r"^(\w+),.*", r"\1", value) for key, value in keys.items()}
     if name in ("train", "prepare", "compare", "benchmark") and "sweep" not in keys:
         small = ["data=folder", "data.root=photos", "train.batch_size=16", "device=cpu"]
-        small += ["train.max_steps=2"] * (name != "prepare")
+        small += ["train.max_steps=2"] * (name in ("train", "compare"))
         if not keys.get("experiment", "").startswith(("cifar", "finetune")):
             small += NARROW
         if name == "compare":
@@ -76,6 +78,7 @@ def belongings(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_can_be_followed(page, belongings, tmp_path, monkeypatch, forked_ranks):
     shutil.copytree(belongings, tmp_path, dirs_exist_ok=True)
@@ -94,8 +97,8 @@ def test_a_page_can_be_followed(page, belongings, tmp_path, monkeypatch, forked_
 def test_the_commands_that_do_not_run_here_have_valid_keys():
     others = [each for each in COMMANDS if not can_run_here(*each)]
     for name, words in others:
-        keys = [each for each in words if "=" in each and not each.startswith("seed=")]
-        cli.check(name, cli.compose(name, keys))
+        typed = [each for each in words if "=" in each and not each.startswith("seed=")]
+        check(name, compose(name, typed))
     assert 0 < len(others) < len(COMMANDS) / 5
 
 
@@ -104,6 +107,7 @@ def test_each_data_set_that_a_command_names_is_a_preset():
     assert {"cifar10"} < named <= {each.stem for each in ROOT.glob("conf/data/*.yaml")}
 
 
+@pytest.mark.slow
 def test_each_run_dir_of_the_manual_holds_one_experiment():
     experiments = defaultdict(set)
     for name, words in COMMANDS:

@@ -5,11 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from importlib import metadata
 
 import pytest
 import torch
-from hydra import compose, initialize_config_dir
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,15 +18,18 @@ from hypothesis import strategies as st
 import alexnet
 from alexnet import cli, configure
 from alexnet.__main__ import main
+from alexnet.run_dirs import default_run_dir
+from alexnet.settings import CONF
+from tests.commands.here import run_here
 from tests.conftest import ROOT
-from tests.support import SMALL
+from tests.support import SMALL, assert_same_run
 
 GROUPS = ("model", "recipe", "data", "parallel", "experiment", "ablation")
 
 
 @pytest.mark.parametrize(
     "choice",
-    [f"{group}={path.stem}" for group in GROUPS for path in sorted((cli.CONF / group).iterdir())],
+    [f"{group}={path.stem}" for group in GROUPS for path in sorted((CONF / group).iterdir())],
 )
 def test_every_config_composes(choice):
     config = configure(choice, *["data.name=MNIST"] * (choice == "data=torchvision"))
@@ -41,11 +45,9 @@ def test_every_config_composes(choice):
 
 def test_the_slurm_preset_requeues():
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-    with initialize_config_dir(str(cli.CONF), version_base="1.3"):
-        launcher = compose(
-            "train", ["hydra/launcher=slurm"], return_hydra_config=True
-        ).hydra.launcher
+    launcher = cli.compose("train", ["hydra/launcher=slurm"], with_hydra=True).hydra.launcher
     assert launcher._target_.endswith("SlurmLauncher") and launcher.max_num_timeout > 0
+    assert launcher.setup == [f"export SRUN_CPUS_PER_TASK={launcher.cpus_per_task}"]
 
 
 @given(st.text(alphabet="a1/ '\\\"=,[é~", min_size=1))
@@ -67,12 +69,53 @@ def test_any_path_survives_as_an_override(path):
         ),
     ],
 )
-def test_a_mistake_ends_in_a_few_lines(run_command, mistake, message):
-    stderr = run_command("train", *SMALL, mistake, succeeds=False).stderr
+def test_a_mistake_ends_in_a_few_lines(tmp_path, mistake, message):
+    stderr = run_here(tmp_path, "train", *SMALL, mistake, succeeds=False).stderr
     assert message in stderr and len(stderr.splitlines()) < 12
     assert "overrides" not in stderr and "HYDRA" not in stderr
 
 
+def saved_config(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
+
+
+def test_a_preset_of_one_s_own_comes_before_a_built_in_one(tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/tiny.yaml").write_text("# @package _global_\nseed: 77\n")
+    words = "train", "experiment=tiny", *SMALL, "train.max_steps=0"
+    run_here(tmp_path, *words, "--config-dir", "mine", "hydra.run.dir=wanted")
+    assert saved_config(tmp_path / "wanted")["seed"] == 77
+    hidden = run_here(tmp_path, *words, f"hydra.searchpath=[{tmp_path}/mine]", succeeds=False)
+    assert "hides" in hidden.stderr
+
+
+def test_a_saved_config_starts_a_run_or_a_sweep(small_run, tmp_path):
+    saved = "train", f"--config-dir={small_run}", "--config-name=config"
+    run_here(tmp_path, *saved, "run_dir=again")
+    assert_same_run(tmp_path / "again", small_run, tolerance=0)
+    before = sorted(small_run.iterdir())
+    run_here(tmp_path, *saved, "-m", "train.max_steps=1", "ablation=none,no_dropout")
+    dropouts = [saved_config(run)["model"]["dropout"] for run in tmp_path.glob("runs/*/ablation*")]
+    assert sorted(dropouts) == [0, 0.5] and sorted(small_run.iterdir()) == before
+    assert "has settled" in run_here(tmp_path, *saved, "model=small", succeeds=False).stderr
+
+
+def test_no_two_runs_share_a_default_folder_but_a_restart_finds_its_own(tmp_path, monkeypatch):
+    def start(program):
+        monkeypatch.setattr(sys, "argv", [program])
+        monkeypatch.setattr("alexnet.run_dirs._runs_started", Counter())
+        return [default_run_dir(), default_run_dir()]
+
+    monkeypatch.chdir(tmp_path)
+    assert len({*start("a.py"), *start("a.py")}) == 4
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "1")
+    first, second = start("a.py"), start("b.py")
+    assert len({*first, *second}) == 4 and first[0].name == "slurm-7.0"
+    assert (start("a.py"), start("b.py")) == (first, second)
+
+
+@pytest.mark.slow
 def test_a_wheel_trains_from_another_folder(tmp_path):
     pytest.importorskip("hatchling")
     source, site, elsewhere = tmp_path / "source", tmp_path / "site", tmp_path / "elsewhere"

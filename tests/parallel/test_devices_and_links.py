@@ -13,7 +13,7 @@ from alexnet.errors import UserError
 from alexnet.machine import usable_cores
 from alexnet.parallel.costs import plan_costs, project_step
 from alexnet.parallel.launch import launch
-from alexnet.reports.comparison import strategies
+from alexnet.reports import strategies
 from alexnet.training.run import plan_run, rank_for
 from tests.conftest import ROOT
 from tests.support import SMALL, train_small

@@ -10,9 +10,10 @@ from alexnet.model.network import AlexNet
 from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.arithmetic import training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
-from alexnet.reports.benchmark.rounds import BenchmarkConfig, run_benchmark
+from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.reports.benchmark.trial import Case, run_trial
+from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import SMALL
 
@@ -38,9 +39,9 @@ def test_a_step_is_four_gflop_per_image():
         assert training_flops(net, 224) == 3 * 2 * 724_406_816 - 2 * 105_415_200
 
 
-def test_the_benchmark_writes_a_table_and_json(tmp_path, run_command):
+def test_the_benchmark_writes_a_table_and_json(tmp_path, forked_ranks):
     quick = ["strategies=[single]", "routes=[dense_columns]", "baselines=[stock]", "rounds=1"]
-    table = run_command("benchmark", *SMALL, *quick, "output=out").stdout
+    table = run_here(tmp_path, "benchmark", *SMALL, *quick, "output=out").stdout
     results = json.loads((tmp_path / "out" / "benchmark.json").read_text())
     ours, dense, stock, tuned = results["contenders"]
     assert "conv2" not in ours["routes"] and dense["routes"]["conv2"] == "dense columns"
@@ -71,6 +72,7 @@ def test_the_hours_include_validation_and_saving():
     assert first_row(results)["90 ImageNet epochs, h"] == "1.15"
 
 
+@pytest.mark.slow
 def test_a_compiled_baseline_s_inference_is_compiled(monkeypatch):
     real, needed_gradients = torch.compile, []
 
@@ -86,10 +88,12 @@ def test_a_compiled_baseline_s_inference_is_compiled(monkeypatch):
     assert needed_gradients == [True, False]
 
 
+@pytest.mark.slow
 def test_the_benchmark_times_each_strategy_on_each_number_of_ranks(forked_ranks):
     options = BenchmarkConfig(["single", "pipeline"], [], None, 10, 1, 1, 1, None, ranks=[3, 4])
-    reports = []
-    results = run_benchmark(configure(*SMALL), options, lambda so_far: reports.append(dict(so_far)))
+    config, reports = configure(*SMALL), []
+    cases = benchmark_cases(config, options)
+    results = run_benchmark(config, options, cases, lambda so_far: reports.append(dict(so_far)))
     assert [len(each["contenders"]) for each in reports] == [1, 2]
     assert [each["world_size"] for each in results["contenders"]] == [1, 4]
     assert results["contenders"][1]["bytes_sent_per_step"] > 0

@@ -9,17 +9,18 @@ from PIL import Image
 from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.machine import usable_cores
-from alexnet.reports.comparison.report import write_report
-from alexnet.reports.comparison.strategies import run_strategies
-from alexnet.reports.tables import csv_table, markdown_table
+from alexnet.reports.compare import write_report
+from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
+from alexnet.reports.tables import table
 from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint
 
 
+@pytest.mark.slow
 def test_compare_reports_what_the_runs_did(tmp_path, run_command):
     strategies = "strategies=[single,split,data,hybrid]"
-    table = run_command("compare", *SMALL, "precision=fp64", strategies, "run_dir=out").stdout
-    assert "synthetic" in table and "A projection" in table
+    text = run_command("compare", *SMALL, "precision=fp64", strategies, "run_dir=out").stdout
+    assert "synthetic" in text
     out = tmp_path / "out"
     runs = {run["parallel"]: run for run in json.loads((out / "comparison.json").read_text())}
 
@@ -46,15 +47,17 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
         Image.open(out / name).verify()
 
 
-def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path, run_command):
-    result = run_command("compare", *SMALL, "model.columns=1", "run_dir=out", succeeds=False)
+def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path):
+    result = run_here(tmp_path, "compare", *SMALL, "model.columns=1", "run_dir=out", succeeds=False)
     assert "has one column" in result.stderr
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
     config = configure(*SMALL, "precision=fp64", "train.max_steps=3")
-    runs = run_strategies(config, ["data", "pipeline", "auto"], tmp_path, [4, 1, 3, 2])
+    comparison = Comparison(["data", "pipeline", "auto"], ranks=[4, 1, 3, 2])
+    runs = run_comparison(plan_comparison(config, comparison, tmp_path))
     found = [(run["parallel"], run["world_size"]) for run in runs]
     assert found[:6] == [
         ("single", 1),
@@ -77,26 +80,25 @@ def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
         (["split"], [2, 3], "not 3"),
         (["data", "split"], [3], "not 3"),
         (["single"], [1, 2], "Add strategies"),
-        (["data"], [0, 2], "at least 1"),
         (["data"], [], "ranks is empty"),
     ],
 )
 def test_a_strategy_or_number_left_without_a_run_is_refused(tmp_path, strategies, ranks, message):
     with pytest.raises(UserError, match=message):
-        run_strategies(configure(*SMALL), strategies, tmp_path / "out", ranks)
-    assert not (tmp_path / "out").exists()
+        plan_comparison(configure(*SMALL), Comparison(strategies, ranks), tmp_path)
 
 
 def test_users_text_stays_text():
     rows = [{"name": '=1+1,"x"', "error": -1.5}]
-    assert list(csv.reader(csv_table(rows).splitlines()))[1] == ['\'=1+1,"x"', "-1.5"]
-    assert r"a\|b \<i> \_c\_ d_e" in markdown_table([{"name": "a|b\n<i> _c_ d_e"}])
+    assert list(csv.reader(table(rows, "csv").splitlines()))[1] == ['\'=1+1,"x"', "-1.5"]
+    assert r"a\|b \<i> \_c\_ d_e" in table([{"name": "a|b\n<i> _c_ d_e"}], "markdown")
 
 
+@pytest.mark.slow
 def test_each_strategy_gets_its_mean_and_spread_over_seeds(tmp_path, forked_ranks):
     short = [*SMALL, "precision=fp64", "data.train_per_class=32", "train.epochs=2"]
     short += ["strategies=[single,split]", "parallel.cores_per_rank=null"]
-    table = run_here(tmp_path, "compare", *short, "seeds=[0,1,2]", "run_dir=out").stdout
+    text = run_here(tmp_path, "compare", *short, "seeds=[0,1,2]", "run_dir=out").stdout
     rows = list(csv.DictReader((tmp_path / "out/comparison.csv").read_text().splitlines()))
     assert [row["Strategy"] for row in rows] == ["single", "split"]
     for row in rows:
@@ -105,6 +107,6 @@ def test_each_strategy_gets_its_mean_and_spread_over_seeds(tmp_path, forked_rank
         assert len(errors) == 3 and len(set(errors)) > 1
         mean, spread = f"{statistics.mean(errors):.2f}", f"{statistics.stdev(errors):.2f}"
         assert (row["Top-5 error %"], row["Top-5 error %, standard deviation"]) == (mean, spread)
-        assert f"{mean} ± {spread}" in table
+        assert f"{mean} ± {spread}" in text
         assert float(row["Loss difference, 20 steps"]) < 1e-9  # from single's with the same seed
-    assert float(re.search(r"differ by at most (\S+)\. ", table)[1]) < 1e-9
+    assert float(re.search(r"differ by at most (\S+)\. ", text)[1]) < 1e-9

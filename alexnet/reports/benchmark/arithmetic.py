@@ -30,7 +30,7 @@ def training_flops(net: nn.Module, crop_size: int) -> int:
     return 3 * sum(forward) - forward[first_convolution]  # nobody needs the image's gradient
 
 
-def matrix_rate(config: RunConfig, _seat: RankInfo) -> float:
+def peak_flops(config: RunConfig, _info: RankInfo) -> float:
     """The best FLOP/s of one device on a large product, by BLAS or as a 1×1 convolution.
 
     Where the BLAS library is not tuned for the CPU, the convolution is several times quicker.

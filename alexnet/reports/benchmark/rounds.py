@@ -3,20 +3,23 @@
 import logging
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from copy import deepcopy
+from dataclasses import field, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import device_type
-from alexnet.errors import UserError, require, require_at_least, require_choice
+from alexnet.errors import UserError, require, require_choice
 from alexnet.machine import describe_machine
 from alexnet.model.config import ModelConfig
 from alexnet.parallel.launch import launch, require_cores
-from alexnet.reports.benchmark.arithmetic import matrix_rate, training_flops
-from alexnet.reports.benchmark.backends import BACKENDS
+from alexnet.reports.benchmark.arithmetic import peak_flops, training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.trial import Case, run_trial
+from alexnet.settings import PathText, PositiveInt, settings
 from alexnet.training.config import RunConfig
 from alexnet.training.run import own_cores, plan_run
 
@@ -28,33 +31,42 @@ BASELINES = {
     "stock_compiled": "same net, stock layers, compiled",
     "torchvision_compiled": "torchvision's AlexNet, compiled",
 }
+# Other backends for the same step, as the key `routes` names them: a title, and the keys to set.
+BACKENDS: dict[str, tuple[str, dict[str, Any]]] = {
+    "jpeg": ("fed from a JPEG pack", {"data.storage": "jpeg"}),
+    "plain": ("plain layers", {"train.kernels": "plain"}),
+    "compiled": ("compiled norms", {"train.kernels": "plain", "train.compile": True}),
+    "no_graph": ("no CUDA graph", {"train.cuda_graph": False}),
+    "strided_conv1": ("strided conv1", {"train.unshuffle_conv1": False}),
+    "unshuffled_conv1": ("unshuffled conv1", {"train.unshuffle_conv1": True}),
+    "dense_columns": ("a dense convolution per column", {"train.dense_columns": True}),
+}
 
 
-@dataclass
+@settings
 class BenchmarkConfig:
     strategies: list[str]
     baselines: list[str]
     paper: ModelConfig | None
-    classes: int
-    rounds: int
-    warmup: int | None
-    steps: int | None
-    output: str | None
+    classes: Annotated[PositiveInt, Field(le=10**6)]
+    rounds: PositiveInt
+    warmup: PositiveInt | None
+    steps: PositiveInt | None
+    output: PathText | None
     routes: list[str] = field(default_factory=list)
-    ranks: list[int] | None = None
+    ranks: list[PositiveInt] | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(1, {"rounds": self.rounds, "steps": self.steps, "warmup": self.warmup})
-        require_at_least(1, {"ranks": min(self.ranks or [1])})
         for baseline in self.baselines:
             require_choice("baselines", baseline, BASELINES)
-        for route in self.routes:
-            require_choice("routes", route, BACKENDS)
+        for backend in self.routes:
+            require_choice("routes", backend, BACKENDS)
 
 
 def run_benchmark(
     config: RunConfig,
     options: BenchmarkConfig,
+    cases: list[Case],
     report: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> dict[str, Any]:
     """`report` gets the results so far after each trial, so that a time limit loses none."""
@@ -67,20 +79,19 @@ def run_benchmark(
         f"The benchmark needs at least train.batch_size={config.train.batch_size} images in at "
         f"most classes={options.classes} classes, but the data is {dataset.description}.",
     )
-    cases = _cases(config, options)
-    require(cases, "There is nothing to time. Name some strategies, routes or baselines.")
     if cores := own_cores(config):
         require_cores(max(plan_run(each.config).size for each in cases), cores)
     results: dict[str, Any] = {
         "machine": describe_machine(),
         "device": device,
         "cores_per_rank": cores,
+        "link": config.parallel.link,
         "data": dataset.description,
         "batch_size": config.train.batch_size,
         "classes": options.classes,
         "warmup": warmup,
         "steps": steps,
-        "matrix_flops": launch(partial(matrix_rate, config), 1, cores_per_rank=cores),
+        "matrix_flops": launch(partial(peak_flops, config), 1, cores_per_rank=cores),
     }
     trials: dict[str, list[dict[str, Any]]] = {each.name: [] for each in cases}
     summaries = {}
@@ -96,7 +107,7 @@ def run_benchmark(
     return results
 
 
-def _cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
+def benchmark_cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
     single = replace(config, parallel=config.parallel.under("single"))
     cases = []
     for strategy in dict.fromkeys(options.strategies):
@@ -110,9 +121,12 @@ def _cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
                 logger.warning(f"Leaving out {name}. {error}")
                 continue
             cases.append(Case(f"{config.model.name}, {name}", under, options.classes))
-    for backend in (BACKENDS[name] for name in dict.fromkeys(options.routes)):
-        name = f"{config.model.name}, {backend.title}"
-        cases.append(Case(name, backend.apply(single), options.classes))
+    for title, changes in (BACKENDS[name] for name in dict.fromkeys(options.routes)):
+        changed = deepcopy(single)
+        for key, value in changes.items():
+            group, name = key.split(".")
+            setattr(getattr(changed, group), name, value)
+        cases.append(Case(f"{config.model.name}, {title}", changed, options.classes))
     if options.paper and config.model.name == "original":
         paper = replace(single, model=options.paper)
         cases.append(Case("paper, single", paper, options.classes))
@@ -125,6 +139,7 @@ def _cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
         if device_type(config.device) == "cpu":  # the setting does not touch a GPU's memory
             tuned = f"{name}, our allocator setting"
             cases.append(Case(tuned, single, options.classes, baseline))
+    require(cases, "There is nothing to time. Name some strategies, routes or baselines.")
     return cases
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.machine import count_devices, describe_cores, summarise_machine
-from alexnet.reports.tables import markdown, markdown_table
+from alexnet.reports.tables import markdown, table
 
 
 def describe_benchmark(results: dict[str, Any]) -> str:
@@ -28,7 +28,7 @@ def describe_benchmark(results: dict[str, Any]) -> str:
                 "Ranks": each["world_size"],
                 "Training, images/s": _spread(each["training"]),
                 **{title: f"{speed / theirs:.2f}" for title, theirs in references.items()},
-                "Of matrix rate": f"{share:.0%}",
+                "Share of peak FLOP/s": f"{share:.0%}",
                 "90 ImageNet epochs, h": f"{90 * _epoch_seconds(each) / 3600:,.2f}",
                 "Peak MB per rank": f"{peak / 1e6:,.0f}" if peak else "",
                 "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
@@ -38,18 +38,20 @@ def describe_benchmark(results: dict[str, Any]) -> str:
     method = (
         f"{summarise_machine(results['machine'], results['device'])}"
         f"{describe_cores(results['device'], cores)}; "
-        f"matrix rate {results['matrix_flops'] / 1e9:,.0f} GFLOP/s. "
+        f"a peak of {results['matrix_flops'] / 1e9:,.0f} GFLOP/s on a large matrix product. "
         f"Batch {results['batch_size']}, {results['classes']:,} outputs, "
         f"{cases[0]['precision']}, loader included, on {results['data']}. "
         f"Median (least–most) of {results['rounds']} interleaved rounds, each of "
         f"{results['steps']} steps after {results['warmup']} to warm up. The hours are "
         "extrapolated, with a validation at the speed of inference and a checkpoint's snapshot in "
-        "each epoch. The share of the matrix rate counts direct convolutions' operations, so a "
+        "each epoch. The share of the peak counts direct convolutions' operations, so a "
         "better algorithm can pass 100%."
     )
     if any(each["baseline"] and each["keeps_memory"] for each in cases):
         method += " The ratios are to the baselines with our allocator setting."
-    return f"{markdown_table(rows)}\n\n{markdown(method)}"
+    if results.get("link"):
+        method += f" The link between ranks is emulated, at {results['link']:g} Gbit/s."
+    return f"{table(rows, 'markdown')}\n\n{markdown(method)}"
 
 
 def _epoch_seconds(case: dict[str, Any]) -> float:

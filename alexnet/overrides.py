@@ -1,23 +1,36 @@
-"""Quoting a path, so that Hydra's command line reads it as it was typed."""
+"""The KEY=VALUE words of a command line, which Hydra calls overrides."""
 
 import os
 import re
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from alexnet.errors import require
 
 _PATH_KEYS = (
     *("run_dir", "checkpoint", "image", "images", "output", "sweep", "source"),
     *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
-    *("train.init_from", "hydra.sweep.dir"),
+    *("train.init_from", "hydra.run.dir", "hydra.sweep.dir"),
 )
+
+
+def given(overrides: Sequence[str] | None = None) -> dict[str, Any]:
+    """The groups and keys that `overrides` set, or else those of the running command."""
+    if overrides is None:
+        overrides = HydraConfig.get().overrides.task if HydraConfig.initialized() else []
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    return {each.key_or_group: each.value() for each in parsed}
 
 
 def override(key: str, text: object) -> str:
     """An override that Hydra reads back as exactly this text."""
-    return f"{key}={_quoted(str(text))}"
+    return f"{key}={quoted(str(text))}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     if re.fullmatch(r"[\w.-]*/[\w./-]*", text, flags=re.ASCII):
         return text
     escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text)
@@ -42,7 +55,7 @@ def quote_path(argument: str) -> str:
     if key not in _PATH_KEYS:
         return argument
     if (listed := re.fullmatch(r"\[(.+)\]", value)) and (paths := _existing_paths(listed[1])):
-        return f"{key}=[{','.join(map(_quoted, paths))}]"
+        return f"{key}=[{','.join(map(quoted, paths))}]"
     is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
     return override(key, value) if os.access(path, os.F_OK) or not is_syntax else argument
 

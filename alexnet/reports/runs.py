@@ -1,0 +1,153 @@
+"""Runs as their folders have them, finished or not. Nothing here changes a run's own files."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from alexnet.checkpoint import Checkpoint
+from alexnet.errors import UserError, require
+from alexnet.records import Fingerprints
+from alexnet.reports.plots import steps_per_epoch
+from alexnet.reports.tables import describe_hours
+from alexnet.settings import flatten, parse
+from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+# These say where a run is kept, how fast and how far it goes, and how it is scored. They leave
+# the path of its weights as it is.
+INCIDENTAL_KEYS = {
+    *("run_dir", "device", "deterministic", "parallel.timeout", "eval.views", "eval.batch_size"),
+    *("data.cache_dir", "data.workers", "data.verify"),
+    *("train.max_steps", "train.checkpoint_minutes", "train.keep_epochs", "train.profile"),
+    *("train.kernels", "train.cuda_graph", "train.compile", "train.unshuffle_conv1"),
+    *("train.dense_columns", "parallel.backend"),
+}
+_UNREADABLE = (UserError, OSError, ValueError, TypeError, LookupError, yaml.YAMLError)
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    settings: dict[str, Any]  # by dotted key
+    results: dict[str, Any]  # as `records.Results`; an unfinished run has those that are known
+    is_finished: bool
+    images: str | None  # their identity, if a checkpoint is left to tell it
+    fingerprints: Fingerprints  # of the parts that were passed to `fit`
+    has_unknown_parts: bool  # it was passed some, and stored no fingerprints of them
+
+    @property
+    def may_be_on_a_test_split(self) -> bool:
+        """Where the metrics do not say, only these data sets are known to have none."""
+        has_none = self.settings["data.name"] in ("synthetic", "imagenet", "imagenette")
+        return bool(self.results.get("is_test_split", not has_none))
+
+
+def find_runs(root: Path) -> list[Run]:
+    """The run in `root`, and those at any depth below it."""
+    runs = []
+    for path in sorted(each.parent for each in root.rglob("config.yaml")):
+        if path != root and path.name.startswith("earlier-"):  # logs that a run has set aside
+            continue
+        try:
+            runs.append(_read(RunFolder(path)))
+        except _UNREADABLE:
+            logger.warning(f"{path} cannot be read as a run, and is left out.")
+    return runs
+
+
+def finished_runs(sweep: Path) -> list[Run]:
+    runs = find_runs(sweep)
+    for run in runs:
+        if not run.is_finished:
+            logger.warning(f"{run.path} is not a finished run, and is left out.")
+    finished = [run for run in runs if run.is_finished]
+    require(
+        finished,
+        f"There is no finished run under {sweep}. Name a sweep's run_dir.\n"
+        f"alexnet compare 'sweep=[{sweep}]' lists every run there, finished or not.",
+    )
+    return finished
+
+
+def run_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's keys in the form in which runs compare. One that it lacks ran at its default."""
+
+    def known(schema: Any, values: Any) -> Any:
+        if not is_dataclass(schema) or not isinstance(values, dict):
+            return values
+        types = {each.name: each.type for each in fields(schema)}
+        return {key: known(types[key], value) for key, value in values.items() if key in types}
+
+    return dict(flatten(asdict(parse(RunConfig, known(RunConfig, config)))))
+
+
+def stored_settings(folder: Path) -> dict[str, Any] | None:
+    with suppress(*_UNREADABLE):
+        return run_settings(yaml.safe_load(RunFolder(folder).config.read_text()))
+    return None
+
+
+def seconds_for_whole_run(metrics: Mapping[str, Any]) -> float | None:
+    """At the measured speed, with a validation in each epoch. None for a run that is whole."""
+    planned, speed = metrics.get("planned_steps", 0), metrics["images_per_second"]
+    period = steps_per_epoch(metrics)
+    if planned <= metrics["steps"] or not speed or not period:
+        return None
+    training = planned * metrics["batch_size"] / speed
+    return float(training + planned / period * metrics.get("validation_seconds", 0))
+
+
+def describe_whole_time(runs: Sequence[Mapping[str, Any]], whole: str) -> list[str]:
+    """A sentence, if `train.max_steps` has cut all of these runs short."""
+    seconds = [each for each in map(seconds_for_whole_run, runs) if each]
+    if len(seconds) < len(runs):
+        return []
+    return [
+        f"train.max_steps cut the runs short. At these speeds, the whole {whole} would take "
+        f"{describe_hours(sum(seconds))}, one run after another."
+    ]
+
+
+def _read(folder: RunFolder) -> Run:
+    settings = run_settings(yaml.safe_load(folder.config.read_text()))
+    saved, is_finished = _latest_checkpoint(folder), folder.metrics.exists()
+    results: dict[str, Any]
+    if is_finished:
+        results = dict(folder.results())
+        if not {"top1_error", "top5_error", "data", "history", "steps"} <= set(results):
+            raise ValueError("not a training run's metrics")
+    else:
+        results = _so_far(folder, saved) | {"batch_size": settings["train.batch_size"]}
+    fingerprints = results.get("fingerprints") or (saved.fingerprints if saved else {})
+    has_unknown_parts = bool(saved and (saved.own_parts or saved.own_net) and not fingerprints)
+    images = saved.data["identity"] if saved else None
+    return Run(folder.path, settings, results, is_finished, images, fingerprints, has_unknown_parts)
+
+
+def _latest_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    """The run may be saving meanwhile, so that last.pt is away."""
+    for path in (folder.last, folder.previous, folder.best):
+        with suppress(UserError, OSError):
+            return Checkpoint.load(path)
+    return None
+
+
+def _so_far(folder: RunFolder, saved: Checkpoint | None) -> dict[str, Any]:
+    """The run may be logging meanwhile, so that its last line is partial."""
+    lines = folder.steps.read_text().split("\n")[:-1] if folder.steps.exists() else []
+    losses = [json.loads(line)["loss"] for line in lines]
+    known: dict[str, Any] = {"steps": len(lines), "losses": losses, "history": []}
+    if saved:
+        known |= {**saved.speed, "history": saved.history, "data": saved.data["description"]}
+    if saved and saved.history:
+        known |= {key: known["history"][-1][key] for key in ("top1_error", "top5_error")}
+        known["views"] = 1
+    return known
