@@ -43,8 +43,10 @@ _SECONDS_FOR_THE_CAUSE = 3
 
 # Until a rank has work to save, Ctrl-C ends it without a traceback.
 _RANK_PROGRAM = """
+import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 sys.path[:] = sys.argv[2:]
+from alexnet.parallel.launch import serve
 serve(int(sys.argv[1]))
 """
 
