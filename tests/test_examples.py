@@ -58,6 +58,7 @@ def test_mlflow_gets_every_step(run_example, tmp_path, monkeypatch):
     assert [each.step for each in history(run, "top1_error")] == [5, 10]
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, tmp_path):
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
     notebook.cells[1].source += f"\nKEYS = {[*SMALL, 'train.epochs=2']}\nprint(alexnet.__file__)"
