@@ -33,7 +33,8 @@ def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[
     """Figure 3. Return how coloured each column is."""
     sheets, shares = filter_sheets(conv1, columns), colourfulness(conv1, columns)
     height, width = sheets[0].shape[:2]
-    figure = new_figure(9, columns * (min(9 * height / width, 2.5) + 0.4) + 0.5)
+    inches = min(9 / width, 0.07)  # for each of a filter's pixels
+    figure = new_figure(9, columns * (inches * height + 0.4) + 0.5)
     for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
         axes.imshow(sheets[column], interpolation="nearest")
         axes.set_title(f"conv1's filters, column {column}: colour share {shares[column]:.2f}")
@@ -81,7 +82,7 @@ def draw_patches(
     for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
         for place in range(units):
             unit, (row, left) = column * units + place, divmod(place, per_row)
-            tile = make_grid(patches[unit], math.isqrt(PATCHES), 1, pad_value=255)
+            tile = make_grid(patches[unit], math.isqrt(PATCHES), 1, pad_value=0)
             top = 1.1 * row
             axes.imshow(tile.permute(1, 2, 0).numpy(), extent=(left, left + 0.93, top + 0.93, top))
             axes.text(left, top - 0.02, f"unit {unit}", fontsize=8)
