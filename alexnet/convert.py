@@ -45,7 +45,10 @@ def main(raw: DictConfig) -> None:
 
 
 def _read_classes(path: Path) -> list[str]:
-    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    try:
+        lines = path.read_text("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again with that encoding.") from None
     return [line.strip() for line in lines if line.strip()]
 
 

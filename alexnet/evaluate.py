@@ -13,10 +13,9 @@ from alexnet.foreign import TORCHVISION
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import describe_no_data, with_its_data
-from alexnet.inference.keys import refuse_unused
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
+from alexnet.keys import refuse_unused
 from alexnet.outputs import own_files, require_own_files
-from alexnet.parallel.environment import rank_from_environment
 from alexnet.reports.runs import finished_runs
 from alexnet.reports.tables import table
 from alexnet.run_dirs import default_run_dir
@@ -49,7 +48,7 @@ def main(raw: DictConfig) -> None:
     output = cli.output_folder(folder.path)
     require_own_files(output, FILES)
     metrics, predictions = evaluate(config)
-    if (info := rank_from_environment()) and info.rank > 0:
+    if not cli.is_first_rank():
         return
     with own_files(output, FILES):
         write_json(output / "metrics.json", metrics)

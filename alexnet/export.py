@@ -16,8 +16,8 @@ from alexnet.errors import UserError
 from alexnet.files import write_json, write_text
 from alexnet.inference.exporting import FILES, export
 from alexnet.inference.its_data import describe_no_data, with_its_data
-from alexnet.inference.keys import refuse_unused
 from alexnet.inference.sharing import model_card, shared_config
+from alexnet.keys import refuse_unused
 from alexnet.machine import describe_machine
 from alexnet.outputs import own_files
 from alexnet.reports.tables import table

@@ -19,7 +19,7 @@ from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.images import stacked
 from alexnet.inference.its_data import describe_no_data, names_data, with_its_data
-from alexnet.inference.keys import refuse_unused
+from alexnet.keys import refuse_unused
 from alexnet.outputs import own_files
 from alexnet.seeds import generator
 from alexnet.settings import PathText, PositiveInt, Seed, settings

@@ -60,7 +60,7 @@ def test_a_column_s_weights_give_the_net_with_the_others_silenced(keys, column):
     assert not net(images).allclose(whole)
 
 
-@pytest.mark.parametrize("parallel", ["single", "split"])
+@pytest.mark.parametrize("parallel", ["single", pytest.param("split", marks=pytest.mark.slow)])
 def test_evaluate_scores_one_column(trained, dataset, tmp_path, forked_ranks, parallel):
     words = f"checkpoint={trained}", "column=1", f"parallel={parallel}", "run_dir=out"
     assert "Only column 1 is active" in run_here(tmp_path, "evaluate", *words).stdout

@@ -223,6 +223,8 @@ def test_the_command_names_the_classes_and_loses_nothing(tmp_path):
     (tmp_path / "names.txt").write_text("otter\nheron\n")
     words = "convert", "source=mine.pt", "output=out/a.pt", "classes=names.txt"
     assert "has 3 outputs" in run_here(tmp_path, *words, succeeds=False).stderr
+    (tmp_path / "names.txt").write_text("otter\nheron\nmaple", "utf-16")
+    assert "not UTF-8" in run_here(tmp_path, *words, succeeds=False).stderr
     (tmp_path / "names.txt").write_text("otter\r\nheron\r\nmaple\r\n\r\n")
     assert "torchvision's" in run_here(tmp_path, *words).stdout
     assert alexnet.load(tmp_path / "out/a.pt").classes == ["otter", "heron", "maple"]
@@ -258,6 +260,7 @@ def published(tmp_path, monkeypatch):
     return source
 
 
+@pytest.mark.slow  # it starts a run of the full-size net
 def test_the_word_torchvision_takes_the_weights_from_its_cache(published, photo, tmp_path):
     weights, cache = small_weights(), tmp_path / "torch/hub/checkpoints"
     cache.mkdir(parents=True)

@@ -49,6 +49,7 @@ def test_python_and_the_table_agree(trained, photos, tmp_path):
     assert table.splitlines()[2].split()[-2:] == [best.name, f"{best.probability:.4f}"]
 
 
+@pytest.mark.slow  # it compiles the net to ONNX
 def test_exported_files_stand_alone(trained, dataset, tmp_path):
     runtime, safetensors = map(pytest.importorskip, ("onnxruntime", "safetensors"))
     arguments = [f"checkpoint={trained}/last.pt", "formats=[safetensors,int8]", "output=out"]
