@@ -1,9 +1,11 @@
 """From each image's prediction to the errors, their tables and the confusion matrix."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -127,10 +129,10 @@ class Predictions:
 
 def interval(errors: int, images: int) -> list[float]:
     """Wilson's 95% interval in percent. It covers the choice of images, not of seeds."""
-    from scipy.stats import binomtest  # slow to import
-
-    bounds = binomtest(errors, images).proportion_ci(0.95, method="wilson")
-    return [100 * float(bounds.low), 100 * float(bounds.high)]
+    z = NormalDist().inv_cdf(0.975)
+    middle = errors + z**2 / 2
+    reach = z * math.sqrt(errors * (images - errors) / images + z**2 / 4)
+    return [100 * each / (images + z**2) for each in (max(0, middle - reach), middle + reach)]
 
 
 def published_errors(

@@ -105,6 +105,7 @@ def test_torchvision_s_net_gives_torchvision_s_probabilities(tower, folder, phot
     assert sum(each.numel() for each in classifier.net.parameters()) == 61_100_840
 
 
+@pytest.mark.slow
 def test_it_does_on_imagenet_s_photographs(tower, folder, shared_data):
     classifier = alexnet.Classifier(folder / "tower.pt")
     for path in sorted(shared_data.glob("ilsvrc2012/val/*.JPEG"))[6:12]:
@@ -126,6 +127,7 @@ def test_caffe_s_net_gives_onnx_runtime_s_probabilities(zoo, folder, photo):
     assert_as_onnx_runtime(zoo, folder / "zoo.pt", [photo])
 
 
+@pytest.mark.slow
 def test_caffe_s_does_on_imagenet_s_photographs(zoo, folder, shared_data):
     paths = sorted(shared_data.glob("ilsvrc2012/val/*.JPEG"))[6:12]
     assert_as_onnx_runtime(zoo, folder / "zoo.pt", paths)

@@ -262,15 +262,21 @@ def test_folders_that_count_a_subset_are_not_taken_for_imagenet_s(small_run, tmp
     assert [each["id"] for each in found["per_class"]] == list(forms.LABELS)
 
 
-def test_21841_classes_need_no_square_of_them_and_their_names_stay_text(small_run, tmp_path):
+def test_21841_classes_need_no_square_of_them():
+    true = np.arange(21_841)
+    predictions = Predictions(list(map(str, true)), [], true, true[::-1], true, true > 0)
+    tracemalloc.start()
+    predictions.metrics(), predictions.rows_by_pair(), predictions.matrix(limit=20)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(true) ** 2 / 4
+
+
+def test_a_net_of_21841_classes_is_scored_and_their_names_stay_text(small_run, tmp_path):
     classes = ["=1+$x^$", *forms.LABELS, *(f"n9{number:07}" for number in range(21_837))]
     net = _net_of(classes, small_run, tmp_path / "net.pt")
     forms.by_class(tmp_path / "set", photographs("train"))
-    tracemalloc.start()
     run_here(tmp_path, "evaluate", f"checkpoint={net}", "data=folder", "data.root=set", "run_dir=.")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < len(classes) ** 2 / 2
     confused = json.loads((tmp_path / "metrics.json").read_text())["confused"]
     assert confused == [{"true": c, "predicted": classes[0], "images": 8} for c in classes[1:4]]
     for name in ("predictions.csv", "confusion.csv"):

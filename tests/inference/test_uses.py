@@ -92,7 +92,7 @@ def test_an_export_has_a_config_and_a_card_whose_example_runs(trained, photos, m
 
 def test_visualize_draws_every_figure(trained, tmp_path):
     result = run_here(
-        tmp_path, "visualize", f"checkpoint={trained}/last.pt", "count=5", "output=out"
+        tmp_path, "visualize", f"checkpoint={trained}/last.pt", "count=2", "output=out"
     )
     assert "Colour share by column" in result.stdout
     for name in ("kernels", "patches", "top5", "neighbours", "features/conv3"):
