@@ -22,34 +22,36 @@ SENDING_COLOURS = {
 WIDTH = 12  # of the figure, in inches
 LANE = 0.36  # the height of a lane, in inches; the vertical axis counts in lanes
 LABEL_ROW = 0.42  # the height of a row of labels under a sending lane, in lanes
-LETTERS_ACROSS = 165  # of the labels' font, that fit into a panel
+LETTERS_ACROSS = 155  # of the labels' font, that fit into a panel
 
 
 def plot_timelines(runs: Sequence[Results], path: Path, caption: str) -> None:
-    """A panel for each run. They share their time axis, unless that would squeeze one too much."""
+    """The steps side by side on one scale, and then each of them enlarged."""
     from matplotlib.patches import Patch
 
     runs = sorted(runs, key=lambda run: run.get("link") or 0)
-    lengths = [_length(run["timeline"]) for run in runs]
-    is_shared = max(lengths) <= 2.5 * min(lengths)
     figure = new_figure(WIDTH, 1)
-    panels = figure.subplots(len(runs), squeeze=False)[:, 0]
-    heights = []
-    for axes, run, length in zip(panels, runs, lengths, strict=True):
-        heights.append(_draw_step(axes, run["timeline"], max(lengths) if is_shared else length))
+    overview, *panels = figure.subplots(1 + len(runs))
+    heights = [_draw_overview(overview, runs)]
+    for axes, run in zip(panels, runs, strict=True):
+        heights.append(_draw_step(axes, run["timeline"]))
         name = name_of(run) + " (emulated)" * bool(run.get("link"))
-        axes.set_title(f"{name}: {length:,.0f} ms for this step", loc="left", fontweight="bold")
-    panels[0].get_gridspec().set_height_ratios(heights)
+        title = f"{name}: a step of {_length(run['timeline']):,.0f} ms"
+        axes.set_title(title, loc="left", fontweight="bold")
+    for axes in figure.axes:
+        axes.xaxis.set_major_formatter("{x:,g} ms")
+        axes.tick_params(axis="y", length=0, labelsize=9)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    overview.get_gridspec().set_height_ratios(heights)
     figure.set_figheight(1.4 + sum(LANE * height + 0.8 for height in heights))
     legend = [Patch(color=PHASE_COLOURS[phase], label=title) for phase, title in PHASES.items()]
     legend += [Patch(color=each, label=f"sending {what}") for what, each in SENDING_COLOURS.items()]
-    figure.legend(handles=legend, loc="outside upper center", ncols=8, frameon=False, fontsize=9)
+    style = {"frameon": False, "fontsize": 9, "handlelength": 1, "columnspacing": 1.2}
+    figure.legend(handles=legend, loc="outside upper center", ncols=len(legend), **style)
     method = (
-        "A send under a red stretch holds the rank up. A send under any other colour is free, "
-        "since the rank computes meanwhile."
+        "In red, a rank waits for the link or for another rank. A send under any other colour "
+        "costs no time, since the rank computes meanwhile."
     )
-    if not is_shared:
-        method += " Each panel has a time axis of its own."
     if any(len(run["timeline"]) > MOST_RANKS for run in runs):
         method += f" Only the first {MOST_RANKS} ranks are drawn."
     save_figure(figure, path, f"{method} {caption}")
@@ -60,8 +62,22 @@ def _length(ranks: Sequence[Timeline]) -> float:
     return 1000 * max(each["end"] for rank in ranks for each in rank["computing"])
 
 
-def _draw_step(axes: "Axes", ranks: Sequence[Timeline], length: float) -> float:
+def _draw_overview(axes: "Axes", runs: Sequence[Results]) -> float:
     """Return the panel's height in lanes."""
+    for row, run in enumerate(runs):
+        spans = run["timeline"][0]["computing"]
+        bars = [(1000 * each["start"], 1000 * (each["end"] - each["start"])) for each in spans]
+        colours = [PHASE_COLOURS[each["phase"]] for each in spans]
+        axes.broken_barh(bars, (row - 0.4, 0.8), facecolors=colours, antialiased=False)
+    axes.set_yticks(range(len(runs)), map(name_of, runs))
+    axes.set(xlim=(0, None), ylim=(len(runs) - 0.4, -0.6))
+    axes.set_title("All on one scale, as the first rank sees them", loc="left", fontweight="bold")
+    return 0.6 * len(runs)
+
+
+def _draw_step(axes: "Axes", ranks: Sequence[Timeline]) -> float:
+    """Return the panel's height in lanes."""
+    length = _length(ranks)
     letter, top, lanes = length / LETTERS_ACROSS, 0.0, {}
     for number, rank in enumerate(ranks[:MOST_RANKS]):
         lanes[top + 0.5] = f"rank {number} computes"
@@ -70,11 +86,8 @@ def _draw_step(axes: "Axes", ranks: Sequence[Timeline], length: float) -> float:
         if len(ranks) > 1:
             lanes[top + 0.25] = f"rank {number} sends"
             top += _draw_sending(axes, rank["sending"], top, letter) + 0.25
-    axes.set_yticks(list(lanes), list(lanes.values()), fontsize=9)
+    axes.set_yticks(list(lanes), list(lanes.values()))
     axes.set(xlim=(0, 1.01 * length), ylim=(top, -0.1))
-    axes.xaxis.set_major_formatter("{x:,g} ms")
-    axes.tick_params(axis="y", length=0)
-    axes.spines[["top", "right", "left"]].set_visible(False)
     return top
 
 
@@ -94,21 +107,22 @@ def _draw_computing(axes: "Axes", spans: Sequence[Computing], top: float, letter
 
 
 def _draw_sending(axes: "Axes", sends: Sequence[Sending], top: float, letter: float) -> float:
-    """Each label takes the first row under the lane that has room. Return the height of it all."""
-    free_from: list[float] = []  # for each row
-    for send in sorted(sends, key=lambda each: each["start"]):
+    """A label goes below those to its right that it would touch. Return the height of it all."""
+    placed: list[tuple[float, int]] = []  # each label's left edge and row
+    for send in sorted(sends, key=lambda each: -each["start"]):
         start, end = 1000 * send["start"], 1000 * send["end"]
         colour = SENDING_COLOURS[send["what"]]
         width = max(end - start, letter / 3)  # so that the briefest send can be seen
         axes.barh(top + 0.25, width, 0.5, start, color=colour, edgecolor="white", linewidth=0.3)
-        label = f" {send['layer']} {_describe_bytes(send['bytes'])}"
+        label = f" {send['layer'] or 'the rest'}: {_describe_bytes(send['bytes'])}"
         left = min(start, (LETTERS_ACROSS - len(label)) * letter)
-        row = next((n for n, free in enumerate(free_from) if free <= left), len(free_from))
-        free_from[row : row + 1] = [left + (len(label) + 0.5) * letter]
+        right = left + len(label) * letter
+        row = 1 + max((its_row for edge, its_row in placed if edge < right), default=-1)
+        placed.append((left, row))
         middle = top + 0.5 + (row + 0.6) * LABEL_ROW
         axes.plot([start, start], [top + 0.5, middle], color=colour, linewidth=0.5)
         axes.text(left, middle, label, va="center", fontsize=7.5, color=colour)
-    return 0.5 + len(free_from) * LABEL_ROW
+    return 0.5 + LABEL_ROW * max((row + 1 for _, row in placed), default=0)
 
 
 def _describe_bytes(count: int) -> str:
