@@ -192,7 +192,11 @@ def _group_seeds(runs: Sequence[Run]) -> list[tuple[Traits, list[Run]]]:
     groups = group({"seed", *INCIDENTAL_KEYS} - {"eval.views"})
     if any(len({run.settings["seed"] for run in seeds}) < len(seeds) for _, seeds in groups):
         groups = group({"seed"})  # the sweep was over an incidental key, such as data.workers
-    return groups
+    # A copy of a run's folder is no further seed.
+    return [
+        (traits, list({str((r.settings["seed"], r.results["losses"])): r for r in seeds}.values()))
+        for traits, seeds in groups
+    ]
 
 
 def _is_whole(run: Run) -> bool:

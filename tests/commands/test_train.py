@@ -27,20 +27,25 @@ from tests.support import SMALL, assert_same_run
 GROUPS = ("model", "recipe", "data", "parallel", "experiment", "ablation")
 
 
+@pytest.fixture(scope="module")
+def default():
+    return configure()
+
+
 @pytest.mark.parametrize(
     "choice",
     [f"{group}={path.stem}" for group in GROUPS for path in sorted((CONF / group).iterdir())],
 )
-def test_every_config_composes(choice):
+def test_every_config_composes(choice, default):
     config = configure(choice, *["data.name=MNIST"] * (choice == "data=torchvision"))
     group, name = choice.split("=")
     if group in ("experiment", "ablation"):
-        assert (config == configure()) == (name == "none")
+        assert (config == default) == (name == "none")
     else:
         other_names = {"data=blended": "synthetic", "data=torchvision": "MNIST"}
         assert getattr(config, group).name == other_names.get(choice, name)
     if group == "data":
-        assert config.model == configure().model
+        assert config.model == default.model
 
 
 def test_the_slurm_preset_requeues():

@@ -12,6 +12,7 @@ from alexnet.machine import usable_cores
 from alexnet.reports.compare import write_report
 from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
 from alexnet.reports.tables import table
+from alexnet.training.folder import RunFolder
 from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint
 
@@ -86,6 +87,68 @@ def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
 def test_a_strategy_or_number_left_without_a_run_is_refused(tmp_path, strategies, ranks, message):
     with pytest.raises(UserError, match=message):
         plan_comparison(configure(*SMALL), Comparison(strategies, ranks), tmp_path)
+
+
+def test_each_strategy_is_planned_on_each_link_and_single_once(tmp_path):
+    comparison = Comparison(["single", "split"], links=[0.1, 1], seeds=[3])
+    configs = plan_comparison(configure(*SMALL), comparison, tmp_path)
+    assert [(each.run_dir, each.parallel.link, each.seed) for each in configs] == [
+        (f"{tmp_path}/seed-3/single", None, 3),
+        (f"{tmp_path}/seed-3/split-link-0.1", 0.1, 3),
+        (f"{tmp_path}/seed-3/split-link-1", 1, 3),
+    ]
+
+
+@pytest.fixture
+def made_up(small_run):
+    """A real run's results, as if a step computed for so long and then sent so many bits."""
+
+    def run(strategy, link, computing, gigabits):
+        sending = gigabits / link if link else 0
+        spans = [{"start": 0, "end": computing, "phase": "backward", "layer": "fc6"}]
+        wait = {"start": computing, "end": computing + sending, "layer": "fc6"}
+        sends = [wait | {"what": "weight gradients", "bytes": gigabits * 1e9 / 8}] * bool(link)
+        rank = {"computing": [*spans, wait | {"phase": "communication"}], "sending": sends}
+        return RunFolder(small_run).results() | {
+            **{"parallel": strategy, "link": link, "world_size": 2 if link else 1, "seed": 0},
+            **{"images_per_second": 16 / (computing + sending), "sending_ms": 1000 * sending},
+            **{"timeline": [rank] * (2 if link else 1), "planned_steps": 3600},
+            "validation_seconds": 0,
+        }
+
+    return run
+
+
+def test_the_report_marks_where_the_fastest_strategy_changes(made_up, tmp_path, drawn):
+    # split ties with single where 2 = 1.5 + 0.1 / link, and with data where 0.5 = 1.5 / link.
+    runs = [made_up("single", None, 2, 0)]
+    for strategy, *costs in (("split", 1.5, 0.1), ("data", 1, 1.6)):
+        runs += [made_up(strategy, link, *costs) for link in (0.1, 1, 10)]
+    text = write_report(runs, tmp_path)
+    assert (
+        "the fastest is single, then split on 2 ranks from about 0.2 Gbit/s, "
+        "then data on 2 ranks from about 3 Gbit/s." in text
+    )
+    (axes,) = next(f.axes for f, _ in drawn if "Emulated" in f.axes[0].get_xlabel())
+    marks = [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == ":"]
+    assert marks == pytest.approx([0.2, 3], rel=0.01)
+    assert len(drawn) == 5 and all("emulated" in caption for _, caption in drawn)
+
+
+def test_the_timeline_has_two_lanes_a_rank_and_a_trial_tells_the_hours(made_up, tmp_path, drawn):
+    text = write_report([made_up("single", None, 2, 0), made_up("data", 1, 1, 1.6)], tmp_path)
+    _overview, single, data = next(f.axes for f, caption in drawn if "In red" in caption)
+    assert [each.get_text() for each in single.get_yticklabels()] == ["rank 0 computes"]
+    assert [each.get_text() for each in data.get_yticklabels()] == [
+        f"rank {rank} {does}" for rank in (0, 1) for does in ("computes", "sends")
+    ]
+    assert {"fc6", " fc6: 200 MB"} <= {each.get_text() for each in data.texts}
+    bars = [(bar.get_x(), bar.get_width()) for bar in data.patches[:3]]
+    assert bars == [(0, 1000), (1000, 1600), (1000, 1600)]
+    # 3,600 steps of 2 seconds, and as many of 2.6.
+    rows = csv.DictReader((tmp_path / "comparison.csv").read_text().splitlines())
+    assert [float(row["Whole run, hours"]) for row in rows] == [2, 2.6]
+    assert "the whole comparison would take about 4.6 hours" in text
 
 
 def test_users_text_stays_text():

@@ -19,26 +19,13 @@ from tests.commands.here import run_here
 from tests.support import read_checkpoint, read_losses, train_small
 
 
-@pytest.fixture
-def drawn(monkeypatch):
-    """The figures that were saved, with their captions."""
-    figures, save = [], plots.save_figure
-
-    def keep(figure, path, caption):
-        figures.append((figure, caption))
-        save(figure, path, caption)
-
-    monkeypatch.setattr(plots, "save_figure", keep)
-    return figures
-
-
 def rows(folder):
     with (folder / "sweep.csv").open() as file:
         return {row.get("run"): row for row in csv.DictReader(file)}
 
 
 @pytest.fixture
-def add_run(small_run, tmp_path):
+def add_run(small_run, tmp_path, drawn):
     """Put a copy of a real run into the test's folder, with other keys and results."""
 
     def add(name, keys, **metrics):
@@ -189,7 +176,7 @@ def test_a_run_in_its_first_epoch_shows_its_losses(small_run, tmp_path, drawn, c
         report_runs([small_run, tmp_path / "absent"], tmp_path / "out")
 
 
-def test_keys_that_a_released_run_lacks_are_no_difference(small_run, tmp_path, capsys):
+def test_keys_that_a_released_run_lacks_are_no_difference(small_run, tmp_path, drawn, capsys):
     for name in ("new", "old"):
         shutil.copytree(small_run, tmp_path / name)
     config = yaml.safe_load((small_run / "config.yaml").read_text())
@@ -203,4 +190,4 @@ def test_keys_that_a_released_run_lacks_are_no_difference(small_run, tmp_path, c
     assert "settings are the same" in capsys.readouterr().out
     assert rows(tmp_path)["old"]["train_top1_error"] == ""
     report_sweep(tmp_path, tmp_path)
-    assert rows(tmp_path)[None]["runs"] == "2"
+    assert [row["runs"] for row in read_table(tmp_path)] == ["1"]  # a copy is no further seed
