@@ -19,8 +19,7 @@ from alexnet.data.config import whole_path
 from alexnet.devices import Precision, open_device
 from alexnet.errors import UserError, require
 from alexnet.kernels.acceleration import OLDEST_GPU
-from alexnet.kernels.check import check_block
-from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.kernels.fused import fuse
 from alexnet.machine import describe_machine, summarise_machine
 from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm
@@ -78,7 +77,7 @@ def driver() -> str:
     return version
 
 
-def gpu(index: int, _seat: RankInfo) -> str:
+def gpu(index: int, _info: RankInfo) -> str:
     device = open_device("cuda", index)  # launches a test kernel
     ones = torch.ones(1, 1, 3, 3, device=device)
     require(F.conv2d(ones, ones).item() == 9, "A convolution is wrong. Reinstall PyTorch.")
@@ -95,15 +94,13 @@ def triton_kernels(_info: RankInfo) -> str:
     device = open_device("auto")
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < OLDEST_GPU:
         return "this GPU is too old for Triton, so runs use the slower plain layers"
-    plain = Block(lrn=LocalResponseNorm(1e-4, columns=2))
-    convolution = nn.Conv2d(1, 16, 1, device=device)
-    fused = FusedBlock(Formula(columns=2, k=2.0, lrn_alpha=1e-4), convolution)
+    block = Block(lrn=LocalResponseNorm(1e-4, columns=2))
     try:
-        check_block(fused, plain, (2, 16, 5, 5), device, torch.float32, convolution.bias)
+        fuse(nn.Conv2d(1, 16, 1, device=device), block, (5, 5), torch.float32)
     except Exception as error:  # compilers and drivers fail in many ways
         reason = str(error).strip().partition("\n")[0]
         raise UserError(
-            f"The fused kernels do not run, so training is several times slower.\n"
+            f"The fused kernels do not run, so training is slower.\n"
             f"{type(error).__name__}: {reason}\n{_triton_remedy()}"
         ) from error
     return "a fused normalisation compiled, ran and matched the plain layers"
@@ -125,7 +122,7 @@ def _triton_remedy() -> str:
     return "Reinstall PyTorch with its own Triton, and check that ~/.triton can be written."
 
 
-def peer_copies(_seat: RankInfo) -> str:
+def peer_copies(_info: RankInfo) -> str:
     lines = []
     for first, second in combinations(range(torch.cuda.device_count()), 2):
         source = torch.arange(2**26, dtype=torch.int32, device=f"cuda:{first}")
@@ -142,10 +139,10 @@ def peer_copies(_seat: RankInfo) -> str:
     return "\n".join(lines)
 
 
-def all_reduce(seat: RankInfo) -> str:
-    with start_rank(seat, "cuda" if torch.cuda.device_count() > 1 else "cpu", 60) as meet:
-        device = meet().device  # meeting checks an all-reduce
-        return f"{seat.size} ranks on {device.type} agree, over {torch.distributed.get_backend()}"
+def all_reduce(info: RankInfo) -> str:
+    with start_rank(info, "cuda" if torch.cuda.device_count() > 1 else "cpu", 60) as join:
+        device = join().device  # joining checks an all-reduce
+        return f"{info.size} ranks on {device.type} agree, over {torch.distributed.get_backend()}"
 
 
 def _exchange(check: Callable[[RankInfo], str], ranks: int, timeout: float) -> str:

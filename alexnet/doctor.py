@@ -3,21 +3,25 @@
 import subprocess
 import textwrap
 from pathlib import Path
+from typing import Annotated
 
 from omegaconf import DictConfig
+from pydantic import Field
 
 from alexnet import cli
 from alexnet.diagnosis import checks
 from alexnet.errors import UserError, require
+from alexnet.settings import Number, settings
 
 
-def main(config: DictConfig) -> None:
-    require(
-        isinstance(config.timeout, int | float) and config.timeout > 0,
-        "timeout must be a number of seconds, above 0.",
-    )
-    failed = []
-    for name, check in checks(Path(str(config.data.cache_dir)), config.timeout):
+@settings
+class DoctorConfig:
+    timeout: Annotated[Number, Field(gt=0, le=10**6)]
+
+
+def main(raw: DictConfig) -> None:
+    config, failed = cli.structured(DoctorConfig, raw), []
+    for name, check in checks(Path(str(raw.data.cache_dir)), config.timeout):
         try:
             verdict, finding = "ok", check()
         except (UserError, OSError, RuntimeError, subprocess.TimeoutExpired) as error:

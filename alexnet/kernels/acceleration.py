@@ -1,19 +1,18 @@
 """Speed, applied to a finished net by swapping its layers. The state dict stays as it is."""
 
+import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import pairwise
 from os import environ
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from alexnet.errors import fall_back, require, require_choice
 from alexnet.kernels.check import check_block
-from alexnet.kernels.compiled import CompiledBlock
 from alexnet.kernels.convolutions import (
     ChannelsLastInput,
     Convolution,
@@ -21,7 +20,7 @@ from alexnet.kernels.convolutions import (
     UnshuffledInput,
 )
 from alexnet.kernels.cpu import BlockInPieces, OneDnnLinear
-from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.kernels.fused import Formula, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
 from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
@@ -30,7 +29,8 @@ from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 from alexnet.model.tracing import Trace, trace_alexnet
 
-KERNELS = ("auto", "plain", "triton")
+logger = logging.getLogger(__name__)
+
 OLDEST_GPU = (7, 0)  # the compute capability of a V100; Triton compiles for nothing older
 CONVOLUTIONS = (
     *(nn.Conv2d, InputConv2d),
@@ -74,15 +74,23 @@ def accelerate(
         trace = trace_alexnet(net.config, len(net.classes))
     net.to(memory_format=torch.channels_last)
 
+    unfused = {}
     for convolution, name, block, sides in _blocks(net, trace) if trace else ():
-        maps = (convolution.out_channels, *sides)
-        check = partial(_passes, name, block, device, dtype)
-        fast = _fused(block, convolution, partial(check, (2, *maps))) if fuses else None
-        if compile_for and not fast and _has_norm(block):
-            fast = _compiled(block, partial(check, (compile_for, *maps)))
+        fast: nn.Module | None = None
+        if fuses and Formula.of(block) and convolution.bias is not None:
+            with fall_back(f"the Triton kernels for {name}"):
+                fast = fuse(convolution, block, sides, dtype)
+                convolution.adds_bias = False
+        if not fast and compile_for and _has_norm(block):
+            with fall_back(f"torch.compile for {name}"):
+                shape = (compile_for, convolution.out_channels, *sides)
+                fast = CompiledBlock(block, shape, device, dtype)
         if fast:
             net.set_submodule(name, fast)
-            convolution.adds_bias = not isinstance(fast, FusedBlock)
+        elif _has_norm(block):
+            unfused[name] = block
+    if unfused and (fuses or device.type == "cuda") and kernels != "plain" and dtype.itemsize < 8:
+        _warn_of_unfused_norms(unfused)
 
     modules = set(net.modules())
     compiled = (each.block for each in modules if isinstance(each, CompiledBlock))
@@ -101,7 +109,7 @@ def accelerate(
 
 def choose_kernels(kernels: str, device_type: str, dtype: torch.dtype) -> str:
     """Resolve `train.kernels` to `plain` or `triton`."""
-    require_choice("train.kernels", kernels, KERNELS)
+    require_choice("train.kernels", kernels, ("auto", "plain", "triton"))
     obstacle = None
     if dtype == torch.float64:
         obstacle = "the kernels compute in fp32, and precision=fp64 asks for more"
@@ -117,7 +125,7 @@ def choose_kernels(kernels: str, device_type: str, dtype: torch.dtype) -> str:
 
 
 def describe_kernels(net: nn.Module) -> dict[str, str]:
-    """The layers that have another backend than PyTorch's standard one, for a run's record."""
+    """The layers that do not run on PyTorch's standard kernels, for a run's record."""
     names = {
         FusedBlock: "triton",
         CompiledBlock: "compiled",
@@ -128,12 +136,12 @@ def describe_kernels(net: nn.Module) -> dict[str, str]:
 
 
 def agreed_kernels(by_rank: list[tuple[int, dict[str, str]]]) -> dict[str, str]:
-    """Merge each rank's pipeline stage and backends. A layer that any ran unfused is left out."""
+    """Merge each rank's pipeline stage and kernels. A layer on which they differ is left out."""
     return {
-        part: backend
-        for stage, backends in by_rank
-        for part, backend in backends.items()
-        if all(each.get(part) == backend for other, each in by_rank if other == stage)
+        layer: kernel
+        for stage, kernels in by_rank
+        for layer, kernel in kernels.items()
+        if all(theirs.get(layer) == kernel for other, theirs in by_rank if other == stage)
     }
 
 
@@ -170,39 +178,39 @@ def _convolution_class(
     return SameSizeConv2d if suits_winograd else Convolution
 
 
-def _fused(block: Block, convolution: nn.Conv2d, check: Callable[..., bool]) -> nn.Module | None:
-    formula = Formula.of(block)
-    if not formula or convolution.bias is None:
-        return None
-    # A stand-in has the bias, since the real one may be zero or frozen.
-    stand_in = nn.Conv2d(1, convolution.out_channels, 1, device="meta")
-    shifts = torch.linspace(-1, 1, convolution.out_channels, device=convolution.weight.device)
-    stand_in.bias = nn.Parameter(shifts)
-    passed = check(FusedBlock(formula, stand_in), "the Triton kernels", stand_in.bias)
-    return FusedBlock(formula, convolution) if passed else None
-
-
-def _compiled(block: Block, check: Callable[..., bool]) -> nn.Module | None:
-    compiled = CompiledBlock(block)
-    compiled.is_checked = check(compiled, "torch.compile")
-    return compiled.train(block.training) if compiled.is_checked else None
-
-
 def _has_norm(block: nn.Module) -> bool:
     return any(isinstance(layer, LocalResponseNorm) for layer in block.children())
 
 
-def _passes(
-    name: str,
-    plain: Block,
-    device: torch.device,
-    dtype: torch.dtype,
-    shape: tuple[int, ...],
-    fast: nn.Module,
-    backend: str,
-    bias: Tensor | None = None,
-) -> bool:
-    with fall_back(f"{backend} for {name}"), torch.enable_grad():
-        check_block(fast, plain, shape, device, dtype, bias)
-        return True
-    return False
+def _warn_of_unfused_norms(blocks: dict[str, Block]) -> None:
+    if all(map(Formula.of, blocks.values())):
+        remedy = "python -m alexnet.doctor finds out why the Triton kernels do not run."
+    else:
+        remedy = "The Triton kernels do not cover such layers. In training, try train.compile=true."
+    names = " and ".join(blocks)
+    logger.warning(f"The normalisation in {names} is not fused, which slows a GPU down. {remedy}")
+
+
+class CompiledBlock(nn.Module):
+    """A block through `torch.compile`, which is held to the plain layers on maps of this shape."""
+
+    def __init__(
+        self, block: Block, shape: tuple[int, ...], device: torch.device, dtype: torch.dtype
+    ) -> None:
+        super().__init__()
+        self.block, self._compiled = block, torch.compile(block.forward, dynamic=False)
+        self._stance = "default"
+        check_block(self, block, shape, device, dtype)
+        self._stance = "eager_on_recompile"  # so that only the graph that was checked can run
+        self.train(block.training)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:  # evaluation's batch sizes vary
+            return cast(Tensor, self.block(x))
+        # The compiler's guards see autocast's state, and whether the input needs a gradient.
+        with (
+            torch.compiler.set_stance(self._stance),
+            torch.autocast(x.device.type, torch.float16, enabled=False),
+        ):
+            output: Tensor = self._compiled(x if x.requires_grad else x.detach().requires_grad_())
+        return output if x.requires_grad else output.detach()

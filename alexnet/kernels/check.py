@@ -17,6 +17,7 @@ LARGEST_INPUT = 4000.0  # as a standard deviation; fp16 ends at 65,504
 NEAR_TIE = 0.95  # rounding may swap a pool's winner with a runner-up that reaches this share of it
 
 
+@torch.enable_grad()
 def check_block(
     fast: Callable[[Tensor], Tensor],
     plain: Block,

@@ -1,7 +1,7 @@
 """Faster ways to the same values on a CPU. Other devices and compilers get the standard ones."""
 
-from collections.abc import Callable
 from functools import cache
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -18,40 +18,32 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
 _ONEDNN_BATCH = 16
 
 
-def in_cache_sized_pieces(
-    layers: Callable[[Tensor], Tensor], images: Tensor, values_per_image: int
-) -> Tensor:
-    """Run `layers` on a few images at a time, so that their many passes find the maps in cache."""
-    if not runs_eagerly_on_cpu(images):
-        return layers(images)
-    per_thread = max(1, CACHE_BYTES_PER_THREAD // (values_per_image * images.element_size()))
-    pieces = images.split(per_thread * torch.get_num_threads())
-    return torch.cat([layers(piece) for piece in pieces]) if len(pieces) > 1 else layers(images)
+class BlockInPieces(Block):
+    """Runs on a few images at a time, so that its many passes find the maps in cache."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        per_thread = max(1, CACHE_BYTES_PER_THREAD // (input.shape[1:].numel() * input.itemsize))
+        size, layers = per_thread * torch.get_num_threads(), super().forward
+        if not runs_eagerly_on_cpu(input) or len(input) <= size:
+            return cast(Tensor, layers(input))
+        return torch.cat([layers(piece) for piece in input.split(size)])
 
 
-def linear(layer: nn.Linear, x: Tensor) -> Tensor:
-    """`layer(x)`, as a 1×1 convolution where oneDNN can outrun the BLAS library.
+class OneDnnLinear(nn.Linear):
+    """Trains as a 1×1 convolution, in which oneDNN can outrun the BLAS library.
 
     The weights play the image and the batch plays the kernels, because oneDNN copies kernels into a
     format of its own at each call.
     """
-    units, inputs = layer.weight.shape
-    suits = layer.training and x.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
-    if not (suits and x.dim() == 2 and _HAS_ONEDNN and runs_eagerly_on_cpu(x)):
-        return F.linear(x, layer.weight, layer.bias)
-    rows = layer.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
-    products = F.conv2d(rows, x[:, :, None, None]).permute(1, 0, 2, 3).reshape(len(x), units)
-    return products.contiguous() + layer.bias
 
-
-class OneDnnLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return linear(self, input)
-
-
-class BlockInPieces(Block):
-    def forward(self, input: Tensor) -> Tensor:
-        return in_cache_sized_pieces(super().forward, input, input.shape[1:].numel())
+        units, inputs = self.weight.shape
+        suits = self.training and input.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
+        if not (suits and input.dim() == 2 and _HAS_ONEDNN and runs_eagerly_on_cpu(input)):
+            return super().forward(input)
+        rows = self.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
+        products = F.conv2d(rows, input[:, :, None, None]).permute(1, 0, 2, 3)
+        return products.reshape(len(input), units).contiguous() + self.bias
 
 
 def bmm(left: Tensor, right: Tensor) -> Tensor:

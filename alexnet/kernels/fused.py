@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from alexnet.kernels.check import check_block
 from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
@@ -70,6 +71,23 @@ class FusedBlock(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={each}" for key, each in vars(self.formula).items() if each)
+
+
+def fuse(
+    convolution: nn.Conv2d, block: Block, sides: tuple[int, ...], dtype: torch.dtype
+) -> FusedBlock:
+    """Fuse a block that has a formula, once the kernels have matched it on maps of these sides."""
+    formula, channels, device = (
+        Formula.of(block),
+        convolution.out_channels,
+        convolution.weight.device,
+    )
+    assert formula
+    # A stand-in has the bias, since the real one may be zero or frozen.
+    stand_in = nn.Conv2d(1, channels, 1, device="meta")
+    stand_in.bias = bias = nn.Parameter(torch.linspace(-1, 1, channels, device=device))
+    check_block(FusedBlock(formula, stand_in), block, (2, channels, *sides), device, dtype, bias)
+    return FusedBlock(formula, convolution)
 
 
 class _Fused(torch.autograd.Function):

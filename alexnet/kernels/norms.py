@@ -8,7 +8,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from alexnet.kernels.cpu import runs_eagerly_on_cpu
-from alexnet.model.normalisation import BETA, LocalResponseNorm, SpatialNorm, window_sum
+from alexnet.model.normalisation import (
+    BETA,
+    SPATIAL_WINDOW,
+    LocalResponseNorm,
+    SpatialNorm,
+    window_sum,
+)
 
 LONGEST_BAND = 40  # up to this length, a product with a band matrix is quicker than additions
 VALUES_PER_THREAD = 2**16  # in a block, so that its few tensors stay in a core's own cache
@@ -23,7 +29,8 @@ class FastLocalResponseNorm(LocalResponseNorm):
 
 class FastSpatialNorm(SpatialNorm):
     def forward(self, x: Tensor) -> Tensor:
-        return _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, 5, (1, 2)).permute(0, 3, 1, 2)
+        normalised = _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, SPATIAL_WINDOW, (1, 2))
+        return normalised.permute(0, 3, 1, 2)
 
 
 def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:

@@ -31,9 +31,6 @@ PRODUCT_PRICE = 1.4  # the time of a product here, in products of oneDNN's direc
 class SameSizeConv2d(nn.Conv2d):
     """A stock convolution that keeps the size of square maps, and picks the quicker algorithm."""
 
-    def __init__(self, inputs: int, kernels: int, size: int, groups: int = 1) -> None:
-        super().__init__(inputs, kernels, size, padding=size // 2, groups=groups)
-
     def forward(self, input: Tensor) -> Tensor:
         if self.bias is not None and _can_transform(input):
             if self._suits_fourier(len(input), input.shape[2]):

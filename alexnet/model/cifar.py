@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 
-from alexnet.model.config import ModelConfig
+from alexnet.model.config import LayerConfig, ModelConfig
 from alexnet.model.layers import Block, Crossing, Dropout, LocallyConnected
 from alexnet.model.normalisation import LocalResponseNorm
 
@@ -32,33 +32,41 @@ class CifarNet(nn.Module):
                     self.flatten, inputs = nn.Flatten(), inputs * side**2
                 self.add_module(name, nn.Linear(inputs, outputs))
             if name in hidden:
-                self.add_module(f"after_{name}", self._block(name))
+                self.add_module(f"after_{name}", self._block(layer))
             inputs, side = outputs, side // 2 if layer.pool else side
 
-    def _block(self, name: str) -> Block:
+    def _block(self, layer: LayerConfig) -> Block:
         config = self.config
-        assert config.layers
-        layer, groups = config.layers[name], 1 if config.lrn_across_columns else config.columns
         has_batch_norm = layer.kind == "conv" and config.batch_norm
-        has_lrn = layer.kind == "conv" and config.normalisation and not config.batch_norm
+        has_lrn = layer.kind == "conv" and config.has_lrn
         has_dropout = layer.kind == "fc" and config.dropout
-        # A pool's last windows hang over the edge, and take only what lies within it.
-        pool = POOLS[layer.pool](3, stride=2, ceil_mode=True) if layer.pool else None
-        # Before the activation, a max pool gives the same values and leaves a quarter of the work.
-        pools_first = layer.pool == "max" and (layer.lrn_after_pool or not has_lrn)
-        lrn = LocalResponseNorm(config.lrn_alpha, groups, config.lrn_k, config.lrn_size)
-        return Block(
-            batch_norm=nn.BatchNorm2d(layer.width) if has_batch_norm else None,
-            **{"pool": pool} if pools_first else {},
-            activation=nn.ReLU() if config.activation == "relu" else nn.Tanh(),
-            crossing=Crossing() if has_lrn and config.lrn_across_columns else None,
-            lrn=lrn if has_lrn else None,
-            **{} if pools_first else {"pool": pool},
-            dropout=Dropout(config.dropout, config.inverted_dropout) if has_dropout else None,
-        )
+        columns = 1 if config.lrn_across_columns else config.columns
+        lrn = LocalResponseNorm(config.lrn_alpha, columns, config.lrn_k, config.lrn_size)
+        layers = {
+            "batch_norm": nn.BatchNorm2d(layer.width) if has_batch_norm else None,
+            "activation": nn.ReLU() if config.activation == "relu" else nn.Tanh(),
+            "crossing": Crossing() if has_lrn and config.lrn_across_columns else None,
+            "lrn": lrn if has_lrn else None,
+            # A pool's last windows hang over the edge, and take only what lies within it.
+            "pool": POOLS[layer.pool](3, stride=2, ceil_mode=True) if layer.pool else None,
+            "dropout": Dropout(config.dropout, config.inverted_dropout) if has_dropout else None,
+        }
+        if has_lrn and not layer.lrn_after_pool:
+            order = "activation", "crossing", "lrn", "pool"
+        elif layer.pool == "max":  # which gives the same values first, and leaves less work
+            order = "pool", "activation", "crossing", "lrn"
+        else:
+            order = "activation", "pool", "crossing", "lrn"
+        return Block(**{name: layers[name] for name in ("batch_norm", *order, "dropout")})
 
     def forward(self, images: Tensor) -> Tensor:
         x = images
         for layer in self.children():
             x = layer(x)
         return x
+
+    def embed(self, images: Tensor) -> Tensor:
+        """The activations of the last hidden layer, flattened and before any dropout."""
+        *lower, top, _ = self.children()
+        units: Tensor = nn.Sequential(*lower, getattr(top, "activation", top))(images)
+        return units

@@ -16,6 +16,10 @@ RELATIVE_KEYS = (
     *("input_std", "conv1_padding", "inverted_dropout"),
     *("lrn_k", "lrn_size", "lrn_across_columns"),
 )
+ALEXNET_KEYS = (  # which the CIFAR-10 nets do not read
+    "crossings conv1_activation_last conv1_padding spatial_alpha overlapping_pooling input_std "
+    "init.std init.upper_conv_std init.bias init.scale_by_fan_in"
+)
 
 Size = Annotated[Integer, Field(ge=1, le=4096)]
 Width = Annotated[Integer, Field(ge=0, le=2**17)]
@@ -114,6 +118,10 @@ class ModelConfig:
             not any(astuple(self.widths)),
             "model.layers has this net's widths, so leave model.widths out.",
         )
+        require(
+            self.crossings == ["conv3"],
+            "Every layer of a CIFAR-10 net reads all columns, so leave model.crossings out.",
+        )
         for name, layer in layers.items():
             key = f"model.layers.{name}"
             require(layer.width or name == last, f"{key}.width must be at least 1.")
@@ -144,6 +152,30 @@ class ModelConfig:
     def groups(self, convolution: str) -> int:
         """Section 3.2: a convolution reads only its own column, unless it is a crossing."""
         return 1 if convolution in self.crossings else self.columns
+
+    def unused_keys(self) -> dict[str, str]:
+        """The keys that would change nothing in this net, each with the reason."""
+        rows = self.layers or {}
+        has_hidden_fc = not rows or [each.kind for each in rows.values()].count("fc") > 1
+        lrn_keys = "lrn_alpha lrn_k lrn_size lrn_across_columns spatial_alpha conv1_activation_last"
+        rules: list[tuple[object, str, str]] = [  # when, which keys, and why
+            (not self.dropout, "inverted_dropout", "model.dropout is 0"),
+            (not has_hidden_fc, "dropout inverted_dropout", "this net has no hidden fc layer"),
+            (self.batch_norm, "normalisation", "model.batch_norm takes the LRN's place"),
+            (not self.has_lrn, lrn_keys, "this net has no LRN"),
+            (self.columns == 1, "crossings lrn_across_columns", "this net has one column"),
+            (self.activation == "tanh", "init.bias", "under tanh, the biases start at 0"),
+            (rows, ALEXNET_KEYS, "a CIFAR-10 net follows its table, model.layers"),
+        ]
+        for name, row in rows.items():
+            has_both = self.has_lrn and row.kind == "conv" and row.pool
+            why = f"{name} lacks an LRN or a pool"
+            rules.append((not has_both, f"layers.{name}.lrn_after_pool", why))
+        return {f"model.{key}": why for when, keys, why in rules if when for key in keys.split()}
+
+    @property
+    def has_lrn(self) -> bool:
+        return self.normalisation and not self.batch_norm
 
     @property
     def title(self) -> str:

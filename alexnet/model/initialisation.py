@@ -61,4 +61,5 @@ def _std_and_bias(
     if init.scale_by_fan_in:
         full_size = weight_shapes(replace(config, **FULL_SIZE), classes)[layer]
         std *= math.sqrt(full_size[1:].numel() / shape[1:].numel())
-    return std, init.bias if layer in POSITIVE_BIASES else 0.0
+    # These biases give the ReLUs positive inputs. They would saturate tanh, and stop its learning.
+    return std, init.bias if layer in POSITIVE_BIASES and config.activation == "relu" else 0.0

@@ -1,9 +1,7 @@
 """Section 3.5 and figure 2: the overall architecture."""
 
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
@@ -16,7 +14,8 @@ class AlexNet(nn.Module):
 
     The columns lie side by side along the channels, column 0 first. A layer that reads only its own
     column is a grouped convolution. `parallel=split` gives each column its own GPU (section 3.2).
-    The widths and the other numbers are in `conf/model/`.
+    Each `after_` block holds the ReLU, and any norms and pool, that follow its layer. The widths
+    and the other numbers are in `conf/model/`.
     """
 
     def __init__(self, config: ModelConfig, classes: Sequence[str]) -> None:
@@ -37,16 +36,25 @@ class AlexNet(nn.Module):
         def dropout() -> nn.Module:  # section 4.2
             return Dropout(config.dropout, config.inverted_dropout)
 
-        has_spatial_norm = config.normalisation and config.spatial_alpha
-        spatial = SpatialNorm(config.spatial_alpha) if has_spatial_norm else None
+        def batch_norm(channels: int) -> Block:  # from 2015, in place of section 3.3
+            return Block(batch_norm=nn.BatchNorm2d(channels), activation=activation(), pool=pool())
 
         self.conv1 = InputConv2d(config)
-        if config.conv1_activation_last:  # as in the authors' code; the paper has the ReLU first
+        if config.batch_norm:
+            self.after_conv1 = batch_norm(width.conv1)
+        elif config.conv1_activation_last:  # as in the authors' code; the paper has the ReLU first
             self.after_conv1 = Block(lrn=lrn(), pool=pool(), activation=activation())
         else:
             self.after_conv1 = Block(activation=activation(), lrn=lrn(), pool=pool())
         self.conv2 = nn.Conv2d(width.conv1, width.conv2, 5, padding=2, groups=groups("conv2"))
-        self.after_conv2 = Block(activation=activation(), lrn=lrn(), spatial=spatial, pool=pool())
+        if config.batch_norm:
+            self.after_conv2 = batch_norm(width.conv2)
+        else:
+            has_spatial_norm = config.normalisation and config.spatial_alpha
+            spatial = SpatialNorm(config.spatial_alpha) if has_spatial_norm else None
+            self.after_conv2 = Block(
+                activation=activation(), lrn=lrn(), spatial=spatial, pool=pool()
+            )
         self.conv3 = nn.Conv2d(width.conv2, width.conv3, 3, padding=1, groups=groups("conv3"))
         self.after_conv3 = Block(activation=activation())
         self.conv4 = nn.Conv2d(width.conv3, width.conv4, 3, padding=1, groups=groups("conv4"))
@@ -64,22 +72,12 @@ class AlexNet(nn.Module):
         self.after_fc7, self.dropout7 = activation(), dropout()
         self.fc8 = nn.Linear(width.fc7, len(classes))
 
-        if config.batch_norm:  # from 2015, in place of section 3.3
-            self.after_conv1, self.after_conv2 = (
-                Block(batch_norm=nn.BatchNorm2d(channels), activation=activation(), pool=pool())
-                for channels in (width.conv1, width.conv2)
-            )
-
-    def forward(self, images: Tensor, keep: Sequence[Tensor | None] = (None, None)) -> Tensor:
-        """Each `after_` block holds the ReLU, and any norms and pool, that follow its layer.
-
-        `keep` may give the two dropout masks. Training leaves it out.
-        """
-        logits: Tensor = self.fc8(self.dropout7(self.embed(images, keep[0]), keep[1]))
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.fc8(self.dropout7(self.embed(images)))
         return logits
 
-    def embed(self, images: Tensor, keep: Tensor | None = None) -> Tensor:
-        """The activations of fc7."""
+    def embed(self, images: Tensor) -> Tensor:
+        """The activations of the last hidden layer, fc7, before its dropout."""
         x = self.after_conv1(self.conv1(images))
         x = self.after_conv2(self.conv2(x))
         x = self.after_conv3(self.conv3(x))
@@ -87,16 +85,6 @@ class AlexNet(nn.Module):
         x = self.after_conv5(self.conv5(x))
         if self.conv6 is not None:
             x = self.after_conv6(self.conv6(x))
-        x = self.dropout6(self.after_fc6(self.fc6(self.flatten(x))), keep)
+        x = self.dropout6(self.after_fc6(self.fc6(self.flatten(x))))
         units: Tensor = self.after_fc7(self.fc7(x))
         return units
-
-    @classmethod
-    def from_weights(
-        cls, config: ModelConfig, classes: Sequence[str], weights: Mapping[str, Tensor]
-    ) -> Self:
-        """Build the net around these tensors, which it takes over without a copy."""
-        with torch.device("meta"):
-            net = cls(config, classes)
-        net.load_state_dict(weights, assign=True)
-        return net

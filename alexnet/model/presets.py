@@ -1,6 +1,7 @@
-"""The nets of `conf/model/`, for programs that do not go through Hydra."""
+"""The nets of `conf/model/`, and which of them an ablation suits."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -10,7 +11,7 @@ from alexnet.errors import UserError, require, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import BuiltInNet, net_from_weights
-from alexnet.settings import CONF
+from alexnet.settings import CONF, flatten
 
 
 def build(
@@ -22,6 +23,13 @@ def build(
     `build("tiny", dropout=0.2, widths={"fc6": 512})`.
     """
     config = configure_model(preset, **keys)
+    before, after = (
+        dict(flatten(asdict(each), "model.")) for each in (configure_model(preset), config)
+    )
+    for key, reason in config.unused_keys().items():
+        require(
+            after[key] == before.get(key, False), f"{key} would have no effect, since {reason}."
+        )
     ids = [str(label) for label in range(classes)] if isinstance(classes, int) else list(classes)
     require(ids, f"classes={classes} leaves the net without an output.")
     return net_from_weights(config, ids, initial_weights(config, ids, seed))
@@ -34,6 +42,19 @@ def configure_model(preset: str, **keys: Any) -> ModelConfig:
     except (OmegaConfBaseException, TypeError) as error:
         raise UserError(f"The model keys {keys} are refused: {error}") from error
     return ModelConfig.from_dict(values)
+
+
+def check_ablation(ablation: str, config: ModelConfig) -> None:
+    """Refuse an ablation that would not do to this net what its name says."""
+    require(
+        ablation != "no_overlap" or not config.layers,
+        "ablation=no_overlap is for AlexNet. The CIFAR-10 nets' pools always overlap.",
+    )
+    require(
+        ablation != "one_column" or config.name == "tiny",
+        "ablation=one_column has the widths of model=tiny. At full size, use model=half. For any "
+        "other net, set model.columns=1 and halve the convolutions' widths.",
+    )
 
 
 def _files(preset: str) -> list[Any]:

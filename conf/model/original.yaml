@@ -36,5 +36,5 @@ layers: null  # a table of layers makes a CIFAR-10 net in place of AlexNet: see 
 init:
   std: 0.01
   upper_conv_std: 0.03  # conv3 to conv6
-  bias: 1.0  # conv2, conv4, conv5, conv6, fc6 and fc7; the others start at 0
+  bias: 1.0  # conv2, conv4, conv5, conv6, fc6 and fc7; the others, and all under tanh, start at 0
   scale_by_fan_in: false  # true multiplies each std by sqrt(full-size fan-in / fan-in)

@@ -13,7 +13,7 @@ from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.model.initialisation import initial_weights
 from tests.conftest import ROOT
-from tests.model.test_network import draw
+from tests.model.nets import draw
 
 LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7", "fc8")
 
@@ -27,7 +27,7 @@ def net(request, small_run):
 
 @pytest.fixture
 def images(net):
-    return draw(net, 3, torch.float32)[0]
+    return draw(net, 3, torch.float32)
 
 
 def test_each_layer_s_hook_fires_once_with_the_whole_batch(net):
@@ -35,7 +35,7 @@ def test_each_layer_s_hook_fires_once_with_the_whole_batch(net):
     for name in LAYERS:
         hook = lambda _, inputs, output, name=name: seen.append((name, len(output)))  # noqa: E731
         getattr(net, name).register_forward_hook(hook)
-    net(draw(net, 130, torch.float32)[0])
+    net(draw(net, 130, torch.float32))
     assert seen == [(name, 130) for name in LAYERS]
 
 
@@ -97,8 +97,16 @@ def test_it_survives_copying_and_pickling_also_when_accelerated(net, images):
         torch.testing.assert_close(pickle.loads(pickle.dumps(each))(images), expected)
 
 
-def test_embed_gives_what_the_last_layer_reads(net, images):
-    torch.testing.assert_close(net.fc8(net.dropout7(net.embed(images))), net(images))
+@pytest.mark.parametrize(
+    ("preset", "keys", "scale"),
+    [("tiny", {}, 0.5), ("cifar_quick", {"dropout": 0.25}, 0.75), ("cifar_local_lrn", {}, 1)],
+)
+def test_embed_gives_what_the_last_layer_reads_before_dropout(preset, keys, scale):
+    net = alexnet.build(preset, 10, **keys).eval()
+    images, (*_, last) = draw(net, 3, torch.float32), net.children()
+    units = net.embed(images)
+    assert units.shape == (3, last.in_features) and units.any()
+    torch.testing.assert_close(last(scale * units), net(images), rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +122,12 @@ def test_the_hub_builds_each_preset_as_the_commands_do(preset):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"preset": "vgg"}, "original"), ({"classes": 0}, "classes=0"), ({"depth": 9}, "model.depth")],
+    [
+        ({"preset": "vgg"}, "original"),
+        ({"classes": 0}, "classes=0"),
+        ({"depth": 9}, "model.depth"),
+        ({"preset": "cifar_quick", "overlapping_pooling": False}, "no effect"),
+    ],
 )
 def test_build_names_a_mistake(arguments, cause):
     with pytest.raises(UserError, match=cause):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import net_from_weights
 from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.arithmetic import training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
@@ -26,7 +26,7 @@ def first_row(results):
 def test_the_stock_baseline_is_the_same_net_with_none_of_our_layers():
     model = configure(*SMALL, "model.dropout=0").model
     stock = StockAlexNet(model, list("abc")).double()
-    ours = AlexNet.from_weights(model, "abc", stock.state_dict())
+    ours = net_from_weights(model, "abc", stock.state_dict())
     torch.manual_seed(0)
     images = 70 * torch.randn(2, 3, 68, 68, dtype=torch.float64)
     torch.testing.assert_close(stock(images), ours(images))

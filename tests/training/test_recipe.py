@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from alexnet import configure
 from alexnet.model.initialisation import initial_weights
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import net_from_weights
 from alexnet.training.loader import Batch
 from alexnet.training.optimiser import Optimiser
 from alexnet.training.schedule import Schedule
@@ -36,7 +36,7 @@ def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
     schedule = plan(f"recipe={recipe}", epochs=91, steps_per_epoch=1)
     w = {name: each.double() for name, each in initial_weights(model, "ab", 0).items()}
     v = {name: torch.zeros_like(each) for name, each in w.items()}
-    net = AlexNet.from_weights(model, "ab", {name: each.clone() for name, each in w.items()})
+    net = net_from_weights(model, "ab", {name: each.clone() for name, each in w.items()})
     optimiser = Optimiser(net.to(memory_format=torch.channels_last), schedule.recipe)
     torch.manual_seed(0)
     for epoch in range(91):

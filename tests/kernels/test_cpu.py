@@ -14,13 +14,13 @@ from alexnet.model.layers import LocallyConnected
 from alexnet.model.network import AlexNet
 from alexnet.model.normalisation import local_response_norm
 from tests.model import reference
-from tests.model.test_network import NARROW, build, draw, gradients
+from tests.model.nets import draw, gradients, narrow, next_masks
 from tests.support import assert_same_run, train_small
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The kernel shapes of the layers that took this route."""
+    """The kernel shapes of the layers that took Winograd's algorithm."""
     shapes, real = [], winograd.winograd
     monkeypatch.setattr(winograd, "winograd", lambda *a: shapes.append(a[1].shape) or real(*a))
     return shapes
@@ -65,15 +65,15 @@ def test_the_local_layer_without_copies_is_the_plain_one(side, channels, filters
 
 
 @pytest.mark.parametrize("preset", ["original", "paper"])
-def test_the_full_size_routes_match_the_formulas(preset, calls, monkeypatch):
+def test_the_full_size_kernels_match_the_formulas(preset, calls, monkeypatch):
     monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
     monkeypatch.setattr(winograd, "LEAST_TILES", 1)
     monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
     monkeypatch.setattr(norms, "LONGEST_BAND", 0)
-    net = accelerate(build(f"model={preset}", *NARROW))
-    images, keep = draw(net, 3)
+    net = accelerate(narrow(preset))
+    images, keep = draw(net, 3), next_masks(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
-    found = net(images, keep)
+    found = net(images)
     assert len(calls) == 4
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
     torch.testing.assert_close(
@@ -87,7 +87,7 @@ def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
 ):
     monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
     torch.manual_seed(0)
-    layer = winograd.SameSizeConv2d(channels, 64, size, groups=2)
+    layer = winograd.SameSizeConv2d(channels, 64, size, padding=size // 2, groups=2)
     x = torch.randn(22, channels, side, side).relu()
     exact = F.conv2d(x.double(), layer.weight.double(), layer.bias.double(), 1, "same", 1, 2)
     assert (layer(x) - exact).norm() < 1e-5 * exact.norm()
@@ -153,8 +153,8 @@ def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
 
-def test_split_matches_single_by_this_route(tmp_path, calls):
-    """conv2 is so wide that it takes the route on every processor."""
+def test_split_matches_single_with_winograd_s_algorithm(tmp_path, calls):
+    """conv2 is so wide that it takes the algorithm on every processor."""
     wide = ["model.widths={conv1:160,conv2:256}", "train.batch_size=48", "train.epochs=2"]
     for strategy in ("single", "split"):
         train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")

@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import nn
 
+import alexnet
 from alexnet import diagnosis
 from alexnet.errors import UserError, fall_back
 from alexnet.kernels import acceleration, fused
@@ -20,26 +21,26 @@ from alexnet.kernels.fused import Formula, FusedBlock
 from alexnet.model.layers import Block
 from alexnet.parallel.launch import launch
 from tests.conftest import ROOT
-from tests.model.test_network import NARROW, build, draw, gradients
+from tests.model.nets import WIDTHS, draw, gradients, narrow
 from tests.support import read_losses, train_small
 
 pytest.importorskip("triton")
 pytestmark = pytest.mark.kernels
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-LOUD = ["model.lrn_alpha=2e-3", "model.spatial_alpha=1e-2"]  # the norms then halve some maps
-STAGES = [f"after_conv{number}" for number in range(1, 6)]
+LOUD = {"lrn_alpha": 2e-3, "spatial_alpha": 1e-2}  # the norms then halve some maps
+BLOCKS = [f"after_conv{number}" for number in range(1, 6)]
 
 
-def fuse(stage, channels, **changes):
+def fuse(block, channels, **changes):
     convolution = nn.Conv2d(1, channels, 1, device=DEVICE)
     nn.init.zeros_(convolution.bias)
-    return FusedBlock(replace(Formula.of(stage), **changes), convolution)
+    return FusedBlock(replace(Formula.of(block), **changes), convolution)
 
 
-def output_and_gradient(stage, x):
+def output_and_gradient(block, x):
     x = x.to(DEVICE).requires_grad_()
-    output = stage(x)
+    output = block(x)
     weights = torch.arange(output.numel(), device=DEVICE).view(output.shape) % 7 - 3
     return output, *torch.autograd.grad(output, x, weights.to(output.dtype))
 
@@ -50,49 +51,54 @@ def assert_near(found, expected, tolerance=1e-3):
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    "keys",
     [
-        ["model.crop_size=75"],  # conv1's last row and column are in no pool
-        ["model=paper", "model.spatial_alpha=0", "model.crop_size=72"],
-        ["model.widths.conv1=4", "model.widths.conv2=2", "model.overlapping_pooling=false"],
-        ["model.columns=1", "model.widths.conv1=3", "model.widths.conv2=139", "model.crop_size=67"],
-        ["model=caffe", "model.spatial_alpha=0", "model.crop_size=67"],
-        ["model=torchvision", "model.crop_size=68"],
+        {"crop_size": 75},  # conv1's last row and column are in no pool
+        {"preset": "paper", "spatial_alpha": 0, "crop_size": 72},
+        {"widths": {"conv1": 4, "conv2": 2}, "overlapping_pooling": False},
+        {"columns": 1, "widths": {"conv1": 3, "conv2": 139}, "crop_size": 67},
+        {
+            "columns": 8,
+            "widths": dict.fromkeys(WIDTHS, 24),
+            "crossings": ["conv2"],
+            "crop_size": 67,
+        },
+        {"preset": "caffe", "spatial_alpha": 0, "crop_size": 67},
+        {"preset": "torchvision", "crop_size": 68},
     ],
 )
-def test_a_step_s_gradients_match_the_plain_layers(overrides, monkeypatch):
+def test_a_step_s_gradients_match_the_plain_layers(keys, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    plain = build(*NARROW, *LOUD, *overrides).to(DEVICE)
+    plain = narrow(**LOUD | keys, dropout=0).to(DEVICE)
     quick = accelerate(copy.deepcopy(plain).float(), kernels="triton")
-    assert describe_kernels(quick) == dict.fromkeys(STAGES, "triton")
+    assert describe_kernels(quick) == dict.fromkeys(BLOCKS, "triton")
     assert list(quick.state_dict()) == list(plain.state_dict())
-    images, keep = draw(plain, 3)
-    images, keep = images.to(DEVICE), [each.to(DEVICE) for each in keep]
-    found, expected = quick(images, keep), plain(images, keep)
+    images = draw(plain, 3).to(DEVICE)
+    found, expected = quick(images), plain(images)
     assert_near([found, *gradients(quick, found)], [expected, *gradients(plain, expected)])
 
 
 @pytest.mark.parametrize("name", ["after_conv1", "after_conv2"])
 def test_a_gpu_s_small_tiles_fit_together(name, monkeypatch):
     monkeypatch.setattr(fused, "INTERPRETED_ROWS", 64)
-    stage = getattr(build(*NARROW), name)
+    block = getattr(narrow(), name)
     torch.manual_seed(0)
-    check_block(fuse(stage, 6), stage, (2, 6, 7, 7), DEVICE, torch.float32)
+    check_block(fuse(block, 6), block, (2, 6, 7, 7), DEVICE, torch.float32)
 
 
 @pytest.mark.parametrize("name", ["after_conv1", "after_conv2", "after_conv5"])
 def test_ties_in_a_pool_go_to_the_first(name):
-    stage = getattr(build(*NARROW), name)
+    block = getattr(narrow(), name)
     x = torch.tensor([3.0, 0, -3, 90, 3, 3])[:, None, None].repeat(1, 1, 11, 11)
-    assert_near(output_and_gradient(fuse(stage, 6), x), output_and_gradient(stage, x.double()))
+    assert_near(output_and_gradient(fuse(block, 6), x), output_and_gradient(block, x.double()))
 
 
 @pytest.mark.parametrize("name", ["after_conv1", "after_conv2"])
 def test_fp16_takes_activations_whose_squares_it_cannot_hold(name):
-    stage = getattr(build(*NARROW), name)
+    block = getattr(narrow(), name)
     torch.manual_seed(0)
     x = (1000 * torch.randn(2, 10, 9, 9)).half()
-    found, expected = output_and_gradient(fuse(stage, 10), x), output_and_gradient(stage, x)
+    found, expected = output_and_gradient(fuse(block, 10), x), output_and_gradient(block, x)
     assert_near(found, expected)
 
 
@@ -100,15 +106,15 @@ def test_fp16_takes_activations_whose_squares_it_cannot_hold(name):
 def test_a_nan_is_passed_on(name):
     x = torch.ones(1, 4, 5, 5, device=DEVICE)
     x[0, 0, 1, 1] = torch.nan
-    assert fuse(getattr(build(*NARROW), name), 4)(x)[0, 0].isnan().any()
+    assert fuse(getattr(narrow(), name), 4)(x)[0, 0].isnan().any()
 
 
 @pytest.mark.parametrize(
     "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.bf16), torch.float16]
 )
 def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
-    stage, shape = build(*NARROW).after_conv2, (2, 256, 7, 7)
-    check_block(fuse(stage, 256), stage, shape, DEVICE, dtype)
+    block, shape = narrow().after_conv2, (2, 256, 7, 7)
+    check_block(fuse(block, 256), block, shape, DEVICE, dtype)
     for fault in (
         {"spatial_alpha": 0.0},
         {"columns": 1},
@@ -116,53 +122,68 @@ def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
         {"spatial_alpha": 5e-5},
     ):
         with pytest.raises(ArithmeticError):
-            check_block(fuse(stage, 256, **fault), stage, shape, DEVICE, dtype)
+            check_block(fuse(block, 256, **fault), block, shape, DEVICE, dtype)
 
 
 def test_the_start_up_check_sees_a_wrong_gradient_behind_a_right_output():
-    stage = build(*NARROW).after_conv1
+    block = narrow().after_conv1
     with pytest.raises(ArithmeticError, match="gradient"):
-        wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
-        check_block(wrong, stage, (2, 12, 9, 9), DEVICE, torch.float32)
+        wrong = lambda x: block(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
+        check_block(wrong, block, (2, 12, 9, 9), DEVICE, torch.float32)
 
 
 @pytest.mark.parametrize("side", [6, 7])
 def test_the_start_up_check_takes_a_pool_that_rounds_up(side):
-    stage, shape = Block(pool=torch.nn.MaxPool2d(3, 2, ceil_mode=True)), (2, 4, side, side)
-    check_block(stage, stage, shape, DEVICE, torch.float32)
+    block, shape = Block(pool=torch.nn.MaxPool2d(3, 2, ceil_mode=True)), (2, 4, side, side)
+    check_block(block, block, shape, DEVICE, torch.float32)
     with pytest.raises(ArithmeticError, match="gradient"):
-        wrong = lambda x: stage(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
-        check_block(wrong, stage, shape, DEVICE, torch.float32)
+        wrong = lambda x: block(x.detach() + 1.1 * (x - x.detach()))  # noqa: E731
+        check_block(wrong, block, shape, DEVICE, torch.float32)
 
 
-def test_a_stage_that_fails_or_is_not_covered_takes_the_plain_layers(monkeypatch, caplog):
+def test_a_block_that_fails_takes_the_plain_layers(monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    tanh = build(*NARROW, "model.activation=tanh", dtype=torch.float32).to(DEVICE)
-    assert describe_kernels(accelerate(tanh, kernels="triton")) == {}
-
     real = Formula.of
-    monkeypatch.setattr(Formula, "of", lambda stage: replace(real(stage), spatial_alpha=0.0))
-    plain = build(*NARROW, "model.crop_size=67", dtype=torch.float32).to(DEVICE).eval()
+    monkeypatch.setattr(Formula, "of", lambda block: replace(real(block), spatial_alpha=0.0))
+    plain = narrow(crop_size=67, dtype=torch.float32).to(DEVICE).eval()
     quick = accelerate(copy.deepcopy(plain), kernels="triton")
-    assert set(STAGES) - set(describe_kernels(quick)) == {"after_conv2"}
+    assert set(BLOCKS) - set(describe_kernels(quick)) == {"after_conv2"}
     assert "Going without the Triton kernels for after_conv2" in caplog.text
-    images = draw(plain, 2)[0].to(DEVICE)
+    assert "after_conv2 is not fused" in caplog.text and "alexnet.doctor" in caplog.text
+    images = draw(plain, 2).to(DEVICE)
     assert_near([quick(images)], [plain(images)])
 
 
+@pytest.mark.parametrize(
+    ("preset", "keys", "kernels", "warns"),
+    [
+        ("tiny", {"activation": "tanh"}, "triton", True),
+        ("tiny", {"activation": "tanh"}, "plain", False),
+        ("tiny", {"activation": "tanh", "normalisation": False}, "triton", False),
+        ("cifar_local_lrn", {}, "triton", False),  # which nothing could fuse
+    ],
+)
+def test_norms_that_no_kernel_covers_bring_a_warning_only_with_a_remedy(
+    preset, keys, kernels, warns, caplog
+):
+    net = accelerate(alexnet.build(preset, 10, **keys).to(DEVICE), kernels=kernels)
+    assert describe_kernels(net) == {}
+    assert ["train.compile=true" in each for each in caplog.messages] == [True] * warns
+
+
 @pytest.mark.parametrize("strategy", ["single", "split"])
-def test_a_run_follows_the_plain_one_and_records_its_route(small_run, tmp_path, strategy):
-    route = [f"device={DEVICE.type}", "precision=fp32", "train.kernels=triton"]
+def test_a_run_follows_the_plain_one_and_records_its_kernels(small_run, tmp_path, strategy):
+    kernels = [f"device={DEVICE.type}", "precision=fp32", "train.kernels=triton"]
     ranks = [f"parallel={strategy}", "parallel.backend=gloo"]
-    routes = train_small(tmp_path, *route, *ranks, "train.max_steps=2")["routes"]
-    assert {routes[name] for name in ("input", *STAGES)} == {"triton"}
+    recorded = train_small(tmp_path, *kernels, *ranks, "train.max_steps=2")["routes"]
+    assert {recorded[name] for name in ("input", *BLOCKS)} == {"triton"}
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:2], rel=1e-4)
 
 
 def test_a_fallback_on_one_rank_is_shown_and_recorded(caplog):
-    with caplog.at_level("ERROR", "alexnet"), fall_back("a quick route"):  # as on a later rank
+    with caplog.at_level("ERROR", "alexnet"), fall_back("a quick kernels"):  # as on a later rank
         raise ArithmeticError("it differs")
-    assert "Going without a quick route" in caplog.text
+    assert "Going without a quick kernels" in caplog.text
 
     lower, upper = {"input": "triton", "after_conv1": "triton"}, {"after_conv3": "triton"}
     assert agreed_kernels([(0, lower), (1, upper), (0, lower), (1, upper)]) == lower | upper
@@ -177,11 +198,11 @@ def test_without_triton_auto_is_plain_and_asking_for_it_is_refused(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("card", "route"), [((6, 0), "plain"), ((7, 0), "triton"), ((7, 5), "triton")]
+    ("card", "kernels"), [((6, 0), "plain"), ((7, 0), "triton"), ((7, 5), "triton")]
 )
-def test_auto_tries_the_kernels_on_a_v100_or_a_t4(monkeypatch, card, route):
+def test_auto_tries_the_kernels_on_a_v100_or_a_t4(monkeypatch, card, kernels):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
-    assert acceleration.choose_kernels("auto", "cuda", torch.float16) == route
+    assert acceleration.choose_kernels("auto", "cuda", torch.float16) == kernels
 
 
 def test_the_doctor_launches_a_kernel(monkeypatch):
@@ -207,6 +228,7 @@ def test_the_doctor_names_missing_headers(monkeypatch, tmp_path):
     assert "Python.h: apt install python3." in diagnosis._triton_remedy()
 
 
+@pytest.mark.slow
 def test_at_full_size_they_move_little_and_compile_without_spills():
     command = [sys.executable, ROOT / "scripts/count_kernels.py", "--json"]
     output = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"})
