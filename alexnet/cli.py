@@ -27,6 +27,7 @@ from alexnet.files import writing
 from alexnet.inherited_keys import take_model
 from alexnet.keys import compose as compose
 from alexnet.memory import keep_freed_memory
+from alexnet.model.presets import check_ablation
 from alexnet.overrides import given as given
 from alexnet.overrides import override as override
 from alexnet.overrides import quote_path, quoted
@@ -186,6 +187,7 @@ def _settle_run(config: DictConfig, job: Any) -> None:
     """Take the net of `train.init_from`, and try the ablation on it. `job` is Hydra's own node."""
     take_model(config, job.overrides.task)
     if (ablation := job.runtime.choices.get("ablation")) not in (None, "none"):
+        check_ablation(ablation, structured(RunConfig, config).model)
         overrides = [*job.overrides.hydra, *job.overrides.task, "ablation=none"]
         control = hydra.compose(job.job.config_name, overrides)
         take_model(control, overrides)

@@ -93,14 +93,7 @@ def _unused_in(run: RunConfig) -> dict[str, str]:
             "recipe.colour_divisor recipe.colour_noise_off",
             "recipe.colour_noise is 0",
         ),
-        (not model.dropout, "recipe.dropout_masks model.inverted_dropout", "model.dropout is 0"),
-        (
-            model.batch_norm or not model.normalisation,
-            "model.lrn_alpha model.lrn_k model.lrn_size model.lrn_across_columns "
-            "model.spatial_alpha",
-            "this net has no LRN",
-        ),
-        (model.columns == 1, "model.crossings", "this net has one column"),
+        (not model.dropout, "recipe.dropout_masks", "model.dropout is 0"),
         (
             parallel.name not in ("pipeline", "auto"),
             "parallel.cut parallel.micro_batches",
@@ -112,7 +105,8 @@ def _unused_in(run: RunConfig) -> dict[str, str]:
             "a single rank sends nothing",
         ),
     ]
-    return {key: reason for applies, keys, reason in rules if applies for key in keys.split()}
+    unused = {key: reason for applies, keys, reason in rules if applies for key in keys.split()}
+    return unused | model.unused_keys()
 
 
 def refuse_unused(given: Mapping[str, Any], unused: Mapping[str, str]) -> None:

@@ -12,11 +12,13 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.devices import DTYPES, device_type
 from alexnet.inherited_keys import take_model
+from alexnet.keys import refuse_unused
+from alexnet.model.presets import check_ablation
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.costs import plan_costs
 from alexnet.reports.summary import describe_layers, describe_ranks, summarise_layers
-from alexnet.settings import PositiveInt, settings
+from alexnet.settings import PositiveInt, flatten, settings
 from alexnet.training.config import RunConfig
 
 LEGEND = """\
@@ -37,7 +39,12 @@ def main(raw: DictConfig) -> None:
     take_model(raw)
     options, config = cli.structured(SummaryConfig, raw), cli.structured(RunConfig, raw)
     model, classes, title = config.model, options.classes, config.model.title
+    given = cli.given()
+    check_ablation(given.get("ablation", "none"), model)
+    refuse_unused(given, model.unused_keys())
     if options.checkpoint:
+        replaced = ("model", "ablation", "classes", *dict(flatten(asdict(model), "model.")))
+        refuse_unused(given, dict.fromkeys(replaced, "the checkpoint holds the net"))
         saved = Checkpoint.load(options.checkpoint)
         model, classes, title = saved.model_config, len(saved.classes), saved.describe()
     trace, batch_size = trace_alexnet(model, classes), config.train.batch_size

@@ -153,7 +153,7 @@ def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
 
-def test_split_matches_single_with_winograd_s_algorithm(tmp_path, calls):
+def test_split_matches_single_with_winograd_s_algorithm(tmp_path, calls, forked_ranks):
     """conv2 is so wide that it takes the algorithm on every processor."""
     wide = ["model.widths={conv1:160,conv2:256}", "train.batch_size=48", "train.epochs=2"]
     for strategy in ("single", "split"):

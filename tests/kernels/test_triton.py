@@ -19,6 +19,7 @@ from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_ke
 from alexnet.kernels.check import check_block
 from alexnet.kernels.fused import Formula, FusedBlock
 from alexnet.model.layers import Block
+from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.launch import launch
 from tests.conftest import ROOT
 from tests.model.nets import WIDTHS, draw, gradients, narrow
@@ -110,11 +111,17 @@ def test_a_nan_is_passed_on(name):
 
 
 @pytest.mark.parametrize(
-    "dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.bf16), torch.float16]
+    ("dtype", "channels"),
+    [
+        (torch.float16, 16),
+        pytest.param(torch.float32, 256, marks=pytest.mark.slow),
+        pytest.param(torch.float16, 256, marks=pytest.mark.slow),
+        pytest.param(torch.bfloat16, 256, marks=[pytest.mark.slow, pytest.mark.bf16]),
+    ],
 )
-def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
-    block, shape = narrow().after_conv2, (2, 256, 7, 7)
-    check_block(fuse(block, 256), block, shape, DEVICE, dtype)
+def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype, channels):
+    block, shape = narrow().after_conv2, (2, channels, 7, 7)
+    check_block(fuse(block, channels), block, shape, DEVICE, dtype)
     for fault in (
         {"spatial_alpha": 0.0},
         {"columns": 1},
@@ -122,7 +129,7 @@ def test_the_start_up_check_passes_the_kernels_and_no_other_mathematics(dtype):
         {"spatial_alpha": 5e-5},
     ):
         with pytest.raises(ArithmeticError):
-            check_block(fuse(block, 256, **fault), block, shape, DEVICE, dtype)
+            check_block(fuse(block, channels, **fault), block, shape, DEVICE, dtype)
 
 
 def test_the_start_up_check_sees_a_wrong_gradient_behind_a_right_output():
@@ -171,7 +178,7 @@ def test_norms_that_no_kernel_covers_bring_a_warning_only_with_a_remedy(
     assert ["train.compile=true" in each for each in caplog.messages] == [True] * warns
 
 
-@pytest.mark.parametrize("strategy", ["single", "split"])
+@pytest.mark.parametrize("strategy", ["single", pytest.param("split", marks=pytest.mark.slow)])
 def test_a_run_follows_the_plain_one_and_records_its_kernels(small_run, tmp_path, strategy):
     kernels = [f"device={DEVICE.type}", "precision=fp32", "train.kernels=triton"]
     ranks = [f"parallel={strategy}", "parallel.backend=gloo"]
@@ -209,9 +216,10 @@ def test_the_doctor_launches_a_kernel(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     assert "Triton" in dict(diagnosis.checks(ROOT, 60))
     monkeypatch.undo()
-    assert "matched the plain layers" in launch(diagnosis.triton_kernels, 1)
+    assert "matched the plain layers" in diagnosis.triton_kernels(RankInfo())
 
 
+@pytest.mark.slow
 def test_the_doctor_names_a_missing_compiler(monkeypatch, tmp_path):
     """On a GPU the launch fails for want of the compiler, and on a CPU for want of a driver."""
     for name in ("PATH", "TRITON_CACHE_DIR"):

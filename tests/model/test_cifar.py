@@ -110,15 +110,25 @@ def test_each_layer_starts_and_decays_as_the_authors_did(tmp_path, preset, width
     assert shrunk == pytest.approx(decays, abs=1e-6)
 
 
-@pytest.mark.parametrize("experiment", ["cifar_quick", "cifar_local", "cifar_local_lrn"])
-def test_every_strategy_computes_the_same_run(tmp_path, forked_ranks, experiment):
+@pytest.mark.parametrize(
+    ("experiment", "strategies"),
+    [
+        ("cifar_local_lrn", "split"),
+        *(
+            pytest.param(each, "split data hybrid pipeline", marks=pytest.mark.slow)
+            for each in ("cifar_quick", "cifar_local", "cifar_local_lrn")
+        ),
+    ],
+)
+def test_every_strategy_computes_the_same_run(tmp_path, forked_ranks, experiment, strategies):
     keys = *SMALL, f"experiment={experiment}", "precision=fp64", "train.max_steps=3", "eval.views=1"
     keys += ("model.layers.conv1.std=0.01",)  # or the maps would be too small for the LRN to matter
-    for each in ("single", "split", "data", "hybrid", "pipeline"):
+    for each in ("single", *strategies.split()):
         alexnet.fit(alexnet.configure(*keys, f"parallel={each}", f"run_dir={tmp_path / each}"))
         assert_same_run(tmp_path / each, tmp_path / "single", tolerance=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experiment", "multiply_adds"), [("cifar_quick", 12_354_176), ("cifar_local", 18_517_248)]
 )
@@ -148,6 +158,7 @@ def test_the_commands_take_them(tmp_path, run_command, experiment, multiply_adds
         ("model.layers.conv2.kind=fc", "model.layers.conv2.pool"),
         ("+model.layers.fc5.width=3", "takes no width"),
         ("model.layers.conv2.width=0", "model.layers.conv2.width"),
+        ("model.crossings=[]", "reads all columns"),
         ("model.crop_size=8", "leaves nothing"),
         ("recipe.decay_multipliers=[1,2]", "each of conv1, conv2, conv3, fc4, fc5"),
     ],

@@ -1,5 +1,6 @@
 """Section 3.2: any number of columns, which cross at any of the convolutions."""
 
+import json
 import os
 import socket
 from contextlib import ExitStack
@@ -130,3 +131,20 @@ def test_a_crossing_starts_with_weights_that_suit_its_inputs():
 def test_impossible_columns_are_refused(keys, cause):
     with pytest.raises(UserError, match=cause):
         alexnet.build("tiny", **keys)
+
+
+@pytest.mark.slow
+def test_every_command_takes_them(tmp_path, run_command):
+    keys = *SMALL, "model.widths={conv1:16,conv2:16}", "model.columns=8", "model.crossings=[conv4]"
+    run_command("train", *keys, "train.epochs=1", "run_dir=run")
+    run_command("visualize", "checkpoint=run", "count=2", "output=figures")
+    run_command("predict", "checkpoint=run", "images=figures/kernels.png")
+    run_command("features", "checkpoint=run", "images=figures/kernels.png", "column=7")
+    run_command("evaluate", "checkpoint=run", "column=7", "run_dir=silenced")
+    run_command("export", "checkpoint=run", "output=shared")
+    (exported,) = tmp_path.glob("shared/*.safetensors")
+    run_command("evaluate", f"checkpoint={exported}", "run_dir=scored")
+    scored, run = (
+        json.loads((tmp_path / n / "metrics.json").read_text()) for n in ("scored", "run")
+    )
+    assert scored["top1_error"] == run["top1_error"]

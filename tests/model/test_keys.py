@@ -1,13 +1,16 @@
 """Every `model` key changes the net, is refused, or is known to have no effect."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
+import alexnet
 from alexnet.errors import UserError
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights
-from alexnet.model.presets import check_ablation, configure_model
+from alexnet.model.presets import configure_model
 from alexnet.settings import flatten
 from tests.model.nets import WIDTHS
 
@@ -76,14 +79,22 @@ def test_the_unused_keys_are_exactly_those_that_change_nothing(preset, keys):
 
 
 @pytest.mark.parametrize(
-    ("ablation", "suits", "does_not_suit"),
+    ("keys", "cause"),
     [
-        ("no_overlap", "paper", "cifar_quick"),
-        ("one_column", "tiny", "cifar_local"),
-        ("one_column", "tiny", "original"),
+        ("experiment=cifar_quick ablation=no_overlap", "pools always overlap"),
+        ("experiment=cifar_quick ablation=one_column", "widths of model=tiny"),
+        ("model=original ablation=one_column", "model=half"),
+        ("model.batch_norm=true ablation=no_normalisation", "would change nothing"),
+        ("experiment=cifar_local model.dropout=0.5", "no hidden fc layer"),
     ],
 )
-def test_an_ablation_that_would_do_something_else_is_refused(ablation, suits, does_not_suit):
-    check_ablation(ablation, configure_model(suits))
-    with pytest.raises(UserError, match=f"ablation={ablation}"):
-        check_ablation(ablation, configure_model(does_not_suit))
+def test_an_ablation_or_a_key_that_would_not_do_as_it_says_is_refused(keys, cause):
+    with pytest.raises(UserError, match=cause):
+        alexnet.configure(*keys.split())
+
+
+def test_one_column_is_one_of_tiny_s_two_below_the_last_convolution():
+    both = configure_model("tiny").widths
+    one = alexnet.configure("model=tiny", "ablation=one_column").model
+    halves = {name: getattr(both, name) // 2 for name in ("conv1", "conv2", "conv3", "conv4")}
+    assert (one.columns, one.widths) == (1, replace(both, **halves))

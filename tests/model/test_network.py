@@ -141,9 +141,8 @@ def test_impossible_nets_are_refused_by_key(keys, cause):
 
 def test_tanh_units_do_not_start_saturated():
     net = alexnet.build("tiny", 10, activation="tanh").eval()
-    units = net.embed(draw(net, 8, torch.float32))
-    assert units.abs().mean() < 0.3
-    assert units.std(0).mean() > 0.3 * units.std()  # they tell one image from another
+    slopes = 1 - net.embed(draw(net, 8, torch.float32)) ** 2
+    assert slopes.mean() > 0.9  # with biases of 1, it would be about 0.4
 
 
 # The keys that make Caffe's and torchvision's nets

@@ -91,3 +91,10 @@ def test_fields_and_operations_are_those_that_the_net_shows(layers_of, preset):
             middle = x.shape[-1] // 2
             (slopes,) = torch.autograd.grad(x[0, 0, middle, middle], image, retain_graph=True)
             assert slopes.any(dim=(0, 1, 2)).sum() == layers[name].receptive_field, name
+
+
+@pytest.mark.parametrize(
+    "keys", ["checkpoint=best.pt model.columns=4", "model=cifar_quick model.init.std=1"]
+)
+def test_a_key_that_would_change_nothing_is_refused(tmp_path, keys):
+    assert "no effect" in run_here(tmp_path, "summary", *keys.split(), succeeds=False).stderr
