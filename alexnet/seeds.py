@@ -4,6 +4,7 @@ No built-in draw depends on the rank, the number of workers or a global generato
 see the same draws, and a run resumes from its step number alone.
 """
 
+import pickle
 import random
 import zlib
 from collections.abc import Iterator
@@ -19,15 +20,36 @@ def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
 
 
 @contextmanager
-def seeded_globals(draws: np.random.Generator, device: torch.device) -> Iterator[None]:
-    """Seed the global generators within the block, for code of the user's that draws from them."""
-    seed, before = int(draws.integers(2**32)), (random.getstate(), np.random.get_state())
+def seeded_globals(draws: np.random.Generator, device: torch.device) -> Iterator[set[str]]:
+    """Seed the global generators within the block, for code of the user's that draws from them.
+
+    After the block, the yielded set names those of torch, numpy and random that it drew from.
+    """
+    before, drawn_from = (random.getstate(), np.random.get_state()), set[str]()
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)
+        seed_globals(draws, device)
+        seeded = _states(device)
         try:
-            yield
+            yield drawn_from
+            drawn_from |= {name for name, now in _states(device).items() if now != seeded[name]}
         finally:
             random.setstate(before[0])
             np.random.set_state(before[1])
+
+
+def seed_globals(draws: np.random.Generator, device: torch.device) -> None:
+    seed = int(draws.integers(2**32))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def _states(device: torch.device) -> dict[str, object]:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return {
+        "torch": [each.numpy().tobytes() for each in (torch.get_rng_state(), *on_gpu)],
+        "numpy": pickle.dumps(np.random.get_state()),
+        "random": random.getstate(),
+    }

@@ -60,6 +60,7 @@ def settings(cls: type[T]) -> type[T]:
     def assign_or_refuse(self: object, key: str, value: object) -> None:
         with _as_user_error():
             assign(self, key, value)
+        vars(self).pop(f"{key}_is_a_default", None)  # see `configure`
 
     checked.__setattr__ = assign_or_refuse
     return cls

@@ -16,7 +16,10 @@ from alexnet.parallel.launch import launch
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
-    ["alexnet.parallel.pipeline", "tests.support", "matplotlib.figure", "torchvision", "pytest"]
+    [
+        *("alexnet.parallel.pipeline", "tests.support", "matplotlib.figure", "torchvision"),
+        *("torch.utils.tensorboard", "pytest"),
+    ]
 )
 
 

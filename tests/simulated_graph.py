@@ -108,7 +108,7 @@ def simulated_graphs():
     )
     with pytest.MonkeyPatch.context() as patches:
         patches.setattr("alexnet.training.graph.torch", fake_torch)
-        for module in ("trainer", "loggers"):
+        for module in ("trainer", "learner"):
             patches.setattr(f"alexnet.training.{module}.is_asynchronous", lambda _: True)
         yield
 

@@ -41,6 +41,7 @@ def linear(outputs=10):
     return nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, outputs))
 
 
+@pytest.mark.slow
 def test_a_script_without_a_guard_a_notebook_and_torchrun_give_the_same_run(tmp_path):
     (tmp_path / "script.py").write_text(PROGRAM)
     starts = {
@@ -87,7 +88,7 @@ def test_a_built_net_gives_the_command_s_run(small_run, tmp_path):
     torch.testing.assert_close(alexnet.load(tmp_path / "last.pt").state_dict(), net.state_dict())
 
 
-@pytest.mark.parametrize("other", [None, linear(12)])
+@pytest.mark.parametrize("other", [None, nn.Sequential(nn.Tanh(), *linear())])
 def test_another_net_does_not_resume_the_run(tmp_path, other):
     sizes = "model.image_size=76", "model.crop_size=68"
     net = nn.Sequential(nn.AdaptiveAvgPool2d(16), *linear())
@@ -100,6 +101,7 @@ def test_another_net_does_not_resume_the_run(tmp_path, other):
     ("keys", "own", "cause"),
     [
         ([], {"model": linear(3)}, "3 outputs, for 10 classes"),
+        ([], {"model": linear(12)}, "12 outputs, for 10 classes"),
         (["model.crop_size=12"], {"model": linear()}, "Set model.crop_size"),
         ([], {"model": nn.Conv2d(3, 10, 1)}, "one tensor of logits"),
         ([], {"model": nn.Flatten()}, "no parameters"),
@@ -138,6 +140,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 def test_an_edited_copy_of_alexnet_trains_under_split(tmp_path, run_command):
     for folder in ("alexnet", "conf"):
         shutil.copytree(ROOT / folder, tmp_path / folder)  # `python -m` looks here first

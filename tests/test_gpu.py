@@ -164,11 +164,11 @@ def test_each_route_follows_fp64_on_the_cpu(on_cpu, tmp_path, caplog, overrides,
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_a_step_never_waits_for_the_gpu(precision):
-    trainer, batch, rates = first_step("cuda:0", *SMALL, *EAGER, f"precision={precision}")
-    trainer.step(batch, rates)
+    trainer, buffer, rates = first_step("cuda:0", *SMALL, *EAGER, f"precision={precision}")
+    trainer.train_on(buffer, rates)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = trainer.step(batch, rates)
+        loss = trainer.train_on(buffer, rates)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

@@ -5,10 +5,11 @@ none of them needs to know a layer by its name.
 """
 
 import copy
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import prod
 from typing import Any
 
@@ -20,6 +21,7 @@ from alexnet.model.config import ModelConfig
 from alexnet.model.layers import Crossing, Dropout, InputConv2d, LocallyConnected
 from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
+from alexnet.seeds import generator, seeded_globals
 
 Shape = tuple[int, ...]
 
@@ -34,7 +36,7 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 # Only these exact types count, since a subclass may compute anything.
 TYPES: dict[Kind, tuple[type[nn.Module], ...]] = {
     Kind.CONVOLUTION: (nn.Conv2d, InputConv2d, LocallyConnected),
@@ -73,10 +75,6 @@ class Layer:
         return self.kind in (Kind.CONVOLUTION, Kind.LINEAR)
 
     @property
-    def is_batch_norm(self) -> bool:
-        return self.type in (each.__name__ for each in BATCH_NORMS)
-
-    @property
     def multiply_adds(self) -> int:
         """Of one image's forward pass through a convolution or a fully connected layer."""
         if not self.is_weighted:
@@ -90,16 +88,24 @@ class Layer:
         return f"{self.name or 'the net'} ({self.type})"
 
 
+class Part(Enum):
+    """What a strategy may divide."""
+
+    BATCH = "each batch between ranks"
+    MICRO_BATCHES = "each batch into micro-batches"
+    WEIGHTS = "the layers' weights"
+    DEPTH = "the net into stages"
+
+
 @dataclass(frozen=True)
 class Trace:
     layers: list[Layer]
     outputs: int
     columns: int
     is_chain: bool  # each layer reads the output of the one before, and nothing else happens
-    obstacle: str | None  # why the net cannot be divided between ranks, if it cannot
-    takes_channels_last: bool
-    draws_at_random: bool  # from PyTorch's global generator, apart from its dropout layers
-    mixes_images: bool  # an image's output depends on the rest of its batch, as with BatchNorm
+    obstacles: dict[Part, str]  # what cannot be divided without changing the run, and why
+    is_built_in: bool = False  # so its layers may be fused, and its step replayed as a graph
+    draws_at_random: bool = False  # from PyTorch's global generator, apart from its dropout layers
 
     @property
     def weighted(self) -> list[Layer]:
@@ -121,35 +127,6 @@ class Trace:
         )
 
 
-def copy_net(net: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """A copy on the CPU. A layer without weights that stands in two places becomes two layers."""
-    require(
-        not any(map(nn.parameter.is_lazy, net.parameters())),
-        "The net has lazy layers. Call it once on a batch, so that they get their weights.",
-    )
-    net, seen = copy.deepcopy(net).to("cpu", dtype), set()
-    for name, module in list(net.named_modules(remove_duplicate=False)):
-        if module in seen and not module.state_dict():
-            net.set_submodule(name, copy.deepcopy(module))
-        seen.add(module)
-    return net
-
-
-def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
-    """Trace any net, and leave it as it is. Only `crop_size` and `columns` are read of `config`."""
-    require(any(True for _ in net.parameters()), "The net has no parameters to train.")
-    with suppress(RuntimeError, ValueError):  # `x.view(len(x), -1)` fails on channels-last maps
-        return _trace(copy_net(net, torch.float32), config, 2, channels_last=True)
-    try:
-        return _trace(copy_net(net, torch.float32), config, 2, channels_last=False)
-    except (RuntimeError, ValueError) as error:
-        side = config.crop_size
-        raise UserError(
-            f"The net fails on a batch of 3×{side}×{side} images: {error}\n"
-            "Set model.crop_size to the size that it takes, and model.image_size to at least that."
-        ) from error
-
-
 def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
     """Trace the net that `config` describes, with an empty batch and no memory for its weights."""
     net = empty_net(config, [""] * classes)
@@ -158,27 +135,77 @@ def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
         for name, each in net.state_dict().items()
     }
     net.load_state_dict(zeros, assign=True)
-    # An edited net may have an operation that needs an image.
-    with suppress(RuntimeError, ValueError):
-        return _trace(net, config, 0, channels_last=True)
-    return trace_net(net, config)
+    with suppress(RuntimeError, ValueError):  # an edited net may have a layer that needs an image
+        return replace(_trace(net, config, rows=0), is_built_in=True)
+    return replace(trace_net(net, config), is_built_in=True)
 
 
-@torch.no_grad()
-def _trace(net: nn.Module, config: ModelConfig, rows: int, channels_last: bool) -> Trace:
-    """This leaves hooks on `net` and changes its buffers, so it must be a copy."""
-    memory_format = torch.channels_last if channels_last else torch.contiguous_format
-    if channels_last:
-        net.to(memory_format=memory_format)
-    draws, side = torch.Generator().manual_seed(0), config.crop_size
-    images = 50 * torch.randn(rows, 3, side, side, generator=draws, device="cpu")
-    images = images.contiguous(memory_format=memory_format)
+def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
+    """Trace any net, and leave it as it was. Of `config`, only `crop_size` and `columns` count."""
+    require(any(True for _ in net.parameters()), "The net has no parameters to train.")
+    require(
+        not any(map(nn.parameter.is_lazy, net.parameters())),
+        "The net has lazy layers. Call it once on a batch, so that they get their weights.",
+    )
+    try:
+        with left_as_it_was(net):
+            return _trace(net.to(next(net.parameters()).dtype), config, rows=2)
+    except (RuntimeError, ValueError) as error:
+        side = config.crop_size
+        raise UserError(
+            f"The net fails on a batch of 3×{side}×{side} images: {error}\n"
+            "Set model.crop_size to the size that it takes, and model.image_size to at least that."
+        ) from error
+
+
+@contextmanager
+def left_as_it_was(net: nn.Module) -> Iterator[None]:
+    """Let the block run the net and change it, and then undo all of that.
+
+    A copy would not do: the user's hooks, loss and optimizer refer to this very net.
+    """
+    tensors = [(each, each.data, each.grad) for each in chain(net.parameters(), net.buffers())]
+    tables = [
+        (table, dict(table))
+        for each in net.modules()
+        for table in (vars(each), each._modules, each._buffers)
+    ]
+    try:
+        for tensor, values, _ in tensors:
+            tensor.data, tensor.grad = values.clone(), None
+        yield
+    finally:
+        for tensor, values, gradient in tensors:
+            tensor.data, tensor.grad = values, gradient
+        for table, content in tables:
+            table.clear()
+            table.update(content)
+
+
+def unshare_layers(net: nn.Module) -> None:
+    """Make a layer without weights that stands in two places into two layers."""
+    seen = set()
+    for name, module in list(net.named_modules(remove_duplicate=False)):
+        if module in seen and not module.state_dict():
+            net.set_submodule(name, copy.deepcopy(module))
+        seen.add(module)
+
+
+def train_without_dropout(net: nn.Module) -> None:
     for module in net.train().modules():
         if type(module) in TYPES[Kind.DROPOUT]:
             module.eval()
 
+
+@torch.no_grad()
+def _trace(net: nn.Module, config: ModelConfig, rows: int) -> Trace:
+    unshare_layers(net)
+    train_without_dropout(net)
+    weight, draws, side = next(net.parameters()), generator(0, "trace"), config.crop_size
+    images = weight.new_tensor(draws.normal(0, 50, (rows, 3, side, side)))
     recorder = _Recorder(net, rows)
-    logits, draws_at_random = _run(net, recorder.start(images.clone()))
+    with recorder.hooks, seeded_globals(draws, weight.device) as drawn_from:
+        logits = net(recorder.start(images))
     require(
         isinstance(logits, Tensor) and logits.dim() == 2 and len(logits) == rows,
         "The net must return one tensor of logits, with a row for each image.",
@@ -186,30 +213,32 @@ def _trace(net: nn.Module, config: ModelConfig, rows: int, channels_last: bool) 
     layers, gap = recorder.finish(logits)
 
     # A dropout layer whose input has no row per image gets no seeded mask, and draws its own.
-    unplanned = (net.get_submodule(each.name) for each in layers if each.kind is Kind.UNKNOWN)
-    draws_at_random |= any(type(module) in TYPES[Kind.DROPOUT] for module in unplanned)
-
-    mixes_images = any(type(module) in BATCH_NORMS for module in net.modules())
-    if rows > 1 and not mixes_images:
-        images[1:] = 3 * images[1:] + 50
-        mixes_images = not torch.allclose(_run(net, images)[0][0], logits[0], equal_nan=True)
+    unknown = (net.get_submodule(each.name) for each in layers if each.kind is Kind.UNKNOWN)
+    draws_at_random = "torch" in drawn_from or any(type(m) in TYPES[Kind.DROPOUT] for m in unknown)
+    obstacles = {}
+    if obstacle := gap or _find_obstacle(net, layers):
+        obstacles = dict.fromkeys((Part.WEIGHTS, Part.DEPTH), obstacle)
+    if draws_at_random:
+        obstacles[Part.BATCH] = "the net draws random numbers outside its nn.Dropout layers"
+    for layer in layers:
+        if normalises_by_batch(net.get_submodule(layer.name)):
+            obstacles[Part.MICRO_BATCHES] = (
+                f"{layer} takes statistics over the batch. Set parallel.micro_batches=1"
+            )
     return Trace(
-        layers=layers,
-        outputs=logits.shape[1],
-        columns=config.columns,
-        is_chain=gap is None,
-        obstacle=gap or _find_obstacle(net, layers),
-        takes_channels_last=channels_last,
-        draws_at_random=draws_at_random,
-        mixes_images=mixes_images,
+        layers, logits.shape[1], config.columns, not gap, obstacles, False, draws_at_random
     )
 
 
-def _run(net: nn.Module, images: Tensor) -> tuple[Any, bool]:
-    """Return the output, and whether the net drew from PyTorch's generator, which is restored."""
-    with torch.random.fork_rng(devices=[]):
-        before = torch.get_rng_state()
-        return net(images), not torch.get_rng_state().equal(before)
+def normalises_by_batch(layer: nn.Module) -> bool:
+    return isinstance(layer, BATCH_NORMS) and not keeps_its_statistics(layer)
+
+
+def keeps_its_statistics(layer: nn.Module) -> bool:
+    """A BatchNorm whose parameters are frozen does so."""
+    if not (isinstance(layer, BATCH_NORMS) and layer.affine and layer.track_running_stats):
+        return False
+    return not any(each.requires_grad for each in layer.parameters())
 
 
 class _Recorder:
@@ -219,9 +248,10 @@ class _Recorder:
         self._rows, self._gap = rows, ""
         self._layers: list[Layer] = []
         self._names = {each: name for name, each in net.named_modules() if not any(each.children())}
+        self.hooks = ExitStack()  # leaving it removes them
         for module in self._names:
-            module.register_forward_pre_hook(self._enter)
-            module.register_forward_hook(self._leave)
+            self.hooks.enter_context(module.register_forward_pre_hook(self._enter))
+            self.hooks.enter_context(module.register_forward_hook(self._leave))
 
     def start(self, x: Any) -> Any:
         """Expect `x` to reach the next layer as it is."""
@@ -243,7 +273,7 @@ class _Recorder:
     def _check(self, x: Any, place: str) -> None:
         # An operation in place keeps the tensor, but raises its version.
         if not (x is self._expected and getattr(x, "_version", None) == self._version):
-            self._gap = self._gap or f"its forward computes something outside a layer {place}"
+            self._gap = self._gap or f"the net's forward computes something outside a layer {place}"
 
     def _shape(self, x: Any) -> Shape:
         has_rows = isinstance(x, Tensor) and x.dim() > 1 and len(x) == self._rows
@@ -271,10 +301,10 @@ def _find_obstacle(net: nn.Module, layers: list[Layer]) -> str | None:
     for layer in layers:
         dimensions = (1,) if layer.kind is Kind.LINEAR else (1, 3)  # units, or maps
         if layer.kind is Kind.UNKNOWN or len(layer.output) not in dimensions:
-            return f"it does not know how to divide {layer}"
+            return f"there is no rule for dividing {layer}"
     owned = sorted(name for layer in layers for name in layer.parameters | layer.buffers)
     shared = [name for name, following in pairwise(owned) if name == following]
     if strays := shared + [name for name in net.state_dict() if name not in owned]:
         return f"{strays[0]} does not belong to exactly one layer that runs"
     tensors = [each for _, each in net.named_parameters(remove_duplicate=False)]
-    return "some of its layers share weights" if len(set(tensors)) < len(tensors) else None
+    return "some of the net's layers share weights" if len(set(tensors)) < len(tensors) else None

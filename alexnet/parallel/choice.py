@@ -63,6 +63,11 @@ def choose_plan(
         f"parallel.world_size={config.world_size}, but the launcher started {size} ranks. "
         "Leave the key out.",
     )
+    require(
+        config.link is None or (batch_size and not gpus),
+        "parallel.link slows down training steps on a CPU, and nothing else. Leave it out, or "
+        "train with device=cpu.",
+    )
     planner = Planner(trace, batch_size, config.cut, config.micro_batches)
     sizes = [size] if size else list(range(1, 1 + max(gpus * IS_POSIX, 1)))
     if strategy := strategy or STRATEGIES.get(config.name):

@@ -1,9 +1,10 @@
 """The collectives. What a step sends is timed, counted, and checked as NCCL requires."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 import torch
@@ -11,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from alexnet.devices import copy_to_host
+from alexnet.parallel.link import Link
 from alexnet.parallel.stopwatch import Stopwatch
 
 T = TypeVar("T")
@@ -25,10 +27,11 @@ class Ranks:
         self.device, self.rank, self.size = device, rank, size
         self.group: dist.ProcessGroup | None = None  # None is the whole world
         self.stopwatch = Stopwatch(device)
-        self.bytes_sent = 0.0  # by this rank in any group, while the stopwatch ran
+        self.link = Link(self.stopwatch)
         # gloo has only some collectives for GPU tensors, so they travel through the host.
-        self.wire = torch.device("cpu") if size > 1 and dist.get_backend() == "gloo" else device
-        self._world, self._timeout = self, timeout
+        uses_gloo = size > 1 and dist.get_backend() == "gloo"
+        self.sending_device = torch.device("cpu") if uses_gloo else device
+        self._timeout = timeout
 
     @property
     def is_first(self) -> bool:
@@ -41,7 +44,7 @@ class Ranks:
     def mesh(self, sizes: Mapping[str, int]) -> "dist.device_mesh.DeviceMesh":
         """All ranks must call this together."""
         shape, names = tuple(sizes.values()), tuple(sizes)
-        return dist.init_device_mesh(self.wire.type, shape, mesh_dim_names=names)
+        return dist.init_device_mesh(self.sending_device.type, shape, mesh_dim_names=names)
 
     def within(self, group: "dist.ProcessGroup | None") -> Self:
         """The ranks of a smaller group; or, with none, this one alone."""
@@ -54,38 +57,40 @@ class Ranks:
 
     def all_gather(self, part: Tensor, dim: int) -> Tensor:
         """All ranks' parts, joined along `dim`."""
-        with self._sending(part, copies=self.size - 1) as sent:
+        with self._sending(part) as sent:
             parts = [torch.empty_like(sent) for _ in range(self.size)]
-            dist.all_gather(parts, sent, self.group)
+            self._run(dist.all_gather, parts, sent, size=(self.size - 1) * sent.nbytes)
             return torch.cat(parts, dim).to(self.device)
 
     def reduce_scatter(self, whole: Tensor, dim: int) -> Tensor:
         """This rank's part of the sum over ranks. An all-to-all does it in both gloo and NCCL."""
-        parts = torch.stack(whole.chunk(self.size, dim)).contiguous()
-        with self._sending(parts, copies=(self.size - 1) / self.size) as sent:
+        with self._sending(torch.stack(whole.chunk(self.size, dim)).contiguous()) as sent:
             received = torch.empty_like(sent)
-            dist.all_to_all_single(received, sent, group=self.group)
+            self._run(dist.all_to_all_single, received, sent, size=self._ring_bytes(sent) / 2)
             return received.sum(0).to(self.device, whole.dtype)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over ranks."""
         if self.size == 1:
             return tensor
-        with self._sending(tensor.clone(), copies=self._ring_copies) as sent:
-            dist.all_reduce(sent, group=self.group)
+        with self._sending(tensor.clone()) as sent:
+            self._run(dist.all_reduce, sent, size=self._ring_bytes(sent))
             return sent.to(self.device)
 
-    def start_all_reduce(self, tensor: Tensor) -> "dist.Work":
-        """Sum in place, in the background."""
-        self.admit(tensor, copies=self._ring_copies)
-        work: dist.Work = dist.all_reduce(tensor, group=self.group, async_op=True)
-        return work
+    def start_all_reduce(self, gradient: Tensor) -> Callable[[], object]:
+        """Sum in place, in the background. Return a function that waits for the sum."""
+        require_sendable(gradient, self.device)
+        self.link.count(size := self._ring_bytes(gradient))
+        all_reduce = partial(dist.all_reduce, gradient, group=self.group)
+        if self.link.is_in_control:
+            return self.link.send(all_reduce, self._plain_barrier, size, "weight gradients").result
+        return cast(dist.Work, all_reduce(async_op=True)).wait
 
     def gather(self, part: Tensor, dim: int) -> Tensor | None:
         """A copy of all ranks' parts, on the first rank's CPU."""
         if self.size == 1:
             return copy_to_host(part)
-        with self._sending(part, copies=1) as sent:
+        with self._sending(part) as sent:
             parts = [torch.empty_like(sent) for _ in range(self.size)] if self.is_first else None
             dist.gather(sent, parts, group=self.group, group_dst=0)
             return copy_to_host(torch.cat(parts, dim)) if parts else None
@@ -96,7 +101,7 @@ class Ranks:
         if self.rank != source or tensor is None:
             shape, dtype = cast(tuple[torch.Size, torch.dtype], forms[source])
             tensor = torch.empty(shape, dtype=dtype, device=self.device)
-        with self._sending(tensor, copies=(self.size - 1) * (self.rank == source)) as sent:
+        with self._sending(tensor) as sent:
             dist.broadcast(sent, group=self.group, group_src=source)
             return sent.to(self.device)
 
@@ -117,41 +122,77 @@ class Ranks:
         starts with a copy to the device, which would wait for that work with no limit.
         """
         if self.size > 1:
-            dist.all_reduce(torch.zeros(1, device=self.wire), group=self.group)
+            dist.all_reduce(torch.zeros(1, device=self.sending_device), group=self.group)
 
-    def admit(self, tensor: Tensor, copies: float = 1, on: torch.device | None = None) -> None:
-        """Count a tensor that is about to be sent."""
-        # gloo would accept these, and the fault would show only on GPUs.
-        if tensor.device != (on or self.device) or not tensor.is_contiguous():
-            raise ValueError(f"NCCL needs a contiguous tensor on {self.device}.")
-        if self.stopwatch.phase:
-            self._world.bytes_sent += copies * tensor.nbytes
+    def _plain_barrier(self) -> None:
+        dist.barrier(self.group)
 
-    @property
-    def _ring_copies(self) -> float:
-        return 2 * (self.size - 1) / self.size
+    def _ring_bytes(self, tensor: Tensor) -> float:
+        """What each rank sends in a ring all-reduce."""
+        return 2 * (self.size - 1) / self.size * tensor.nbytes
 
     @contextmanager
-    def _sending(self, tensor: Tensor, copies: float) -> Iterator[Tensor]:
-        self.admit(tensor, copies)
+    def _sending(self, tensor: Tensor) -> Iterator[Tensor]:
+        require_sendable(tensor, self.device)
         with self.stopwatch.detour("communication"):
-            yield tensor.to(self.wire)
+            yield tensor.to(self.sending_device)
+
+    def _run(self, collective: Callable[..., object], *tensors: object, size: float) -> None:
+        """Run a collective of a training step, in which this rank sends `size` bytes."""
+        self.link.count(size)
+        exchange = partial(collective, *tensors, group=self.group)
+        if self.link.is_in_control:
+            what = "activation gradients" if is_backward_pass() else "activations"
+            self.link.send(exchange, self._plain_barrier, size, what).result()
+        else:
+            exchange()
+
+
+def is_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() >= 0
+
+
+def require_sendable(tensor: Tensor, device: torch.device) -> None:
+    # gloo would accept any tensor, and the fault would show only on GPUs.
+    if tensor.device != device or not tensor.is_contiguous():
+        raise ValueError(f"NCCL needs a contiguous tensor on {device}.")
+
+
+# Collectives that gradients flow through.
 
 
 def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
     """Concatenate the ranks' parts. Each rank uses all of them, so backward is a reduce-scatter."""
-    whole: Tensor = _AllGather.apply(part, ranks, dim)
-    return whole
+    backward = partial(ranks.reduce_scatter, dim=dim)
+    return _exchange(part, partial(ranks.all_gather, dim=dim), backward)
 
 
 def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
+    """Sum the ranks' terms. Each rank has a share of the loss, so backward sums too."""
+    return _exchange(term, ranks.all_reduce, ranks.all_reduce)
+
+
+def sum_logits(ranks: Ranks, term: Tensor) -> Tensor:
     """Sum the ranks' terms, in at least fp32.
 
-    Every rank computes the same loss from the sum, so the backward pass sends nothing.
+    Every rank computes the whole loss from the sum, so the backward pass sends nothing.
     """
     wide = term.to(torch.promote_types(term.dtype, torch.float32))
-    total: Tensor = _AllReduce.apply(wide, ranks)
-    return total
+    return _exchange(wide, ranks.all_reduce, lambda gradient: gradient)
+
+
+class _Exchange(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, forward: Any, backward: Any) -> Any:
+        ctx.send_back = backward
+        return forward(x.contiguous())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.send_back(gradient.contiguous()), None, None
+
+
+_exchange: Callable[..., Tensor] = _Exchange.apply
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -161,24 +202,3 @@ def channels_last(x: Tensor) -> Tensor:
 
 def channels_first(x: Tensor) -> Tensor:
     return x.movedim(-1, 1)
-
-
-class _AllGather(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, part: Tensor, ranks: Ranks, dim: int) -> Tensor:
-        ctx.ranks, ctx.dim = ranks, dim
-        return ranks.all_gather(part.contiguous(), dim)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.ranks.reduce_scatter(gradient, ctx.dim), None, None
-
-
-class _AllReduce(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, term: Tensor, ranks: Ranks) -> Tensor:
-        return ranks.all_reduce(term.contiguous())
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient, None

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import partial
 from itertools import chain
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from alexnet.model.tracing import Kind, Trace
+from alexnet.model.tracing import BATCH_NORMS, Trace, unshare_layers
 from alexnet.parallel.collectives import (
     Ranks,
     all_gather,
@@ -16,8 +16,14 @@ from alexnet.parallel.collectives import (
     channels_first,
     channels_last,
 )
-from alexnet.parallel.dropout import Mask, SeededDropout, plan_masks
-from alexnet.parallel.layers import OnAnotherRank, relay_in_evaluation, resize, shard_by_inputs
+from alexnet.parallel.dropout import Mask, plan_masks
+from alexnet.parallel.layers import (
+    RowParallelConv2d,
+    RowParallelLinear,
+    relay_in_evaluation,
+    resize,
+    sync_batch_norm,
+)
 from alexnet.parallel.plan import BATCH, NO_AXES, Axes, LayerPlan, Plan
 from alexnet.parallel.reducer import Reducer
 
@@ -29,50 +35,57 @@ class ParallelContext:
         """All ranks must call this together."""
         self.plan, self.ranks = plan, ranks
         self._groups = _make_groups(plan, ranks)
-        self.stages = self._groups[plan.depth]
-        self._reducer = Reducer({}, plan.micro_batches)
+        self.stages = self._groups[plan.stage_axes]
+        self._reducer = Reducer({}, plan.micro_batches, ranks.stopwatch)
 
     @staticmethod
     def alone(trace: Trace, device: torch.device) -> "ParallelContext":
         return ParallelContext(Plan.alone(trace), Ranks(device))
 
     def parallelize(self, net: Net, dtype: torch.dtype) -> Net:
-        """Turn a whole net on the CPU into this rank's part of it, on its device, in place.
+        """Turn a whole net into this rank's part of it, on its device, in place.
 
-        The parameters keep their names. Called on its rows of the batch, the part returns the
-        same logits as the whole net, and its backward pass starts the gradients' all-reduce.
+        The parameters stay the same objects, under the same names. Called on its rows of the batch,
+        the part returns the whole net's logits, and its backward pass starts the gradients' sum.
         """
+        plan = self.plan
+        if plan.size > 1:
+            unshare_layers(net)
+            self._divide_layers(net)
+        for name, tensor in chain(net.named_parameters(), net.named_buffers()):
+            if plan.trace.is_built_in or plan.size > 1:
+                # A view would keep the whole tensor, or the checkpoint's mapped file.
+                is_map = tensor.dim() == 4 and plan.trace.is_built_in
+                order = torch.channels_last if is_map else torch.preserve_format
+                tensor.data = self._shard(name, tensor.data).clone(memory_format=order)
+        net.to(self.ranks.device, dtype)
+
+        reduced = ((each, plan.tensor(name).reduces) for name, each in net.named_parameters())
+        groups: dict[Tensor, Ranks] = {each: self._groups[axes] for each, axes in reduced if axes}
+        self._reducer = Reducer(groups, plan.micro_batches, self.ranks.stopwatch)
+        return net
+
+    def _divide_layers(self, net: nn.Module) -> None:
         for each in self.plan.layers:
-            name = each.layer.name
-            module = net.get_submodule(name)
+            module: Any = net.get_submodule(each.layer.name)
             if each.stage != self.stages.rank:
-                net.set_submodule(name, OnAnotherRank())
-            elif each.layer.kind is Kind.DROPOUT:
-                net.set_submodule(name, SeededDropout(module))  # type: ignore[arg-type]
-            else:
-                resize(module, each, self.plan.mesh)
-                if each.gathers or each.slices:
-                    module.register_forward_pre_hook(partial(self._exchange, each))
-                if each.sum_axes:
-                    shard_by_inputs(module, partial(all_reduce, self._groups[each.sum_axes]))
+                net.set_submodule(each.layer.name, nn.Identity())
+                continue
+            resize(module, each, self.plan.mesh)
+            if each.gathers or each.slices:
+                module.register_forward_pre_hook(partial(self._exchange, each))
+            if each.sum_axes:  # changing the class keeps the layer's parameters
+                is_linear = isinstance(module, nn.Linear)
+                module.__class__ = RowParallelLinear if is_linear else RowParallelConv2d
+                module.ranks = self._groups[each.sum_axes]
+        # A layer that the trace missed gets the same rows as the first one.
+        batch_axes = {each.layer.name: each.batch_axes for each in self.plan.layers}
+        for name, module in net.named_modules():
+            axes = batch_axes.get(name, self.plan.layers[0].batch_axes)
+            if axes and type(module) in BATCH_NORMS:
+                module.forward = partial(sync_batch_norm, module, self._groups[axes])
         if self.plan.cuts:
             relay_in_evaluation(net, self.stages)
-
-        for name, tensor in chain(net.named_parameters(), net.named_buffers()):
-            is_map = tensor.dim() == 4 and self.plan.trace.takes_channels_last
-            order = torch.channels_last if is_map else torch.contiguous_format
-            kept = dtype if tensor.is_floating_point() else tensor.dtype
-            tensor.data = self._shard(name, tensor.data).to(kept, copy=True, memory_format=order)
-        net.to(self.ranks.device)
-        if not self.plan.trace.takes_channels_last:
-            net.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-
-        reduced = ((each, self.plan.tensor(name).reduces) for name, each in net.named_parameters())
-        groups: dict[Tensor, Ranks] = {
-            parameter: self._groups[axes] for parameter, axes in reduced if axes
-        }
-        self._reducer = Reducer(groups, self.plan.micro_batches)
-        return net
 
     def _exchange(self, layer: LayerPlan, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         """Make a layer's input from this rank's part of the output below. The columns meet here."""
@@ -83,7 +96,7 @@ class ParallelContext:
         for axes, dim in layer.slices:
             own = self.plan.mesh.share(self.ranks.rank, axes, range(x.shape[dim]))
             x = x.narrow(dim, own.start, len(own))
-        return x
+        return self.in_the_nets_format(x)
 
     def finish_gradients(self) -> None:
         """Complete the all-reduce. This is called between the backward pass and the update."""
@@ -93,11 +106,9 @@ class ParallelContext:
         """Forget the all-reduce of a step that broke off."""
         self._reducer.reset()
 
-    def share_buffers(self, net: nn.Module) -> None:
-        """Give all replicas the first one's buffers, which are those that a checkpoint holds."""
-        for name, buffer in net.named_buffers():
-            if replicas := self.plan.tensor(name).replicas:
-                buffer.copy_(self._groups[replicas].broadcast(buffer.contiguous(), 0))
+    def in_the_nets_format(self, x: Tensor) -> Tensor:
+        """Maps arrive channels-last. A user's net gets them as a plain loop would give them."""
+        return x if self.plan.trace.is_built_in else x.contiguous()
 
     def image_rows(self, batch_size: int) -> slice:
         """The rows of the global batch that this rank loads."""
@@ -112,10 +123,18 @@ class ParallelContext:
     def dropout_masks(self, batch_size: int) -> list[Mask]:
         return list(plan_masks(self.plan, self.ranks.rank, batch_size))
 
+    def whole_batch(self, own_rows: Tensor, batch_size: int) -> Tensor:
+        """Join all ranks' `logit_rows`, which need not be equally many."""
+        rows, ranks = self.logit_rows(batch_size), self._groups[self.plan.layers[-1].batch_axes]
+        if ranks.size == 1:
+            return own_rows
+        whole = own_rows.new_zeros(batch_size, *own_rows.shape[1:])
+        return all_reduce(ranks, whole.slice_scatter(own_rows, 0, rows.start, rows.stop))
+
     def sum_over_batch(self, partial_sums: Tensor) -> Tensor:
         """All-reduce sums over this rank's `logit_rows` into sums over the global batch."""
         own = partial_sums if self.stages.is_last else torch.zeros_like(partial_sums)
-        return self._groups[self.plan.layers[-1].batch_axes | self.plan.depth].all_reduce(own)
+        return self._groups[self.plan.layers[-1].batch_axes | self.plan.stage_axes].all_reduce(own)
 
     def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of this rank's parts of the whole net's state dict or momentum."""
@@ -135,8 +154,8 @@ class ParallelContext:
         for name, part in own.items():
             where = self.plan.tensor(name)
             if mesh.index(rank, where.replicas) == 0:
-                holders = self._groups[where.shards]
-                wholes[name] = holders.gather(part.detach().contiguous(), where.dim)
+                owners = self._groups[where.shards]
+                wholes[name] = owners.gather(part.detach().contiguous(), where.dim)
         if mesh.index(rank, self.plan.within_stage) > 0:
             return {}
         # The first rank of each stage now holds that stage's tensors, and passes them on.
@@ -153,10 +172,11 @@ def _make_groups(plan: Plan, ranks: Ranks) -> dict[Axes, Ranks]:
 
     Making a group is itself a collective, so every rank makes them all, in the same order.
     """
-    used = {plan.depth, plan.within_stage, plan.layers[-1].batch_axes | plan.depth}
+    used = {plan.stage_axes, plan.within_stage, plan.layers[-1].batch_axes | plan.stage_axes}
+    used |= {layer.batch_axes for layer in plan.layers}
     used |= {axes for layer in plan.layers for axes, _ in layer.gathers}
     for each in plan.tensors.values():
-        used |= {each.shards, each.replicas, each.reduces}
+        used |= {each.shards, each.reduces}
     sizes = {axis: size for axis, size in plan.mesh.sizes.items() if size > 1}
     groups = {frozenset(sizes): ranks, NO_AXES: ranks.within(None)}
     if smaller := sorted(used - set(groups), key=sorted):

@@ -1,18 +1,21 @@
 """Section 4.2 on many ranks: each takes its rows and units of one seeded draw."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import ceil, prod
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from alexnet.errors import require
-from alexnet.model.layers import Dropout
+from alexnet.model.layers import Dropout, drop
 from alexnet.model.tracing import Kind
+from alexnet.parallel.collectives import is_backward_pass
 from alexnet.parallel.plan import Plan
 from alexnet.seeds import generator
 
@@ -42,29 +45,6 @@ class Mask:
         return (own >= round(self.p * 2**16)).reshape(self.shape)
 
 
-class SeededDropout(Dropout):
-    """Takes the place of each dropout layer, and applies the masks that it has been given."""
-
-    def __init__(self, layer: Dropout | nn.Dropout | nn.Dropout2d) -> None:
-        super().__init__(layer.p, inverted=not isinstance(layer, Dropout) or layer.inverted)
-        self.masks: deque[Tensor] = deque()  # one for each time that it runs in a forward pass
-        self.used: list[Tensor] = []
-
-    def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
-        if keep is None and self.masks:
-            keep = self.masks.popleft()
-            self.used.append(keep)
-        elif self.used and torch._C._current_graph_task_id() >= 0:
-            # This is the backward pass, in which an activation checkpoint runs the layer again.
-            require(
-                len(self.used) == 1,
-                "A dropout layer in an activation checkpoint may run only once in a forward pass. "
-                "Give each place its own layer.",
-            )
-            keep = self.used[0]
-        return super().forward(x, keep)
-
-
 def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
     """The masks that this rank needs in each step, in the order in which they are used."""
     below, counts = "the input", Counter[str]()
@@ -85,11 +65,38 @@ def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
             yield Mask(layer.name, purpose, layer.p, width, rows, units, tuple(map_shape))
 
 
-def give_masks(net: nn.Module, masks: Sequence[Mask], keep: Sequence[Tensor]) -> None:
-    """Hand the drawn masks to their layers, for the next forward pass."""
-    drawn = list(zip(masks, keep, strict=True))
-    for name in {mask.layer for mask in masks}:
-        layer = net.get_submodule(name)
-        assert isinstance(layer, SeededDropout)
-        layer.masks = deque(values for mask, values in drawn if mask.layer == name)
-        layer.used = []
+class SeededDropout:
+    """Has a net's dropout layers apply the masks that were drawn for them."""
+
+    def __init__(self, net: nn.Module, masks: Sequence[Mask]) -> None:
+        self.layers = [net.get_submodule(mask.layer) for mask in masks]
+        self._given: list[tuple[nn.Module, Tensor]] = []
+        self._calls: Counter[nn.Module] = Counter()
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Only the layers' `forward` changes, and only within the block. Their hooks stay."""
+        for layer in set(self.layers):
+            layer.forward = partial(self._drop, layer)
+        try:
+            yield
+        finally:
+            for layer in set(self.layers):
+                del layer.forward
+
+    def give(self, keep: Sequence[Tensor]) -> None:
+        """Take the masks for the next forward pass."""
+        self._given, self._calls = list(zip(self.layers, keep, strict=True)), Counter()
+
+    def _drop(self, layer: Any, x: Tensor) -> Tensor:
+        masks = [mask for owner, mask in self._given if owner is layer]
+        is_backward = is_backward_pass()  # in which an activation checkpoint runs the layer again
+        require(
+            len(masks) == 1 if is_backward else self._calls[layer] < len(masks),
+            "A dropout layer must run equally often in each forward pass, and only once if it is "
+            "in an activation checkpoint. Give each place its own layer.",
+        )
+        keep = masks[0 if is_backward else self._calls[layer]]
+        self._calls[layer] += 1
+        inverted = not isinstance(layer, Dropout) or layer.inverted
+        return drop(x, layer.p, layer.training, keep, inverted)

@@ -29,6 +29,8 @@ from typing import Any, TextIO, TypeVar
 
 import cloudpickle
 import torch
+from torch import nn
+from torch.nn.utils import parametrize
 
 from alexnet.console import IN_NOTEBOOK, in_notebook, log_to_console
 from alexnet.errors import UserError, require
@@ -63,7 +65,7 @@ def launch(
     With `answer`, the call is `work(info, ask)`, and `ask` calls `answer` in this process.
     """
     require_posix()
-    pickled_work = _pickle(work)
+    pickled_work = pickled(work)
     deadline = time.monotonic() + time_limit
     if cores_per_rank:
         require_cores(size, cores_per_rank)
@@ -117,10 +119,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
         if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, nn.Module) and parametrize.is_parametrized(value):
+            return object.__new__, (type(value),), vars(value)  # which PyTorch would refuse
         return super().reducer_override(value)
 
 
-def _pickle(work: object) -> bytes:
+def pickled(work: object) -> bytes:
     """Unlike `pickle`, this also sends the classes and functions of a script or a notebook."""
     try:
         _Pickler(file := io.BytesIO()).dump(work)

@@ -1,12 +1,19 @@
 """What `parallelize` does to single layers."""
 
-from collections.abc import Callable
+from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.model.tracing import GROUP_COUNTS
-from alexnet.parallel.collectives import Ranks, channels_first, channels_last
+from alexnet.parallel.collectives import (
+    Ranks,
+    all_reduce,
+    channels_first,
+    channels_last,
+    sum_logits,
+)
 from alexnet.parallel.plan import LayerPlan, Mesh
 
 INPUT_SIZES = ("in_channels", "in_features", "num_features", "num_channels")
@@ -28,34 +35,44 @@ def resize(module: nn.Module, plan: LayerPlan, mesh: Mesh) -> None:
             setattr(module, key, size)
 
 
-def shard_by_inputs(module: nn.Module, all_reduce: Callable[[Tensor], Tensor]) -> None:
-    """Each rank multiplies the inputs that it holds. The bias comes once, after their sum."""
-    # Changing the class keeps the layer's parameters and hooks.
-    module.__class__ = _PartialLinear if isinstance(module, nn.Linear) else _PartialConv2d
-    module.all_reduce = all_reduce  # type: ignore[assignment]
+class RowParallelLinear(nn.Linear):
+    """The last layer. Each rank multiplies the inputs that it holds; the bias follows their sum."""
 
-
-class _PartialLinear(nn.Linear):
-    all_reduce: Callable[[Tensor], Tensor]
+    ranks: Ranks
 
     def forward(self, input: Tensor) -> Tensor:
-        total = self.all_reduce(F.linear(input, self.weight))
+        total = sum_logits(self.ranks, F.linear(input, self.weight))
         return total if self.bias is None else total + self.bias
 
 
-class _PartialConv2d(nn.Conv2d):
-    all_reduce: Callable[[Tensor], Tensor]
+class RowParallelConv2d(nn.Conv2d):
+    ranks: Ranks
 
     def forward(self, input: Tensor) -> Tensor:
-        total = self.all_reduce(self._conv_forward(input, self.weight, None))
+        total = sum_logits(self.ranks, self._conv_forward(input, self.weight, None))
         return total if self.bias is None else total + self.bias[:, None, None]
 
 
-class OnAnotherRank(nn.Module):
-    """Stands in for a layer of another pipeline stage, and passes its input on."""
-
-    def forward(self, x: Tensor, *_: object) -> Tensor:
-        return x
+def sync_batch_norm(layer: Any, ranks: Ranks, input: Tensor) -> Tensor:
+    """BatchNorm over the rows of all these ranks. `nn.SyncBatchNorm` would need GPUs."""
+    if not layer.training:
+        normalised: Tensor = type(layer).forward(layer, input)
+        return normalised
+    x = channels_last(input).to(torch.promote_types(input.dtype, torch.float32))
+    others = tuple(range(x.dim() - 1))
+    sums = all_reduce(ranks, torch.cat([x.sum(others), x.new_full([1], x[..., 0].numel())]))
+    count = sums[-1].detach()
+    mean = sums[:-1] / count
+    variance = all_reduce(ranks, (x - mean).square().sum(others)) / count
+    with torch.no_grad():
+        layer.num_batches_tracked += 1
+        share = 1 / layer.num_batches_tracked.to(x) if layer.momentum is None else layer.momentum
+        layer.running_mean.lerp_(mean, share)
+        layer.running_var.lerp_(variance * count / (count - 1), share)
+    x = (x - mean) * (variance + layer.eps).rsqrt()
+    if layer.affine:
+        x = x * layer.weight + layer.bias
+    return torch.empty_like(input).copy_(channels_first(x))  # in the same type and memory format
 
 
 def relay_in_evaluation(net: nn.Module, stages: Ranks) -> None:

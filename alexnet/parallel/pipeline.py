@@ -1,6 +1,8 @@
 """A stage's forward and backward passes over the micro-batches, by PyTorch's schedules."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,11 +10,12 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGPipe
 
-from alexnet.parallel.collectives import Ranks, channels_first, channels_last
+from alexnet.parallel.collectives import Ranks, channels_first, channels_last, require_sendable
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.plan import LayerPlan
 
 Forward = Callable[[Tensor, Sequence[Tensor]], Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 class Pipeline:
@@ -22,11 +25,11 @@ class Pipeline:
         batch_size: int,
         dtype: torch.dtype,
         forward: Forward,
-        loss: Callable[[Tensor, Tensor], Tensor],
+        scale_loss: Callable[[Tensor], Tensor],
     ) -> None:
-        """`dtype` is that of the maps. `forward` runs this rank's layers, and `loss` is a sum."""
+        """`dtype` is that of the maps, and `forward` runs this rank's layers."""
         plan, stages = context.plan, context.stages
-        self._ranks, self._loss = stages, loss
+        self._ranks, self._scale_loss = stages, scale_loss
         self._loss_dtype = torch.promote_types(dtype, torch.float32)
         rows = plan.rows_at_once(context.ranks.rank, batch_size)
 
@@ -43,28 +46,42 @@ class Pipeline:
             torch.empty((rows, *shape), dtype=each, device="meta", requires_grad=True)
             for shape, each in zip(shapes, (dtype, module.dtype), strict=True)
         ]
-        stage = _Stage(
-            module, stages.rank, stages.size, stages.wire, taken, given, group=stages.group
+        self._stage = stage = _Stage(
+            module,
+            stages.rank,
+            stages.size,
+            stages.sending_device,
+            taken,
+            given,
+            group=stages.group,
         )
-        stage.ranks = stages
+        stage.ranks, stage.under_way = stages, []
+        stage.last_layer = [*plan.cuts, plan.trace.weighted[-1].name][stages.rank]
         # 1F1B frees a micro-batch's maps early, but needs one for each stage to start with.
         schedule = Schedule1F1B if plan.micro_batches >= stages.size else ScheduleGPipe
-        self._schedule = schedule(stage, plan.micro_batches, self._timed_loss, scale_grads=False)
+        self._schedule = schedule(stage, plan.micro_batches, self._add_loss, scale_grads=False)
 
-    def step(self, images: Tensor, keep: Sequence[Tensor], labels: Tensor) -> Tensor:
-        """Accumulate the gradients. Return the loss on the last stage, and 0 on the others."""
-        losses: list[Tensor] = []
+    def forward_and_backward(
+        self, images: Tensor, keep: Sequence[Tensor], labels: Tensor, loss: Loss
+    ) -> tuple[Tensor | None, Tensor]:
+        """Return the logits and the summed loss, which only the last stage has."""
+        self._loss, self._total = loss, labels.new_zeros((), dtype=self._loss_dtype)
         self._ranks.stopwatch.switch("communication")  # whatever the passes leave is waiting
-        inputs = [images] if self._ranks.is_first else []
-        # The schedule cuts keyword arguments into micro-batches too.
-        masks: dict[str, Any] = {f"mask{index}": each for index, each in enumerate(keep)}
-        self._schedule.step(*inputs, target=labels, losses=losses, return_outputs=False, **masks)
+        # The schedule cuts keyword arguments into micro-batches too. PyTorch 2.11 would check the
+        # shape of a positional one.
+        inputs: dict[str, Any] = {f"mask{index}": each for index, each in enumerate(keep)}
+        inputs |= {"images": images} if self._ranks.is_first else {}
+        logits = self._schedule.step(target=labels, **inputs)
+        while self._stage.under_way:
+            self._stage.under_way.pop().result()
         self._ranks.stopwatch.switch("backward")
-        return torch.stack(losses).sum() if losses else labels.new_zeros((), dtype=self._loss_dtype)
+        return logits, self._total
 
-    def _timed_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def _add_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         with self._ranks.stopwatch.detour("forward"):
-            return self._loss(logits, labels)
+            loss = self._loss(logits, labels)
+            self._total += loss.detach()
+            return self._scale_loss(loss)
 
 
 class _Ends(nn.Module):
@@ -74,35 +91,62 @@ class _Ends(nn.Module):
         super().__init__()
         self._forward, self._stages, self.dtype = forward, stages, dtype
 
-    def forward(self, x: Tensor, **masks: Tensor) -> Tensor:
-        stages, keep = self._stages, list(masks.values())
-        x = self._forward(x if stages.is_first else channels_first(x.to(stages.device)), keep)
-        x = channels_last(x).to(stages.device if stages.is_last else stages.wire, self.dtype)
+    def forward(self, *maps: Tensor, **inputs: Tensor) -> Tensor:
+        stages = self._stages
+        x = inputs.pop("images") if stages.is_first else channels_first(maps[0].to(stages.device))
+        x = channels_last(self._forward(x, list(inputs.values())))
+        x = x.to(stages.device if stages.is_last else stages.sending_device, self.dtype)
         if not x.requires_grad:  # the schedule runs a backward pass even through a frozen stage
             x = x.detach().requires_grad_()
         return x.flatten().contiguous().view(x.shape)  # PyTorch 2.11 checks even unused strides
 
 
 class _Stage(PipelineStage):
-    """Times the passes, and counts what they send."""
+    """Times the passes, and takes what they send through the rank's link."""
 
     ranks: Ranks
+    last_layer: str
+    under_way: list[Future[None]]
 
     def forward_one_chunk(self, *args: Any, **kwargs: Any) -> Any:
         with self.ranks.stopwatch.detour("forward"):
             return super().forward_one_chunk(*args, **kwargs)
 
     def backward_one_chunk(self, *args: Any, **kwargs: Any) -> Any:
+        self.ranks.stopwatch.layer = self.last_layer
         with self.ranks.stopwatch.detour("backward"):
             return super().backward_one_chunk(*args, **kwargs)
 
     def get_fwd_send_ops(self, fwd_chunk_id: int) -> list[dist.P2POp]:
-        return self._admitted(super().get_fwd_send_ops(fwd_chunk_id))
+        return self._send(super().get_fwd_send_ops(fwd_chunk_id), "activations")
 
     def get_bwd_send_ops(self, bwd_chunk_id: int) -> list[dist.P2POp]:
-        return self._admitted(super().get_bwd_send_ops(bwd_chunk_id))
+        return self._send(super().get_bwd_send_ops(bwd_chunk_id), "activation gradients")
 
-    def _admitted(self, sends: list[dist.P2POp]) -> list[dist.P2POp]:
-        for send in sends:
-            self.ranks.admit(send.tensor, on=self.ranks.wire)
-        return sends
+    def get_fwd_recv_ops(self, fwd_chunk_id: int) -> list[dist.P2POp]:
+        return self._receive(super().get_fwd_recv_ops(fwd_chunk_id))
+
+    def get_bwd_recv_ops(self, bwd_chunk_id: int) -> list[dist.P2POp]:
+        return self._receive(super().get_bwd_recv_ops(bwd_chunk_id))
+
+    def _send(self, sends: list[dist.P2POp], what: str) -> list[dist.P2POp]:
+        """Return the sends that are left to the schedule."""
+        link = self.ranks.link
+        for each in sends:
+            require_sendable(each.tensor, self.ranks.sending_device)
+            link.count(each.tensor.nbytes)
+            if link.is_in_control:
+                send = partial(dist.send, dst=each.peer, group=each.group)
+                maps, token = partial(send, each.tensor), partial(send, torch.zeros(1))
+                self.under_way.append(link.send(maps, token, each.tensor.nbytes, what))
+        return [] if link.is_in_control else sends
+
+    def _receive(self, receives: list[dist.P2POp]) -> list[dist.P2POp]:
+        """The link's barrier is a token here, which comes before the maps and again after them."""
+        if not (receives and self.ranks.link.is_in_control):
+            return receives
+        (maps,) = receives
+        before, after = (
+            dist.P2POp(dist.irecv, t, maps.peer, maps.group) for t in torch.zeros(2, 1)
+        )
+        return [before, maps, after]

@@ -169,15 +169,15 @@ class Plan:
         return self.mesh.size
 
     @property
-    def depth(self) -> Axes:
+    def stage_axes(self) -> Axes:
         return self.mesh.axes(self.strategy.depth)
 
     @property
     def within_stage(self) -> Axes:
-        return self.mesh.axes(self.mesh.sizes) - self.depth
+        return self.mesh.axes(self.mesh.sizes) - self.stage_axes
 
     def stage(self, rank: int) -> int:
-        return self.mesh.index(rank, self.depth)
+        return self.mesh.index(rank, self.stage_axes)
 
     def rows(self, rank: int, layer: LayerPlan, batch_size: int) -> range:
         """The rows of the global batch that pass through this rank's part of a layer."""

@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 from math import prod
 
 from alexnet.errors import UserError, require, require_choice
-from alexnet.model.tracing import Trace
+from alexnet.model.tracing import Part, Trace
 from alexnet.parallel.plan import Mesh, Plan, counted
 from alexnet.parallel.strategy import STANDARD, Strategy
 
@@ -28,13 +28,15 @@ class Planner:
         try:
             return self._plan(strategy, size)
         except UserError as error:
-            sizes = range(1, max(SUGGESTED_RANKS, 2 * size) + 1)
+            sizes = range(2, max(SUGGESTED_RANKS, 2 * size) + 1)
             lines = [str(error)]
             if same := [each.size for each in self.possible([strategy], sizes)]:
                 name = f"parallel={strategy.name}"
                 lines.append(f"{name} can run with parallel.world_size={_one_of(same)}.")
             if others := [each.strategy.name for each in self.possible(STANDARD, [size])]:
                 lines.append(f"{counted(size, 'rank')} can run parallel={_one_of(others)}.")
+            else:
+                lines.append("Use parallel=single.")
             raise UserError("\n".join(lines)) from None
 
     def possible(self, strategies: Iterable[Strategy], sizes: Iterable[int]) -> list[Plan]:
@@ -62,18 +64,23 @@ class Planner:
         )
         mesh = Mesh({axis: fixed.get(axis, size // least) for axis in strategy.mesh})
         plan = Plan(strategy, mesh, self.trace)
-        if mesh.axes([*strategy.conv.weights, *strategy.fc.weights, *strategy.depth]):
+        divides_weights = mesh.axes([*strategy.conv.weights, *strategy.fc.weights])
+        _refuse_obstacle(plan, Part.WEIGHTS, divides_weights)
+        _refuse_obstacle(plan, Part.DEPTH, plan.stage_axes)
+        if divides_weights or plan.stage_axes:
             _check_layers(plan)
         if self.batch_size:
             _check_batch(plan, self.batch_size)
-        if plan.depth:
+        if plan.stage_axes:
             plan = replace(plan, cuts=self._cuts(plan), micro_batches=self._micro_batches(plan))
             _check_stages(plan)
+        _refuse_obstacle(plan, Part.BATCH, any(each.batch_axes for each in plan.layers))
+        _refuse_obstacle(plan, Part.MICRO_BATCHES, plan.micro_batches > 1)
         return plan
 
     def _cuts(self, plan: Plan) -> tuple[str, ...]:
         """The cuts that leave the busiest stage the least arithmetic."""
-        flops, stages = self.trace.training_flops(), plan.mesh.count(plan.depth)
+        flops, stages = self.trace.training_flops(), plan.mesh.count(plan.stage_axes)
         names, work = list(flops), list(flops.values())
         require(
             stages <= len(names), f"{counted(len(names), 'layer')} cannot fill {stages} stages."
@@ -104,9 +111,16 @@ class Planner:
         return wanted or min(possible, key=lambda count: abs(count - MICRO_BATCHES))
 
 
+def _refuse_obstacle(plan: Plan, part: Part, is_divided: object) -> None:
+    if is_divided and part in plan.trace.obstacles:
+        raise UserError(
+            f"parallel={plan.strategy.name} divides {part.value}, so it would not compute the same "
+            f"run as parallel=single: {plan.trace.obstacles[part]}."
+        )
+
+
 def _check_layers(plan: Plan) -> None:
     name = f"parallel={plan.strategy.name}"
-    require(not plan.trace.obstacle, f"{name} cannot divide this net: {plan.trace.obstacle}.")
     for each in plan.layers:
         layer = each.layer
         for axes, shape in ((each.input_axes, layer.input), (each.output_axes, layer.output)):
@@ -123,7 +137,7 @@ def _check_layers(plan: Plan) -> None:
 def _check_batch(plan: Plan, batch_size: int) -> None:
     first, last = plan.layers[0].batch_axes, plan.layers[-1].batch_axes
     # Rows that are gathered or sent need equal parts. Replicas alone may differ by a row.
-    if first != last or plan.depth:
+    if first != last or plan.stage_axes:
         _check_equal_parts(plan, f"train.batch_size={batch_size}", batch_size, first | last)
     require(
         batch_size >= plan.mesh.count(first),

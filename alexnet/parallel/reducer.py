@@ -5,22 +5,22 @@ has its own group, and a large gradient is reduced in place.
 """
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from alexnet.errors import require
-from alexnet.parallel.collectives import Ranks, channels_last
+from alexnet.parallel.collectives import Ranks
+from alexnet.parallel.stopwatch import Stopwatch
 
 LARGE_BYTES = 2**20  # smaller gradients wait for the end, and travel together in a bucket
 
 
 class Reducer:
-    def __init__(self, groups: Mapping[Tensor, Ranks], passes: int) -> None:
+    def __init__(self, groups: Mapping[Tensor, Ranks], passes: int, stopwatch: Stopwatch) -> None:
         """A gradient is complete after `passes` backward passes, one for each micro-batch."""
-        self._groups, self._passes = groups, passes
+        self._groups, self._passes, self._stopwatch = groups, passes, stopwatch
         self._large = [each for each in reversed(list(groups)) if each.nbytes >= LARGE_BYTES]
         self._small: dict[Ranks, list[Tensor]] = {}
         for parameter, ranks in groups.items():
@@ -38,14 +38,15 @@ class Reducer:
             parameter.grad = torch.zeros_like(parameter)
         while self._queue:
             self._start(self._queue.popleft())
-        buckets = []
+        buckets, self._stopwatch.layer = [], ""
         for ranks, parameters in self._small.items():
             if gradients := [_flat_view(p.grad) for p in parameters if p.grad is not None]:
                 buckets.append((gradients, bucket := torch.cat(gradients)))
-                self._under_way.append((ranks, ranks.start_all_reduce(bucket)))
-        for ranks, work in self._under_way:
-            with ranks.stopwatch.detour("communication"):
-                work.wait()
+                self._under_way.append(ranks.start_all_reduce(bucket))
+        if self._under_way:
+            with self._stopwatch.detour("communication"):
+                for wait in self._under_way:
+                    wait()
         for gradients, bucket in buckets:
             torch._foreach_copy_(gradients, bucket.split([len(each) for each in gradients]))
         for parameter in unused:
@@ -56,7 +57,7 @@ class Reducer:
     def reset(self) -> None:
         self._queue = deque(self._large)
         self._arrivals: Counter[Tensor] = Counter()
-        self._under_way: list[tuple[Ranks, dist.Work]] = []
+        self._under_way: list[Callable[[], object]] = []
 
     def _arrived(self, parameter: Tensor) -> None:
         self._arrivals[parameter] += 1
@@ -73,9 +74,9 @@ class Reducer:
     def _start(self, parameter: Tensor) -> None:
         if parameter.grad is not None:
             ranks = self._groups[parameter]
-            self._under_way.append((ranks, ranks.start_all_reduce(_flat_view(parameter.grad))))
+            self._under_way.append(ranks.start_all_reduce(_flat_view(parameter.grad)))
 
 
 def _flat_view(gradient: Tensor) -> Tensor:
     """A gradient has the memory format of its parameter, on every rank."""
-    return (gradient if gradient.is_contiguous() else channels_last(gradient)).view(-1)
+    return gradient.as_strided([gradient.numel()], [1])

@@ -43,35 +43,35 @@ def start_rank(
         rendezvous = Rendezvous(info, timeout)
         stack.enter_context(rendezvous.watched())
 
-        def meet() -> Ranks:
+        def join_group() -> Ranks:
             opened = open_device(device, info.local_rank, deterministic)
             return stack.enter_context(rendezvous.join(opened, backend))
 
-        yield meet
+        yield join_group
 
 
 class Rendezvous:
     """Connects at once and gathers later, so that the ranks can prepare data in between."""
 
-    def __init__(self, seat: RankInfo, timeout: float) -> None:
-        self.seat, self._timeout = seat, timedelta(seconds=timeout)
-        if seat.size > 1:
+    def __init__(self, info: RankInfo, timeout: float) -> None:
+        self.info, self._timeout = info, timedelta(seconds=timeout)
+        if info.size > 1:
             require_posix()
-            found = dist.rendezvous(seat.rendezvous, seat.rank, seat.size, timeout=self._timeout)
+            found = dist.rendezvous(info.rendezvous, info.rank, info.size, timeout=self._timeout)
             store = next(found)[0]
             # Our own launcher has its store in a file, and watches its ranks itself.
-            self._is_supervised = seat.rendezvous.startswith("file:")
-            attempt = _roll_call(store, seat, math.inf if self._is_supervised else timeout)
+            self._is_supervised = info.rendezvous.startswith("file:")
+            attempt = _roll_call(store, info, math.inf if self._is_supervised else timeout)
             self._store = dist.PrefixStore(attempt, store)
-            self._heartbeat = Heartbeat(self._store, seat.rank, seat.size, timeout)
+            self._heartbeat = Heartbeat(self._store, info.rank, info.size, timeout)
 
     def watched(self) -> AbstractContextManager[None]:
-        is_needed = self.seat.size > 1 and not self._is_supervised
+        is_needed = self.info.size > 1 and not self._is_supervised
         return self._heartbeat.running() if is_needed else nullcontext()
 
     @contextmanager
     def join(self, device: torch.device, backend: str = "auto") -> Iterator[Ranks]:
-        rank, size = self.seat.rank, self.seat.size
+        rank, size = self.info.rank, self.info.size
         if size == 1:
             yield Ranks(device)
             return

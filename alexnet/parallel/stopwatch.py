@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 
+from alexnet.records import Computing
+
 PHASES = {  # with their titles
     "data": "data wait",
     "forward": "forward",
     "backward": "backward",
-    "communication": "communication",
+    "communication": "waiting",
     "update": "update",
 }
 _REPLAY = "replay"
 
-Marks = list[tuple[str | None, Any]]  # each phase, with the time or the CUDA event of its start
+Marks = list[tuple[str | None, str, Any]]  # a phase, a layer, and their start as a time or an event
 
 
 class Stopwatch:
@@ -29,15 +31,16 @@ class Stopwatch:
         self._replayed_marks: Marks = []
         self._in_graph = False
         self.phase: str | None = None
+        self.layer = ""  # the one under way, while a timeline is being recorded
 
     def switch(self, phase: str | None) -> None:
         self.phase = phase
         if self._on_gpu:  # an event is stamped when the GPU gets to it
             event = torch.cuda.Event(enable_timing=True, external=self._in_graph)
             event.record()
-            self._marks.append((phase, event))
+            self._marks.append((phase, self.layer, event))
         else:
-            self._marks.append((phase, time.perf_counter()))
+            self._marks.append((phase, self.layer, time.perf_counter()))
 
     @contextmanager
     def detour(self, phase: str) -> Iterator[None]:
@@ -66,6 +69,15 @@ class Stopwatch:
         self._replayed_marks = marks
         self.switch(_REPLAY)
 
+    def spans(self) -> list[Computing]:
+        """On a CPU, what has happened since the last reading, in order."""
+        marks = [*self._marks, (None, "", time.perf_counter())]
+        return [
+            {"start": start, "end": end, "phase": phase, "layer": layer * (phase != "update")}
+            for (phase, layer, start), (*_, end) in pairwise(marks)
+            if phase
+        ]
+
     def read(self) -> dict[str, float]:
         """Stop, and return the seconds per phase since the last reading."""
         self.switch(None)
@@ -81,7 +93,7 @@ class Stopwatch:
 
     def _add_up(self, marks: Marks) -> dict[str, float]:
         seconds = dict.fromkeys(PHASES, 0.0)
-        for (phase, start), (_, end) in pairwise(marks):
+        for (phase, _, start), (*_, end) in pairwise(marks):
             if phase:
                 elapsed = start.elapsed_time(end) / 1000 if self._on_gpu else end - start
                 seconds[phase] = seconds.get(phase, 0.0) + elapsed

@@ -5,7 +5,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 
 import yaml
@@ -39,6 +39,10 @@ class RunFolder:
     def kept(self, epoch: int) -> Path:
         """The checkpoint of one of `train.keep_epochs`."""
         return self.path / f"epoch-{epoch}.pt"
+
+    def trace(self, rank: int) -> Path:
+        """The profiler's trace of `train.profile`."""
+        return self.path / f"trace-rank{rank}.json"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -76,16 +80,18 @@ class RunFolder:
             "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
         }
 
+    def require_no_results(self) -> None:
+        require(
+            not self.metrics.exists(),
+            f"{self.path} holds the results of a finished run, but no checkpoint to go on from.\n"
+            "Choose another run_dir, or move that folder away.",
+        )
+
     def keep_records_past(self, step: int | None) -> None:
         """Starting from this checkpoint's step, or afresh, cuts the logs. Lose nothing by that.
 
         The exception is what an interrupted run logged after its checkpoint, which it repeats.
         """
-        require(
-            step is not None or not self.metrics.exists(),
-            f"{self.path} holds the results of a finished run, but no checkpoint to go on from.\n"
-            "Choose another run_dir, or move that folder away.",
-        )
         if step is None:
             is_at_risk = self.steps.exists() and self.steps.stat().st_size > 0
         else:
@@ -104,23 +110,31 @@ class RunFolder:
 
     def latest(self) -> tuple[Path, Checkpoint] | None:
         """The newest checkpoint that is intact, or None for a new run."""
-        damaged: list[Path] = []
-        for path in filter(Path.exists, (self.last, self.previous, self.best)):
-            try:
-                checkpoint = Checkpoint.load(path)
-            except DamagedCheckpointError:
-                damaged.append(path)
-                continue
-            if path != self.last:
-                problem = "is damaged" if damaged else "is missing"
-                logger.warning(f"{self.last} {problem}. Falling back to {path.name}.")
-            for each in damaged:  # or the next save would keep it in place of the good one
-                each.replace(each.with_suffix(".damaged"))
-            return path, checkpoint
+        kept = sorted(self.path.glob("epoch-*.pt"), key=lambda each: (len(each.name), each.name))
+        paths = list(filter(Path.exists, (self.last, self.previous, self.best, *reversed(kept))))
+        for path in paths:
+            with suppress(DamagedCheckpointError):
+                return path, Checkpoint.load(path)
         require(
-            not damaged,
+            not paths,
             f"Every checkpoint in {self.path} is damaged or is not a checkpoint "
-            f"({', '.join(each.name for each in damaged)}).\n"
+            f"({', '.join(each.name for each in paths)}).\n"
             "Restore one from a backup, or choose another run_dir to start again.",
         )
+        return None
+
+    def fall_back_to(self, path: Path) -> None:
+        """Move damaged checkpoints aside, or the next save would keep one in place of `path`."""
+        problem = "is damaged" if self.last.exists() else "is missing"
+        logger.warning(f"{self.last} {problem}. Falling back to {path.name}.")
+        for each in takewhile(lambda each: each != path, (self.last, self.previous, self.best)):
+            if each.exists():
+                each.replace(each.with_suffix(".damaged"))
+
+    def finished(self, step: int, views: int) -> Metrics | None:
+        """The metrics, if they are those of this step and number of views."""
+        with suppress(OSError, ValueError):
+            metrics: Metrics = json.loads(self.metrics.read_text())
+            if (metrics.get("steps"), metrics.get("views")) == (step, views):
+                return metrics
         return None

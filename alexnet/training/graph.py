@@ -1,6 +1,6 @@
 """A training step captured as one CUDA graph, which a GPU replays without waiting for Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 
 import torch
@@ -8,47 +8,39 @@ from torch import Tensor
 
 from alexnet.errors import fall_back
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.optimiser import Optimiser
-from alexnet.training.torch_optimiser import TorchOptimiser
 
 WARM_UP_STEPS = 2  # cuDNN picks its algorithms and Triton compiles, and neither can be captured
 
 
 class GraphedStep:
-    """Wraps a step, and is called like it.
+    """Wraps a step. If the capture fails, the step runs eagerly.
 
-    The graph reads its batch from a fixed buffer and its learning rates from the optimiser's
-    tensors, so its replays follow the schedule. If the capture fails, the step runs eagerly.
+    The graph reads its batch from a fixed buffer and its learning rates from the optimizer's
+    tensors, so its replays follow the schedule.
     """
 
-    def __init__(
-        self,
-        step: Callable[[Tensor, Mapping[str, float]], Tensor],
-        optimiser: Optimiser | TorchOptimiser,
-        context: ParallelContext,
-    ) -> None:
-        self._step, self._optimiser, self._context = step, optimiser, context
+    def __init__(self, step: Callable[[Tensor], Tensor], context: ParallelContext) -> None:
+        self._step, self._context = step, context
         self._has_failed = False
         self._graph: torch.cuda.CUDAGraph | None = None
         self._frozen: set[str] | None = None
 
-    def __call__(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
+    def __call__(self, buffer: Tensor, frozen: set[str]) -> Tensor:
         if self._has_failed:
-            return self._step(buffer, rates)
-        if (frozen := self._optimiser.frozen(rates)) != self._frozen:
-            self._start_over(buffer, frozen)
+            return self._step(buffer)
+        if frozen != self._frozen:
+            self._start_over(buffer, set(frozen))
         self._input.copy_(buffer)
-        self._optimiser.set_rates(rates)
         if self._warm_up_steps:
             self._warm_up_steps -= 1
-            return self._warm_up(rates)
-        if not self._graph and not self._capture(rates):
+            return self._warm_up()
+        if not self._graph and not self._capture():
             self._has_failed = True
-            return self._step(buffer, rates)
+            return self._step(buffer)
         assert self._graph
         ranks = self._context.ranks
         ranks.stopwatch.switch_to_replay(self._marks)
-        ranks.bytes_sent += self._bytes_sent
+        ranks.link.bytes_sent += self._bytes_sent
         self._graph.replay()
         ranks.queue_barrier()  # NCCL's timeout does not cover the collectives within a graph
         return self._loss.clone()
@@ -69,17 +61,17 @@ class GraphedStep:
         self._frozen, self._graph, self._warm_up_steps = frozen, None, WARM_UP_STEPS
         self._input, self._stream = torch.empty_like(buffer), torch.cuda.Stream()
 
-    def _warm_up(self, rates: Mapping[str, float]) -> Tensor:
+    def _warm_up(self) -> Tensor:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            loss = self._step(self._input, rates)
+            loss = self._step(self._input)
         torch.cuda.current_stream().wait_stream(self._stream)
         return loss.clone()
 
-    def _capture(self, rates: Mapping[str, float]) -> bool:
+    def _capture(self) -> bool:
         """Capturing runs nothing, so a failure leaves the weights as they were."""
         graph, ranks = torch.cuda.CUDAGraph(), self._context.ranks
-        sent, pool = ranks.bytes_sent, torch.cuda.graph_pool_handle()
+        sent, pool = ranks.link.bytes_sent, torch.cuda.graph_pool_handle()
         # A failed capture would not switch back to this stream by itself.
         with fall_back("a CUDA graph"), torch.cuda.stream(torch.cuda.current_stream()):
             # The loader's threads go on pinning memory, which the default mode would forbid.
@@ -87,12 +79,12 @@ class GraphedStep:
                 graph, pool, stream=self._stream, capture_error_mode="thread_local"
             )
             with capture, ranks.stopwatch.capturing() as self._marks:
-                self._loss = self._step(self._input, rates)
+                self._loss = self._step(self._input)
             self._graph = graph
         if not self._graph:  # torch 2.11 can leave the pool open, and would then free no buffer
             with suppress(RuntimeError):
                 torch._C._cuda_endAllocateToPool(ranks.device.index, pool)
-        self._bytes_sent, ranks.bytes_sent = ranks.bytes_sent - sent, sent
+        self._bytes_sent, ranks.link.bytes_sent = ranks.link.bytes_sent - sent, sent
         if not all(ranks.all_gather_object(self._graph is not None)):  # NCCL wants all or none
             self._graph = None
             self._context.abandon_gradients()

@@ -1,8 +1,10 @@
 """A rank's share of each step: its images, their labels and its dropout masks, on its device."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
+from math import prod
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,18 +20,45 @@ from alexnet.devices import DTYPES, Precision, to_device
 from alexnet.errors import fall_back
 from alexnet.kernels.acceleration import choose_kernels
 from alexnet.parallel.context import ParallelContext
-from alexnet.seeds import generator
+from alexnet.seeds import generator, seed_globals, seeded_globals
 from alexnet.training.config import RunConfig
+from alexnet.training.parts import NO_PARTS, Parts, transformed
 from alexnet.training.schedule import Schedule
-from alexnet.training.staging import StagingLayout
+
+ALIGNMENT = 16  # bytes; a GPU's widest load
+IMAGE_PARTS = {"augment", "transform"}
 
 
 @dataclass
 class Batch:
     images: Tensor  # mean-subtracted, with colour noise (PCA colour augmentation)
-    labels: Tensor  # with mixup, two for each image: its own, and its partner's
+    labels: Tensor  # a row for each image: its own label, and with mixup also its partner's
     keep: list[Tensor]  # a mask for each dropout layer that this rank holds
     mixup_weight: Tensor | None = None  # the share of each image that is its own
+
+
+class StagingLayout:
+    """Several tensors in one block of memory, which reach the device in one copy."""
+
+    def __init__(self, **parts: tuple[torch.dtype, tuple[int, ...]]) -> None:
+        self._parts, self.size = {}, 0
+        for name, (dtype, shape) in parts.items():
+            length = prod(shape) * dtype.itemsize
+            self._parts[name] = slice(self.size, self.size + length), dtype, shape
+            self.size += length + -length % ALIGNMENT
+
+    def arrays(self, buffer: Tensor) -> dict[str, NDArray[Any]]:
+        content = buffer.numpy()  # each call of torch's would hand the GIL over
+        return {
+            name: content[span].view(str(dtype).removeprefix("torch.")).reshape(shape)
+            for name, (span, dtype, shape) in self._parts.items()
+        }
+
+    def tensors(self, buffer: Tensor) -> dict[str, Tensor]:
+        return {
+            name: buffer[span].view(dtype).view(shape)
+            for name, (span, dtype, shape) in self._parts.items()
+        }
 
 
 def mixup_partners(batch_size: int) -> NDArray[np.int64]:
@@ -48,10 +77,10 @@ class TrainLoader:
         schedule: Schedule,
         context: ParallelContext,
         precision: Precision,
-        transform: Callable[[Tensor], Tensor] | None = None,
+        parts: Parts = NO_PARTS,
     ) -> None:
         self._config, self._images, self._statistics = config, images, statistics
-        self._schedule, self._precision, self._transform = schedule, precision, transform
+        self._schedule, self._precision, self._parts = schedule, precision, parts
         model, recipe, size = config.model, config.recipe, config.train.batch_size
         device, dtype = precision.device, precision.dtype
         self._sampler = Sampler(
@@ -64,11 +93,8 @@ class TrainLoader:
             recipe.mirrors,
         )
         own, self._logit_rows = range(size)[context.image_rows(size)], context.logit_rows(size)
-        # A rank also loads the rows that its own depend on, so that all strategies agree.
         first, end = own.start, own.stop
-        if own and transform:
-            first, end = 0, size
-        elif own and recipe.mixup:
+        if own and recipe.mixup:  # a rank also loads its images' partners
             first, end = first - first % 2, min(end + end % 2, size)
         self._image_rows = slice(first, end)
         self._own_rows = slice(own.start - first, own.stop - first)
@@ -77,9 +103,11 @@ class TrainLoader:
         self._masks = {f"mask{i}": each for i, each in enumerate(context.dropout_masks(size))}
         self._mean = central_mean(statistics.mean, model.crop_size).to(device, dtype)
         kernels = choose_kernels(config.train.kernels, device.type, dtype)
-        self.is_fused = kernels == "triton" and self._kernel_passes()
+        # The kernel writes half precision, which the user's code may not take.
+        is_ours = context.plan.trace.is_built_in and not parts.functions.keys() & IMAGE_PARTS
+        self.is_fused = is_ours and kernels == "triton" and self._kernel_passes()
         # Cropping and mirroring cost a GPU almost nothing, and the threads a third more time.
-        self._crops_on_device = self.is_fused or device.type == "cuda"
+        self._crops_on_device = self.is_fused or (device.type == "cuda" and parts.augment is None)
 
         rows, labels = len(range(size)[self._image_rows]), len(range(size)[self._logit_rows])
         side = images.size if self._crops_on_device else model.crop_size
@@ -88,7 +116,7 @@ class TrainLoader:
             corners=(torch.int32, (rows, 3)),
             offsets=(dtype, (rows, 3)),
             divisor=(dtype, ()),
-            labels=(torch.int64, (labels, 2) if recipe.mixup else (labels,)),
+            labels=(torch.int64, (labels, 2 if recipe.mixup else 1)),
             mixup_weight=(dtype, ()),
             **{name: (torch.bool, mask.shape) for name, mask in self._masks.items()},
         )
@@ -98,11 +126,14 @@ class TrainLoader:
         device, workers = self._precision.device, self._config.data.workers
         drawn = load_ahead(self._draw, steps, self._images, workers, pin=device.type == "cuda")
         with closing(drawn):
-            for buffer in drawn:
+            for step, buffer in zip(steps, drawn, strict=True):
+                if self._parts.augment is not None:
+                    self._augment(self._layout.tensors(buffer)["pixels"], step)
                 yield to_device(device, buffer)[0]
 
-    def unpack(self, buffer: Tensor) -> Batch:
-        parts = self._layout.on_device(buffer)
+    def unpack(self, buffer: Tensor, step: int = 1) -> Batch:
+        """`step` counts from 1, and is for the user's transform."""
+        parts = self._layout.tensors(buffer)
         pixels, corners = parts["pixels"], parts["corners"]
         offsets, divisor = parts["offsets"], parts["divisor"]
         if self.is_fused:
@@ -112,8 +143,7 @@ class TrainLoader:
             if self._crops_on_device:
                 pixels = crop(pixels, corners, self._config.model.crop_size)
             images = net_input(pixels, self._mean, offsets, divisor)
-        if self._transform:
-            images = self._transform(images)
+        images = transformed(self._parts.transform, images, step)
         weight = parts["mixup_weight"] if self._config.recipe.mixup else None
         if weight is not None:
             images = images.lerp_(images[self._loaded_partners], (1 - weight).to(images.dtype))
@@ -122,7 +152,9 @@ class TrainLoader:
 
     def _draw(self, step: int) -> Tensor:
         config, recipe = self._config, self._config.recipe
-        buffer, parts = self._layout.on_host(pin=self._precision.device.type == "cuda")
+        pin = self._precision.device.type == "cuda"
+        buffer = torch.empty(self._layout.size, dtype=torch.uint8, device="cpu", pin_memory=pin)
+        parts = self._layout.arrays(buffer)
         crops = self._sampler.request(step, self._image_rows)
         whole = uncropped(crops.indices, self._images.size)
         fill(parts["pixels"], self._images, whole if self._crops_on_device else crops)
@@ -133,15 +165,23 @@ class TrainLoader:
             offsets = colour_offsets(self._statistics, std, config.seed, step, size)
             parts["offsets"][...] = offsets.numpy()[self._image_rows]
             parts["divisor"][...] = recipe.colour_divisor
-        labels = self._images.labels[self._sampler.indices(step)]
+        labels = self._images.labels[self._sampler.indices(step), None]
         if recipe.mixup:
             weight = generator(config.seed, "mixup", step).beta(recipe.mixup, recipe.mixup)
             parts["mixup_weight"][...] = max(weight, 1 - weight)
-            labels = np.stack([labels, labels[self._partners]], axis=1)
+            labels = np.hstack([labels, labels[self._partners]])
         parts["labels"][...] = labels[self._logit_rows]
         for name, mask in self._masks.items():
             parts[name][...] = mask.draw(config.seed, step)
         return buffer
+
+    def _augment(self, pixels: Tensor, step: int) -> None:
+        """This runs on the training thread, since all threads share the global generators."""
+        seed = self._config.seed
+        with seeded_globals(generator(seed, "augment"), pixels.device):
+            for place, image in enumerate(pixels.permute(0, 3, 1, 2), self._image_rows.start):
+                seed_globals(generator(seed, "augment", step, place), pixels.device)
+                image.copy_(self._parts.augmented(image.contiguous()))
 
     def _kernel_passes(self) -> bool:
         mean, side = self._mean, self._images.size

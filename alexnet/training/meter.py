@@ -1,15 +1,23 @@
-"""What training costs a rank: time by phase, traffic and memory."""
+"""What training costs a rank: time by phase, traffic and memory, and a timeline of one step."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
 from statistics import fmean
 
 import torch
+from torch import Tensor, nn, profiler
 
 from alexnet.memory import private_bytes, release_freed_memory
 from alexnet.parallel.collectives import Ranks
-from alexnet.records import Speed
+from alexnet.parallel.plan import Plan
+from alexnet.records import Speed, Timeline
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
+TIMELINE_STEPS = 6  # on a CPU, so many are recorded, and the one of median length is kept
+PROFILED_STEPS = 3
 
 
 class Meter:
@@ -19,11 +27,49 @@ class Meter:
         self._ranks, self._batch_size = ranks, batch_size
         self._on_gpu = ranks.device.type == "cuda"
         self._seconds: dict[str, float] = defaultdict(float)
-        self._readings = self.steps = self._peak_bytes = 0
-        self._bytes_per_step = 0.0
-        self._snapshot_bytes = 0
+        self._readings = self.steps = self._peak_bytes = self._snapshot_bytes = 0
+        self._bytes_per_step = self.validation_seconds = 0.0
+        self._timelines: list[Timeline] = []
         release_freed_memory()
         self._idle_bytes = private_bytes()
+
+    @contextmanager
+    def watching(self, net: nn.Module, plan: Plan, with_timeline: bool) -> Iterator[None]:
+        """Time one step, from the wait for its data on."""
+        stopwatch, link = self._ranks.stopwatch, self._ranks.link
+        stopwatch.switch("data")
+        if not with_timeline or len(self._timelines) == TIMELINE_STEPS:
+            yield
+            return
+        link.record = sending = []
+        with self._naming_layers(net, plan):
+            yield
+        link.record, computing = None, stopwatch.spans()
+        start = computing[0]["start"]
+        for span in (*computing, *sending):
+            span["start"], span["end"] = (round(t - start, 6) for t in (span["start"], span["end"]))
+        self._timelines.append({"computing": computing, "sending": sending})
+
+    def _naming_layers(self, net: nn.Module, plan: Plan) -> ExitStack:
+        """A layer's time runs until the next one with weights, and so includes its pools."""
+        stopwatch, hooks, below = self._ranks.stopwatch, ExitStack(), ""
+
+        def mark(layer: str, *_: object) -> None:
+            stopwatch.layer = layer
+            stopwatch.switch(stopwatch.phase)
+
+        def enter(layer: str, below: str, _module: nn.Module, inputs: tuple[Tensor]) -> None:
+            mark(layer)
+            if inputs[0].requires_grad:  # once it has its gradient, the layer below takes over
+                inputs[0].register_hook(partial(mark, below))
+
+        for each in plan.layers if plan.trace.is_chain else ():
+            if each.layer.is_weighted and each.stage == plan.stage(self._ranks.rank):
+                hook, module = partial(enter, each.layer.name, below), each.layer.name
+                hooks.push(net.get_submodule(module).register_forward_pre_hook(hook, prepend=True))
+                below = each.layer.name
+        hooks.callback(setattr, stopwatch, "layer", "")
+        return hooks
 
     def forget_other_work(self, snapshot_bytes: int = 0) -> None:
         """Leave out the memory that setting up, evaluating or saving has just used.
@@ -39,13 +85,15 @@ class Meter:
     def read(self, steps: int) -> None:
         """Account for the steps since the last reading."""
         self._readings += 1
-        if self._readings == 2:  # the first reading paid for warming up
+        # The first reading paid for warming up, and the timeline's steps for being recorded.
+        if self._readings in (2, len(self._timelines) + 1):
             self._seconds.clear()
             self.steps = self._peak_bytes = 0
         self.steps += steps
         for phase, seconds in self._ranks.stopwatch.read().items():
             self._seconds[phase] += seconds
-        self._bytes_per_step, self._ranks.bytes_sent = self._ranks.bytes_sent / steps, 0.0
+        link = self._ranks.link
+        self._bytes_per_step, link.bytes_sent = link.bytes_sent / steps, 0.0
         # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
         # On a GPU, only the reserved memory includes that of CUDA graphs.
         if self._on_gpu:
@@ -60,13 +108,8 @@ class Meter:
     def images_per_second(self) -> float:
         return self.steps * self._batch_size / sum(self._seconds.values())
 
-    @property
-    def data_share(self) -> float:
-        return self._seconds["data"] / sum(self._seconds.values())
-
-    @property
-    def idle_share(self) -> float:
-        return self._seconds["communication"] / sum(self._seconds.values())
+    def share(self, phase: str) -> float:
+        return self._seconds[phase] / sum(self._seconds.values())
 
     def peak_bytes(self) -> int:
         """Of the largest rank. All ranks must call this together."""
@@ -74,12 +117,34 @@ class Meter:
 
     def summary(self) -> Speed:
         """All ranks must call this together."""
-        each_rank = self._ranks.all_gather_object((self._peak_bytes, self.idle_share))
-        peaks, idle_shares = zip(*each_rank, strict=True)
-        return {
+        own = self._peak_bytes, self.share("communication"), self._timelines[1:] or self._timelines
+        peaks, idle_shares, timelines = zip(*self._ranks.all_gather_object(own), strict=True)
+        speed: Speed = {
             "images_per_second": self.images_per_second,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
             "bytes_sent_per_step": round(self._bytes_per_step),
             "peak_memory_bytes": max(peaks),
             "idle_share": fmean(idle_shares),
+            "validation_seconds": self.validation_seconds,
         }
+        if steps := sorted(
+            zip(*timelines, strict=True), key=lambda s: s[0]["computing"][-1]["end"]
+        ):
+            speed["timeline"] = typical = list(steps[(len(steps) - 1) // 2])
+            speed["sending_ms"] = 1000 * sum(s["end"] - s["start"] for s in typical[0]["sending"])
+        return speed
+
+
+@contextmanager
+def profiled(path: Path | None, steps: int) -> Iterator[Callable[[], None]]:
+    """Write a `torch.profiler` trace of a few steps. Yield a function to call after each step."""
+    if path is None or steps == 0:
+        yield lambda: None
+        return
+    warmup = min(2, steps - 1)
+    with profiler.profile(
+        schedule=profiler.schedule(wait=0, warmup=warmup, active=PROFILED_STEPS, repeat=1),
+        on_trace_ready=lambda done: done.export_chrome_trace(str(path)),
+        record_shapes=True,
+    ) as profile:
+        yield profile.step

@@ -3,12 +3,11 @@
 import csv
 import functools
 from importlib import resources
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from alexnet.data.imagenet import IMAGENET_COUNTS
-from alexnet.training.events import EventWriter
 
 NAME = "CaffeNet (a relative, on another schedule)"
 CREDIT = (
@@ -28,16 +27,13 @@ def reference_curve() -> dict[str, list[float]]:
     return {key: [float(row[key]) for row in rows] for key in rows[0]}
 
 
-def write_events(tensorboard: Path, steps_per_epoch: int) -> None:
-    """TensorBoard takes a folder for a run, and draws runs with the same tags together."""
-    folder, curve = tensorboard / NAME, reference_curve()
-    for earlier in EventWriter.files(folder):
-        earlier.unlink()
-    events = EventWriter(folder, first_step=0)
-    events.text("reference", CREDIT)
-    for row, epoch in enumerate(curve["epoch"]):
-        values = {f"val/{key}": each[row] for key, each in curve.items() if key != "epoch"}
-        events.scalars(round(epoch * steps_per_epoch), values)
+def plot(writer: Any, steps_per_epoch: int) -> None:
+    """Give the curve to a `SummaryWriter`, under the tags of a run's own."""
+    curve = reference_curve()
+    writer.add_text("reference", CREDIT, 0)
+    for key in curve.keys() - {"epoch"}:
+        for epoch, value in zip(curve["epoch"], curve[key], strict=True):
+            writer.add_scalar(f"val/{key}", value, round(epoch * steps_per_epoch))
 
 
 def is_whole_imagenet(train_images: float, val_images: int) -> bool:

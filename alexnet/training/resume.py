@@ -1,4 +1,4 @@
-"""A resumed run must be the same experiment."""
+"""A folder holds one experiment, so a run resumes only as the same one."""
 
 from dataclasses import MISSING, asdict, fields
 from itertools import zip_longest
@@ -8,37 +8,96 @@ from alexnet.data.config import PART_KEYS, SUBSET_KEYS
 from alexnet.data.dataset import Dataset
 from alexnet.data.record import DataRecord, differences
 from alexnet.errors import require
+from alexnet.records import differing_parts
 from alexnet.settings import flatten
 from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder
+from alexnet.training.parts import Identity
+from alexnet.training.schedule import Schedule
 
 # The rest may change: how long it runs, where, in which precision, and how it is scored.
 DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rotation")
 # These may change too, as long as they give the same images.
 _CHOOSING = ("name", "root", "storage", "holdout", "subset_seed", "max_pixels", "blend", "repeats")
 IMAGE_KEYS = tuple(f"data.{key}" for key in (*_CHOOSING, *SUBSET_KEYS, *PART_KEYS, "options"))
+STARTING_WEIGHTS = "starting weights"  # the fingerprint of `train.init_from`
+PASS_THE_SAME = "Pass the same to alexnet.fit"
 
 
-def check_same_settings(config: RunConfig, checkpoint: Checkpoint) -> None:
-    _refuse(config, _differences(config, checkpoint, DEFINING_KEYS))
+def check_same_settings(config: RunConfig, own_parts: dict[str, str], saved: Checkpoint) -> None:
+    found = [
+        f"the {part}: was {was}, now {now}"
+        for part in saved.own_parts | own_parts
+        if (was := saved.own_parts.get(part, "built-in"))
+        != (now := own_parts.get(part, "built-in"))
+    ]
+    _refuse(config, found, PASS_THE_SAME)
+    _refuse(config, _differences(config, saved, DEFINING_KEYS))
 
 
-def check_same_net(config: RunConfig, checkpoint: Checkpoint, own_net: str | None) -> None:
-    was, now = ((each or "built-in").splitlines() for each in (checkpoint.own_net, own_net))
-    pairs = zip_longest(was, now, fillvalue="no further layer")
-    _refuse(config, [f"  the net: was {a}, now {b}" for a, b in pairs if a != b][:1])
+def check_same_start(config: RunConfig, weights: list[float] | None, saved: Checkpoint) -> None:
+    """`weights` is the fingerprint of `train.init_from`, if that file still exists."""
+    was, now = saved.config["train"]["init_from"], config.train.init_from
+    known = saved.fingerprints.get(STARTING_WEIGHTS)
+    if weights == known if weights and known else was == now:
+        return
+    if was == now:
+        _refuse(config, [f"train.init_from: {now} holds other weights now"], "Move that file away")
+    _refuse(config, [f"train.init_from: was {was}, now {now}"])
 
 
-def check_same_data(config: RunConfig, checkpoint: Checkpoint, dataset: Dataset) -> None:
+def check_same_parts(config: RunConfig, now: Identity, saved: Checkpoint, is_ours: bool) -> None:
+    """`is_ours` says that the net is of a built-in class, whatever has been done to it."""
+    layers = ((each or "built-in").splitlines() for each in (saved.own_net, now.own_net))
+    pairs = zip_longest(*layers, fillvalue="no further layer")
+    found = [f"the net: was {a}, now {b}" for a, b in pairs if a != b][:1]
+    if saved.fingerprints:
+        parts = differing_parts(saved.fingerprints, now.fingerprints)
+        found = found or [f"the {part}: not the same as before" for part in parts]
+    elif is_ours and not saved.own_net:  # a checkpoint without fingerprints knows of no hooks
+        found = []
+    _refuse(config, found, PASS_THE_SAME)
+
+
+def check_same_data(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> None:
     """The images decide and not the keys, so a data set may move."""
-    saved, now = DataRecord.read(checkpoint.data), dataset.record
-    if (saved.identity, saved.storage) != (now.identity, now.storage):
-        images = differences(saved, now, checkpoint.classes, dataset.classes)
-        lines = [*_differences(config, checkpoint, IMAGE_KEYS), *(f"  {each}" for each in images)]
+    was, now = DataRecord.read(saved.data), dataset.record
+    if (was.identity, was.storage) != (now.identity, now.storage):
+        found = _differences(config, saved, IMAGE_KEYS)
+        found += differences(was, now, saved.classes, dataset.classes)
         remedy = "Restore the images and the keys"
-        _refuse(config, lines or [f"  the pack: was {saved.storage}, now {now.storage}"], remedy)
+        _refuse(config, found or [f"the pack: was {was.storage}, now {now.storage}"], remedy)
 
 
-def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...]) -> list[str]:
+def check_length(config: RunConfig, steps_per_epoch: int, saved: Checkpoint) -> None:
+    """The schedule was fixed at the first start, and steps that are done cannot be taken back."""
+    train, before = config.train, saved.config["train"]
+    require(
+        train.last_step(steps_per_epoch) >= saved.step,
+        f"{config.run_dir} has already done {saved.step} steps, more than train.epochs="
+        f"{train.epochs} and train.max_steps={train.max_steps} allow. Raise them, or use a new "
+        "run_dir.",
+    )
+    schedule = Schedule.of_run(config, steps_per_epoch, saved)
+    planned = schedule.state.epochs
+    most = max(planned if schedule.state.cosine_end else 2 * planned, before["epochs"])
+    require(
+        train.epochs <= most or not schedule.stretches,
+        f"{config.run_dir} has a schedule for {planned} epochs, so train.epochs={train.epochs} "
+        f"would run {train.epochs - planned} more at its last learning rate.\n"
+        f"Use train.epochs={planned}, or a new run_dir. To try a long run out, give it its whole "
+        "train.epochs, and stop it with train.max_steps.",
+    )
+    for epoch in set(train.keep_epochs) - set(before.get("keep_epochs", ())):
+        require(
+            epoch * steps_per_epoch > saved.step
+            or RunFolder(str(config.run_dir)).kept(epoch).exists(),
+            f"The run is past epoch {epoch}, which it did not keep. Take it out of "
+            "train.keep_epochs.",
+        )
+
+
+def _differences(config: RunConfig, saved: Checkpoint, keys: tuple[str, ...]) -> list[str]:
     now = dict(flatten(asdict(config)))
     later_keys = {  # a run from before a key ran at its default
         f"{group}.{key.name}": key.default
@@ -47,8 +106,8 @@ def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...
         if key.default is not MISSING
     }
     return [
-        f"  {key}: was {was}, now {now[key]}"
-        for key, was in (later_keys | dict(flatten(checkpoint.config))).items()
+        f"{key}: was {was}, now {now[key]}"
+        for key, was in (later_keys | dict(flatten(saved.config))).items()
         if key.startswith(keys) and now.get(key, was) != was
     ]
 
@@ -56,7 +115,7 @@ def _differences(config: RunConfig, checkpoint: Checkpoint, keys: tuple[str, ...
 def _refuse(config: RunConfig, found: list[str], remedy: str = "Use the old values") -> None:
     lines = [
         f"{config.run_dir} holds another experiment, so it cannot be resumed:",
-        *found,
+        *(f"  {each}" for each in found),
         f"{remedy}, or use a new run_dir (train.init_from=FILE starts from saved weights).",
     ]
     require(not found, "\n".join(lines))

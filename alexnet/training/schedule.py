@@ -1,10 +1,11 @@
 """Section 5: the learning rates at each step, and whether the colour noise is on."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
-from alexnet.training.config import RecipeConfig
+from alexnet.checkpoint import Checkpoint
+from alexnet.training.config import RecipeConfig, RunConfig
 
 PAPER_BATCH_SIZE = 128
 CONV1_SLOWDOWN = 1000  # from 0.01 to 1e-5
@@ -24,6 +25,7 @@ class ScheduleState:
     plateau_error: float | None = None  # the error to beat
     stalled_epochs: int = 0
     cosine_end: int | None = None  # the steps in all, if the rate follows a cosine
+    epochs: int = 0  # the length of the run that the milestones were stretched to
 
 
 @dataclass
@@ -50,11 +52,21 @@ class Schedule:
             conv1_slowed=optional(recipe.conv1_slowed),
             conv1_frozen=optional(recipe.conv1_frozen),
             cosine_end=epochs * steps_per_epoch if is_cosine else None,
+            epochs=epochs,
         )
         return cls(recipe, state)
 
+    @classmethod
+    def of_run(cls, config: RunConfig, steps_per_epoch: int, saved: Checkpoint | None) -> Self:
+        if saved:
+            state = {"epochs": saved.config["train"]["epochs"]} | saved.schedule
+            return cls(config.recipe, ScheduleState(**state))
+        return cls.plan(
+            config.recipe, config.train.epochs, steps_per_epoch, config.train.batch_size
+        )
+
     def rates(self, step: int) -> dict[str, float]:
-        """The rate of each of the optimiser's groups."""
+        """The rate of each of the optimizer's groups."""
         recipe, state = self.recipe, self.state
         scale = state.batch_scale * min(1.0, (step + 1) / max(state.warmup, 1))
         if state.cosine_end and (falling := min(step, state.cosine_end - 1) - state.warmup) > 0:
@@ -77,12 +89,12 @@ class Schedule:
     def has_colour_noise(self, step: int) -> bool:
         return self.recipe.colour_noise > 0 and not _reached(self.state.colour_noise_off, step)
 
-    def milestones(self) -> ScheduleState:
-        """What the plan fixed, without what plateaus have added."""
-        planned = self.state.lr_drops[: len(self.state.lr_drops) - self.state.plateau_drops]
-        return replace(
-            self.state, lr_drops=planned, plateau_drops=0, plateau_error=None, stalled_epochs=0
-        )
+    @property
+    def stretches(self) -> bool:
+        """Whether a longer run would have had another schedule."""
+        state = self.state
+        others = state.warmup, state.colour_noise_off, state.conv1_slowed, state.conv1_frozen
+        return bool(state.cosine_end or len(state.lr_drops) > state.plateau_drops or any(others))
 
     def describe(self, steps_per_epoch: int) -> str:
         def epoch(step: int) -> str:

@@ -1,129 +1,212 @@
-"""What one process settles before a run's long work begins: new, resumed, finished or refused."""
+"""What the first process settles before a run's long work begins, in the order of `run.train`."""
 
-import json
 import logging
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import torch
 import yaml
+from torch import nn
 
 from alexnet.checkpoint import Checkpoint
-from alexnet.data.config import DataConfig
-from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.dataset import (
+    Dataset,
+    keys_for_given,
+    open_dataset,
+    pack_datasets,
+    reopen_dataset,
+)
+from alexnet.data.map_style import MapStyle
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_machine
+from alexnet.model.nets import BuiltInNet, empty_net
+from alexnet.model.tracing import Trace, trace_alexnet
 from alexnet.parallel.plan import Plan
 from alexnet.records import Metrics
+from alexnet.training import advice, resume
 from alexnet.training.config import RunConfig
-from alexnet.training.custom import BUILT_IN, Custom
-from alexnet.training.finetuning import inherited_weights
 from alexnet.training.folder import RunFolder
-from alexnet.training.guards import announce_schedule, warn_of_an_unscaled_rate
-from alexnet.training.resume import check_same_data, check_same_net, check_same_settings
-from alexnet.training.schedule import ScheduleState
-from alexnet.training.starting_net import describe_own_net
+from alexnet.training.parts import Identity, Parts
+from alexnet.training.probe import FORWARD_HOOKS, Probe, has_hooks, weights_fingerprint
+from alexnet.training.schedule import Schedule
+from alexnet.training.starting_net import inherited_weights
 
 logger = logging.getLogger(__name__)
 
+GivenData = tuple[MapStyle, MapStyle | None]
 
-@dataclass(frozen=True)
-class Start:
-    folder: RunFolder
-    checkpoint: Path | None = None
-    final_metrics: Metrics | None = None  # if there is nothing left to do
+# These decide an optimizer's result. Others, such as `fused`, differ between PyTorch's versions.
+COMPARED_OPTIONS = {"lr", "momentum", "betas", "eps", "weight_decay", "nesterov", "amsgrad"}
 
 
-def settle_start(
-    config: RunConfig,
-    folder: RunFolder,
-    custom: Custom = BUILT_IN,
-    plan: Plan | None = None,
-    open_data: Callable[[DataConfig, int], Dataset] = open_dataset,
-) -> tuple[Start, Dataset]:
-    """The user's `custom` parts come with the `plan` for their net."""
-    model = custom.model
-    trace = plan.trace if plan and model is not None else None
+def resolve(config: RunConfig, parts: Parts, data: GivenData | None) -> RunConfig:
+    """Have the config say what runs, where the user's data or optimizer replaces its keys."""
+    if data:
+        config = replace(config, data=keys_for_given(config.data))
+    if parts.optimizer is not None:
+        rates = (float(group["lr"]) for group in _trial_optimizer(config, parts).param_groups)
+        recipe = replace(config.recipe, lr=next(filter(None, rates), 0.0), bias_lr=None)
+        config = replace(config, recipe=recipe)
+    return config
+
+
+def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) -> list[float] | None:
+    """Refuse what shows without the data. Return the fingerprint of `train.init_from`."""
+    source, weights = config.train.init_from, None
     require(
-        model is None or not config.train.init_from,
+        parts.model is None or not source,
         "A net that is passed to fit starts from its own weights. Leave train.init_from out.",
     )
-    path, saved = folder.latest() or (None, None)
-    source = None
+    if source and (not saved or Path(source).expanduser().exists()):
+        checkpoint = Checkpoint.load(source)
+        weights = weights_fingerprint(checkpoint.model)
+        if not saved:
+            inherited_weights(checkpoint, config.model, checkpoint.classes)  # refuses a misfit
+    if saved:
+        require(
+            saved.schedule,
+            f"The checkpoint in {config.run_dir} holds only weights. Start from it in a new "
+            "run_dir, with train.init_from.",
+        )
+        resume.check_same_start(config, weights, saved)
+        resume.check_same_settings(config, _describe_functions(config, parts), saved)
+        return saved.fingerprints.get(resume.STARTING_WEIGHTS)
     require(
-        config.train.init_from or saved or not config.train.inherit_model,
+        source or not config.train.inherit_model,
         "Fine-tuning starts from a trained net. Add train.init_from=FILE to the command.",
     )
-    if not saved:
-        folder.keep_records_past(None)
-    if saved:
-        require(saved.schedule, f"{path} holds only weights. Start from it with train.init_from.")
-        _check_same_parts(folder, saved.own_parts, custom.describe(plan) if plan else {})
-        check_same_settings(config, saved)
-        own_net = describe_own_net(config, saved.classes, model, trace) if trace else None
-        check_same_net(config, saved, own_net)
-        if config.train.init_from not in (None, saved.config["train"]["init_from"]):
-            logger.warning(f"train.init_from is ignored: {folder.path} holds a run to resume.")
-    elif config.train.init_from:
-        source = Checkpoint.load(config.train.init_from)
-        inherited_weights(source, config.model, source.classes)  # a misfit shows before preparing
-
-    dataset = open_data(config.data, config.model.image_size)
-    logger.info(f"Data: {dataset.description}")
-    steps_per_epoch = len(dataset.train) // config.train.batch_size
     require(
-        steps_per_epoch,
-        f"The {len(dataset.train)} training images do not fill one batch of "
-        f"train.batch_size={config.train.batch_size}. Lower it, or use more images.",
+        parts.loss is None or not config.recipe.label_smoothing,
+        "Your loss takes the place of the one that recipe.label_smoothing belongs to. Set "
+        "recipe.label_smoothing=0, and smooth the labels in your loss.",
     )
-    if trace:
-        require(
-            trace.outputs >= len(dataset.classes),
-            f"The net has {trace.outputs} outputs, for {len(dataset.classes)} classes.",
-        )
-    if saved:
-        check_same_data(config, saved, dataset)
-        is_trained = saved.step >= config.train.last_step(steps_per_epoch)
-        if is_trained and (metrics := _metrics_of(folder, saved.step, config.eval.views)):
-            logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
-            return Start(folder, path, metrics), dataset
-        folder.keep_records_past(saved.step)
-        logger.info(f"Resuming after step {saved.step}.")
-        for epoch in config.train.keep_epochs:
-            is_past = epoch * steps_per_epoch < saved.step
-            if is_past and not folder.kept(epoch).exists():
-                logger.warning(f"The run is past epoch {epoch}, so that can no longer be kept.")
-    announce_schedule(config, steps_per_epoch, ScheduleState(**saved.schedule) if saved else None)
-    if config.recipe.optimizer == "sgd" and custom.optimizer is None:
-        warn_of_an_unscaled_rate(config)
-    if source:
-        names = inherited_weights(source, config.model, dataset.classes)
-        layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
-        logger.info(f"Taking {layers} from {config.train.init_from}; any other layer is new.")
+    RunFolder(str(config.run_dir)).require_no_results()
+    if config.recipe.optimizer == "sgd" and parts.optimizer is None:
+        advice.warn_of_an_unscaled_rate(config)
+    return weights
 
+
+def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | None) -> Dataset:
+    side, batch_size = config.model.image_size, config.train.batch_size
+    if data:
+        dataset = pack_datasets(*data, config.data, side)
+    elif saved:
+        dataset = reopen_dataset(config.data, side, {"config": saved.config, "data": saved.data})
+    else:
+        dataset = open_dataset(config.data, side)
+    logger.info(f"Data: {dataset.description}")
+    require(
+        len(dataset.train) >= batch_size,
+        f"The {len(dataset.train)} training images do not fill one batch of "
+        f"train.batch_size={batch_size}. Lower it, or use more images.",
+    )
+    if saved:
+        resume.check_same_data(config, dataset, saved)
+        resume.check_length(config, len(dataset.train) // batch_size, saved)
+    require(
+        saved or not (dataset.is_test_split and config.recipe.plateau.drops),
+        "This recipe lowers the rate when the validation error stalls, and here that is a test "
+        "split's error. Set recipe.plateau.drops=0, or validate on other images.",
+    )
+    return dataset
+
+
+def examine(
+    config: RunConfig,
+    parts: Parts,
+    trace: Trace | None,
+    dataset: Dataset,
+    starting_weights: list[float] | None,
+    saved: Checkpoint | None,
+) -> tuple[Trace, Identity]:
+    """Find out what the net and the user's parts are. `trace` is that of a net that was passed."""
+    classes, model, own_net = dataset.classes, parts.model, None
+    if trace and model is not None:
+        require(  # stored runs may have spare outputs
+            trace.outputs >= len(classes) if saved else trace.outputs == len(classes),
+            f"The net has {trace.outputs} outputs, for {len(classes)} classes. Give its last layer "
+            "one for each class.",
+        )
+        if not _is_built_by_the_keys(model, config, classes):
+            own_net = f"{type(model).__name__}\n{trace.describe()}"
+        # A loss, an optimizer or a hook may reach into the net, and so must find it as it is.
+        is_alone = not (own_net or has_hooks(model) or parts.loss or parts.optimizer)
+        trace = replace(trace, is_built_in=is_alone)
+
+    fingerprints = Probe(parts, config, classes).fingerprints(of_net=bool(own_net))
+    if starting_weights:
+        fingerprints[resume.STARTING_WEIGHTS] = starting_weights
+    identity = Identity(own_net, _describe_functions(config, parts), fingerprints)
+    if saved:
+        resume.check_same_parts(config, identity, saved, isinstance(model, BuiltInNet))
+    return trace or trace_alexnet(config.model, len(classes)), identity
+
+
+def with_obstacles(trace: Trace, config: RunConfig, parts: Parts, dataset: Dataset) -> Trace:
+    """Add what the user's parts forbid to what the net's layers do."""
+    obstacles = Probe(parts, config, dataset.classes).obstacles()
+    return replace(trace, obstacles=obstacles | trace.obstacles)
+
+
+def open_folder(
+    config: RunConfig, plan: Plan, dataset: Dataset, path: Path | None, saved: Checkpoint | None
+) -> Metrics | None:
+    """Say what will run, and write it down. For a run that has finished, return its metrics."""
+    folder, train = RunFolder(str(config.run_dir)), config.train
+    steps_per_epoch = len(dataset.train) // train.batch_size
+    if path and path != folder.last:
+        folder.fall_back_to(path)
+    if saved:
+        is_trained = saved.step == train.last_step(steps_per_epoch)
+        if is_trained and (metrics := folder.finished(saved.step, config.eval.views)):
+            logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
+            return metrics
+        logger.info(f"Resuming after step {saved.step}.")
+    elif train.init_from:
+        names = inherited_weights(Checkpoint.load(train.init_from), config.model, dataset.classes)
+        layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
+        logger.info(f"Taking {layers} from {train.init_from}; any other layer is new.")
+    schedule = Schedule.of_run(config, steps_per_epoch, saved)
+    logger.info(f"Schedule: {train.epochs} epochs; {schedule.describe(steps_per_epoch)}.")
+    if plan.reason:
+        logger.info(f"parallel=auto chose {plan}: {plan.reason}")
+    advice.warn_of_idle_gpus(config, plan.size)
+
+    folder.keep_records_past(saved.step if saved else None)
     write_text(folder.config, yaml.safe_dump(asdict(config), sort_keys=False))
     write_json(folder.machine, describe_machine())
     if dataset.skipped:
         write_text(folder.skipped, "\n".join(dataset.skipped) + "\n")
-    return Start(folder, path), dataset
-
-
-def _check_same_parts(folder: RunFolder, was: dict[str, str], now: dict[str, str]) -> None:
-    for part in was | now:
-        before, after = (each.get(part, "built-in") for each in (was, now))
-        require(
-            before == after,
-            f"{folder.path} holds another experiment, so it cannot be resumed:\n"
-            f"  the {part}: was {before}, now {after}\n"
-            "Pass the same to alexnet.fit, or use a new run_dir.",
-        )
-
-
-def _metrics_of(folder: RunFolder, step: int, views: int) -> Metrics | None:
-    with suppress(OSError, ValueError):
-        metrics: Metrics = json.loads(folder.metrics.read_text())
-        if (metrics.get("steps"), metrics.get("views")) == (step, views):
-            return metrics
     return None
+
+
+def _is_built_by_the_keys(model: nn.Module, config: RunConfig, classes: list[str]) -> bool:
+    if not isinstance(model, BuiltInNet) or model.config != config.model:
+        return False
+    stock = empty_net(config.model, classes)
+    return (
+        (type(model), repr(model)) == (type(stock), repr(stock))
+        and model.state_dict().keys() == stock.state_dict().keys()
+        and not has_hooks(model, FORWARD_HOOKS)
+        and not any("forward" in vars(each) for each in model.modules())
+    )
+
+
+def _describe_functions(config: RunConfig, parts: Parts) -> dict[str, str]:
+    described = dict.fromkeys(parts.functions, "your own")
+    if parts.optimizer is not None:
+        optimizer = _trial_optimizer(config, parts)
+        options = [
+            {key: value for key, value in group.items() if key in COMPARED_OPTIONS}
+            for group in optimizer.param_groups
+        ]
+        described["optimizer"] = f"{type(optimizer).__name__} with {options}"
+    return described
+
+
+def _trial_optimizer(config: RunConfig, parts: Parts) -> torch.optim.Optimizer:
+    if parts.model is not None:
+        return parts.make_optimizer(parts.model.parameters())
+    shapes = (each.shape for each in empty_net(config.model, [""] * 1000).parameters())
+    return parts.make_optimizer(nn.Parameter(torch.zeros(()).expand(each)) for each in shapes)

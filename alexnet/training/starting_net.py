@@ -1,19 +1,20 @@
-"""The whole net that a run starts from: a new one, a resumed one, or the user's own."""
+"""The net that a run starts from: new, resumed, the user's own, or with a checkpoint's weights."""
 
 from collections.abc import Sequence
-from typing import get_args
+from dataclasses import replace
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.dataset import Dataset
 from alexnet.data.statistics import Statistics
-from alexnet.model.initialisation import initial_weights
-from alexnet.model.nets import BuiltInNet, net_from_weights
-from alexnet.model.tracing import Trace, copy_net, trace_alexnet
+from alexnet.errors import require
+from alexnet.model.config import ModelConfig
+from alexnet.model.initialisation import initial_weights, weight_shapes
+from alexnet.model.nets import net_from_weights
 from alexnet.training.config import RunConfig
-from alexnet.training.finetuning import inherited_statistics, inherited_weights
 
 
 def starting_net(
@@ -23,13 +24,13 @@ def starting_net(
     saved: Checkpoint | None,
     dtype: torch.dtype,
 ) -> tuple[nn.Module, Statistics]:
-    """Return the net on the CPU, and the mean image and colour components that go with it."""
+    """Return the whole net, and the mean image and colour components that go with it."""
     statistics = saved.statistics if saved else dataset.statistics
     if model is not None:
-        net = copy_net(model, dtype)
+        model.to(dtype)
         if saved:
-            net.load_state_dict(saved.model)
-        return net, statistics
+            model.load_state_dict(saved.model)
+        return model, statistics
     weights = saved.model if saved else initial_weights(config.model, dataset.classes, config.seed)
     if config.train.init_from and not saved:
         source = Checkpoint.load(config.train.init_from)
@@ -38,11 +39,45 @@ def starting_net(
     return net_from_weights(config.model, dataset.classes, weights), statistics
 
 
-def describe_own_net(
-    config: RunConfig, classes: Sequence[str], model: nn.Module | None, trace: Trace
-) -> str | None:
-    """The layers of `model`, or None if the `model` keys are enough to build it again."""
-    is_built_in = type(model) in get_args(BuiltInNet) and vars(model)["config"] == config.model
-    if model is None or (is_built_in and trace == trace_alexnet(config.model, len(classes))):
-        return None
-    return f"{type(model).__name__}\n{trace.describe()}"
+def inherited_weights(
+    source: Checkpoint, config: ModelConfig, classes: Sequence[str]
+) -> dict[str, Tensor]:
+    """The source's layers, from the first up to one that has other inputs or outputs here."""
+    has_batch_norm = str(source.model_config.batch_norm).lower()
+    require(
+        source.model_config.batch_norm == config.batch_norm,
+        f"train.init_from does not fit: it has model.batch_norm={has_batch_norm}. "
+        "Add that key to the command.",
+    )
+    theirs = weight_shapes(source.model_config, source.classes)
+    last = list(theirs)[-1]
+    weights: dict[str, Tensor] = {}
+    for (layer, shape), their_layer in zip(
+        weight_shapes(config, classes).items(), theirs, strict=False
+    ):
+        if layer != their_layer or (layer == last and list(classes) != source.classes):
+            break
+        require(
+            shape == theirs[layer],
+            f"train.init_from does not fit: its {layer} is {tuple(theirs[layer])}, and this "
+            f"model's is {tuple(shape)}.\n"
+            f"Use the widths of the checkpoint's model ({source.model_config.name}).",
+        )
+        weights |= {key: each for key, each in source.model.items() if key.startswith(f"{layer}.")}
+    # These change what the same weights compute, so the net would start out damaged.
+    keys = {**config.relative_keys, **source.model_config.relative_keys}
+    needed = {key: getattr(source.model_config, key) for key in keys}
+    differences = [f"model.{k}={v}" for k, v in needed.items() if v != getattr(config, k)]
+    require(
+        not differences,
+        f"train.init_from does not fit: it is {source.model_config.title}, with "
+        f"{', '.join(differences)}.\nLeave out model=..., and the run takes the file's.",
+    )
+    return weights
+
+
+def inherited_statistics(source: Checkpoint, config: RunConfig, own: Statistics) -> Statistics:
+    """A run that inherits the source's model also takes the mean that it was trained for."""
+    if not (config.train.inherit_model or source.model_config.relative_keys):
+        return own
+    return replace(own, mean=F.interpolate(source.mean[None], own.mean.shape[1:], mode="area")[0])

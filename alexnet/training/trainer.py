@@ -1,270 +1,147 @@
-"""Section 5: the training step and the loop. Every rank of every strategy runs these same lines."""
+"""The loop of steps, validations and saves. All ranks make the same calls, in the same order."""
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+import time
+from collections.abc import Sequence
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import progress
 from alexnet.data.augment import central_mean
 from alexnet.data.dataset import Dataset
-from alexnet.devices import DTYPES, Precision, is_asynchronous
-from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
+from alexnet.devices import Precision, is_asynchronous
+from alexnet.errors import Diverged
 from alexnet.parallel.context import ParallelContext
-from alexnet.parallel.dropout import give_masks
 from alexnet.records import Speed, Step, Validation
-from alexnet.seeds import generator, seeded_globals
+from alexnet.signals import Stopped, StopRequest, stop_requests
 from alexnet.training import metrics
-from alexnet.training.callbacks import Callback
+from alexnet.training.callbacks import Callback, notify
 from alexnet.training.config import RunConfig
-from alexnet.training.custom import BUILT_IN, Custom
-from alexnet.training.graph import GraphedStep
-from alexnet.training.loader import Batch, TrainLoader
-from alexnet.training.meter import Meter
-from alexnet.training.optimiser import Optimiser
-from alexnet.training.scaler import LossScaler
-from alexnet.training.schedule import Schedule, ScheduleState
-from alexnet.training.starting_net import describe_own_net, starting_net
-from alexnet.training.torch_optimiser import TorchOptimiser, adamw
+from alexnet.training.folder import RunFolder
+from alexnet.training.learner import Learner
+from alexnet.training.loader import TrainLoader
+from alexnet.training.logs import ConsoleLog, FileLog
+from alexnet.training.meter import Meter, profiled
+from alexnet.training.optimizer import LossScaler
+from alexnet.training.parts import NO_PARTS, Parts, transformed
+from alexnet.training.probe import weights_fingerprint
+from alexnet.training.saving import Saver
+from alexnet.training.schedule import Schedule
+from alexnet.training.starting_net import starting_net
 
 logger = logging.getLogger(__name__)
 
 GPU_STEPS_PER_READING = 20  # reading a loss makes the host wait for the GPU
 
 
-class Trainer:
-    """One rank's part of a run. All ranks must make the same calls, in the same order."""
+class Trainer(Learner):
+    """One rank's part of a run."""
 
     def __init__(
         self,
         config: RunConfig,
         dataset: Dataset,
         context: ParallelContext,
-        custom: Custom = BUILT_IN,
+        parts: Parts = NO_PARTS,
         saved: Checkpoint | None = None,
     ) -> None:
-        """`custom` has the parts that the user replaces. `saved` is a checkpoint to resume."""
-        self.config, self.dataset = config, dataset
-        self.context, self.ranks = context, context.ranks
-        self.precision = Precision.choose(config.precision, self.ranks.device)
-        self.meter = Meter(self.ranks, config.train.batch_size)
-        self.own_net = describe_own_net(config, dataset.classes, custom.model, context.plan.trace)
-        self.own_parts = custom.describe(context.plan)
-
-        dtype = self.precision.dtype
-        net, self.statistics = starting_net(config, dataset, custom.model, saved, dtype)
-        self._set_up_step(context.parallelize(net, dtype), custom.on(self.ranks.device, dtype))
-
+        """`parts` are the user's own. `saved` is a checkpoint to resume."""
+        self.dataset, self.meter = dataset, Meter(context.ranks, config.train.batch_size)
         self.steps_per_epoch = len(dataset.train) // config.train.batch_size
         self.last_step = config.train.last_step(self.steps_per_epoch)
-        self.schedule = Schedule.plan(
-            config.recipe, config.train.epochs, self.steps_per_epoch, config.train.batch_size
+        self.schedule = Schedule.of_run(config, self.steps_per_epoch, saved)
+        precision = Precision.choose(config.precision, context.ranks.device)
+        net, self.statistics = starting_net(config, dataset, parts.model, saved, precision.dtype)
+        loader = TrainLoader(
+            config, dataset.train, self.statistics, self.schedule, context, precision, parts
         )
-        self.steps_done = 0
+        super().__init__(config, net, loader, context, precision, parts)
+        self.ranks.link.gbits = config.parallel.link
+
         self.history: list[Validation] = []
         self._earlier_speed: Speed = {"images_per_second": 0.0}
+        self._folder: RunFolder | None = None  # this and the next two are set by `fit`
+        self._saver, self._stop = Saver(None, config.train, self.steps_per_epoch), StopRequest()
         if saved:
-            self._restore(saved)
+            self.optimizer.load(saved)
+            if self.optimizer.scaler and saved.loss_scaler:
+                self.optimizer.scaler = LossScaler(self.ranks, *saved.loss_scaler)
+            self.errors.restart(saved.training_counts)
+            self.steps_done, self.history = saved.step, saved.history
+            self._earlier_speed = saved.speed
 
-        transform = None if custom.transform is None else self._transform
-        self.loader = TrainLoader(
-            config,
-            dataset.train,
-            self.statistics,
-            self.schedule,
-            context,
-            self.precision,
-            transform,
-        )
-        self.graph = GraphedStep(self._unpack_and_step, self.optimiser, context)
-        self.callbacks: Sequence[Callback] = ()
-
-    def _set_up_step(self, net: nn.Module, custom: Custom = BUILT_IN) -> None:
-        """`net` is this rank's part."""
-        plan, train, dtype = self.context.plan, self.config.train, DTYPES[self.precision.name]
-        self.net, self.custom = net, custom
-        if plan.trace.takes_channels_last:
-            rows = plan.rows_at_once(self.ranks.rank, train.batch_size)
-            accelerate(
-                net,
-                dtype,
-                kernels=train.kernels,
-                compile_for=rows if train.compile else None,
-                unshuffle_conv1=train.unshuffle_conv1,
-                dense_columns=train.dense_columns,
-                trace=plan.trace,
-            )
-        self.uses_graph = (
-            train.cuda_graph
-            and is_asynchronous(self.ranks.wire)  # gloo sends through the host
-            and not plan.cuts  # a pipeline's schedule runs on the host
-            and dtype != torch.float64  # a graph's learning rates are in fp32
-        )
-        code = " and ".join(["net's own code"] * bool(plan.trace.obstacle) + custom.code)
-        if self.uses_graph and code:
-            logger.info(f"The steps run eagerly, since a CUDA graph would skip your {code}.")
-            self.uses_graph = False
-        self.optimiser = self._choose_optimiser()
-        self.scaler = LossScaler(self.ranks) if dtype == torch.float16 else None
-        self.errors = metrics.ErrorCounter(self.context)
-        self._masks = self.context.dropout_masks(train.batch_size)
-        self._mixup_weight: Tensor | None = None
-        self._pipeline = None
-        if plan.cuts:
-            from alexnet.parallel.pipeline import Pipeline  # which takes seconds to import
-
-            self._pipeline = Pipeline(
-                self.context, train.batch_size, dtype, self.forward, self.loss
-            )
-
-    def _choose_optimiser(self) -> Optimiser | TorchOptimiser:
-        net, recipe = self.net, self.config.recipe
-        names = [layer.name for layer in self.context.plan.trace.weighted] or [""]
-        settings = self.uses_graph, names[0], names[-1]
-        if self.custom.optimizer is not None:
-            return TorchOptimiser(net, recipe, self.custom.make_optimizer, *settings)
-        decays = dict(zip(names, recipe.decay_multipliers or (), strict=False))
-        if recipe.optimizer == "adamw":
-            make = partial(adamw, recipe, self.uses_graph)
-            return TorchOptimiser(net, recipe, make, *settings, decays)
-        return Optimiser(net, recipe, *settings, decays)
-
-    # The step.
-
-    def step(self, batch: Batch, rates: Mapping[str, float]) -> Tensor:
-        """Run forward, backward and the update. Return this rank's part of the mean loss."""
-        stopwatch = self.ranks.stopwatch
-        stopwatch.switch("forward")
-        self.net.train().zero_grad()
-        self.optimiser.freeze(rates)
-        self._mixup_weight = batch.mixup_weight
-        if self.context.plan.trace.draws_at_random:  # a resumed run must repeat those draws
-            draws = generator(self.config.seed, "the net", self.steps_done, self.ranks.rank)
-            torch.manual_seed(draws.integers(2**63))
-
-        if self._pipeline:  # its schedule calls `forward` and `loss` for each micro-batch
-            loss = self._pipeline.step(batch.images, batch.keep, batch.labels)
-        else:
-            loss = self.loss(self.forward(batch.images, batch.keep), batch.labels)
-            stopwatch.switch("backward")
-            if loss.requires_grad:  # it does not if every layer is frozen
-                loss.backward()
-        self.context.finish_gradients()
-
-        stopwatch.switch("update")
-        if not self.scaler:
-            self.optimiser.step(rates)
-            return loss.detach()
-        loss = loss.detach() / self.scaler.scale  # a power of two, so this is exact
-        gradients = (each.grad for each in self.net.parameters() if each.grad is not None)
-        overflowed = self.scaler.overflowed(gradients)
-        self.optimiser.step(rates, self.scaler.scale, overflowed)
-        self.scaler.update(overflowed)
-        return loss
-
-    def forward(self, images: Tensor, keep: Sequence[Tensor]) -> Tensor:
-        give_masks(self.net, self._masks, keep)
-        if not self.config.recipe.dropout_masks:
-            for mask in self._masks:
-                self.net.get_submodule(mask.layer).eval()
-        with self.precision.autocast():
-            logits: Tensor = self.net(images)
-        return logits
-
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """Section 3.5's objective: these rows' share of the whole batch's mean cross-entropy."""
-        logits = logits.to(self.precision.dtype)
-        if self._mixup_weight is None:
-            loss = self._summed_loss(logits, labels)
-        else:
-            labels, partners = labels.unbind(1)
-            own, other = self._summed_loss(logits, labels), self._summed_loss(logits, partners)
-            loss = self._mixup_weight * own + (1 - self._mixup_weight) * other
-        self.errors.add(logits, labels)
-        loss = loss / self.config.train.batch_size
-        return loss * self.scaler.scale if self.scaler else loss
-
-    def _summed_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        if self.custom.loss is not None:
-            return len(labels) * self.custom.mean_loss(logits, labels)
-        smoothing = self.config.recipe.label_smoothing
-        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
-
-    def train_on(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
-        """Take a step on one of the loader's buffers, through a CUDA graph where there is one."""
-        return (self.graph if self.uses_graph else self._unpack_and_step)(buffer, rates)
-
-    def _unpack_and_step(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
-        with self._seeded("training"):
-            return self.step(self.loader.unpack(buffer), rates)
-
-    def _transform(self, images: Tensor) -> Tensor:
-        return self.custom.transformed(images, self.steps_done + 1)
-
-    def _seeded(self, purpose: str) -> AbstractContextManager[None]:
-        """The user's functions draw the same random numbers on all ranks, and after a resume."""
-        if not self.custom.functions:
-            return nullcontext()
-        draws = generator(self.config.seed, purpose, self.steps_done)
-        return seeded_globals(draws, self.ranks.device)
-
-    # The loop.
-
-    def fit(self, callbacks: Sequence[Callback] = ()) -> metrics.Score:
-        """Train up to the last step, and return the final errors."""
-        self.callbacks = callbacks
-        steps = range(self.steps_done, self.last_step)
-        steps_per_reading = GPU_STEPS_PER_READING if is_asynchronous(self.ranks.device) else 1
-        with ExitStack() as stack:
-            for callback in reversed(callbacks):  # so that they also end in their order
-                stack.enter_context(callback.running())
-            stack.enter_context(closing(self.graph))
-            buffers = stack.enter_context(closing(self.loader.buffers(steps)))
-
+    def fit(
+        self, callbacks: Sequence[Callback] = (), folder: RunFolder | None = None
+    ) -> metrics.Score:
+        """Train up to the last step, and return the final errors. Files go to `folder`."""
+        config, steps = self.config, range(self.steps_done, self.last_step)
+        on_gpu = is_asynchronous(self.ranks.device)
+        # Callbacks that can look at the net in training must not lag behind it.
+        may_lag = on_gpu and not (callbacks and self._is_the_users_net)
+        steps_per_reading = GPU_STEPS_PER_READING if may_lag else 1
+        self._folder, own_folder = folder, folder if self.ranks.is_first else None
+        trace = folder.trace(self.ranks.rank) if folder and config.train.profile else None
+        with (
+            stop_requests() as self._stop,
+            ConsoleLog(config, self.dataset, self.schedule, self.meter, steps) as self._console,
+            closing(FileLog(own_folder, config, self.dataset, self.steps_done)) as self._files,
+            closing(Saver(own_folder, config.train, self.steps_per_epoch)) as self._saver,
+            closing(self.graph),
+            closing(self.loader.buffers(steps)) as buffers,
+            profiled(trace, len(steps)) as end_profiled_step,
+        ):
+            if self.steps_done == 0 and 0 in config.train.keep_epochs:
+                self._saver.keep(self.checkpoint())
             was_stopped_while_validating = self.at_epoch_end and not self.is_scored
-            if was_stopped_while_validating and self.end_epoch(self.validate(views=1)):
+            if was_stopped_while_validating and self.end_epoch(callbacks):
                 steps = range(0)
             self.meter.forget_other_work()
+
             losses: list[Tensor] = []
             for step in steps:
-                self.ranks.stopwatch.switch("data")
-                losses.append(self.train_on(next(buffers), self.schedule.rates(step)))
+                with self.meter.watching(self.net, self.context.plan, with_timeline=not on_gpu):
+                    losses.append(self.train_on(next(buffers), self.schedule.rates(step)))
                 self.steps_done += 1
-                self.notify("on_step_launched")
+                self._files.catch_up(steps=1)  # while a GPU is busy, this costs no time
+                end_profiled_step()
                 if len(losses) == steps_per_reading or self.at_epoch_end or step == steps[-1]:
-                    self.read_losses(losses)
+                    for record in self.read_losses(losses):
+                        self.require_finite(record["loss"], "The loss", record["step"])
+                        self._console.step(record)
+                        self._files.step(record, self.meter.images_per_second, at_once=not may_lag)
+                        notify(callbacks, "on_step_end", record)
                     losses.clear()
-                    self.notify("on_pause")
-                if self.at_epoch_end and self.end_epoch(self.validate(views=1)):
+                    self.save_or_stop_if_asked(self._saver.is_due())
+                if self.at_epoch_end and self.end_epoch(callbacks):
                     break
             if not self.is_scored:
-                self.end_epoch(self.validate(views=1))
-        views = self.config.eval.views
-        return self.validate(views) if views > 1 else self.latest_score
+                self.end_epoch(callbacks)
 
-    def read_losses(self, shares: list[Tensor]) -> list[float]:
+            return self.validate(config.eval.views) if config.eval.views > 1 else self.latest_score
+
+    def read_losses(self, shares: list[Tensor]) -> list[Step]:
         """Wait for the latest steps, and sum their losses over the ranks that divide the batch."""
         self.meter.read(len(shares))
         losses: list[float] = self.context.sum_over_batch(torch.stack(shares)).tolist()
-        for step, loss in enumerate(losses, start=self.steps_done - len(losses)):
-            rate = self.schedule.rates(step)["weight"]
-            self.notify("on_step_end", Step(step=step + 1, loss=loss, lr=rate))
-        return losses
+        return [
+            Step(step=step + 1, loss=loss, lr=self.schedule.rates(step)["weight"])
+            for step, loss in enumerate(losses, start=self.steps_done - len(losses))
+        ]
 
-    def end_epoch(self, score: metrics.Score) -> bool:
-        """Record the errors after an epoch, or after the part of one with which a run ends.
+    def end_epoch(self, callbacks: Sequence[Callback]) -> bool:
+        """Validate and save, after an epoch or after the part of one with which a run ends.
 
         Return whether a callback asks to stop.
         """
+        score = self.validate(views=1)
         record: Validation = {
             "step": self.steps_done,
             "epoch": self.steps_done / self.steps_per_epoch,
@@ -280,35 +157,98 @@ class Trainer:
             # A net that has not begun to learn is not on a plateau.
             if score.top1_error < metrics.error_at_chance(self.dataset.val.labels):
                 self.schedule.end_epoch(self.steps_done, score.top1_error)
-        self.notify("on_validation_end", record)
-        answers = self.notify("on_epoch_end", record) if self.at_epoch_end else []
-        return any(self.ranks.all_gather_object(any(answers)))
+        self._console.validation(self.history)
+        self._files.validation(record)
+        is_best = record is min(self.history, key=lambda each: each["top1_error"])
+        self.save(is_best=is_best and not self.dataset.is_test_split, plot_weights=True)
+        if not self.at_epoch_end:
+            return False
+
+        stops = False
+        if callbacks:
+            self._saver.wait()  # they may read the checkpoint
+            before = self._own_weights()
+            stops = notify(callbacks, "on_epoch_end", {**record, "epoch": round(record["epoch"])})
+            if self._own_weights() != before:  # they have pruned the net, say
+                self.save()
+        return any(self.ranks.all_gather_object(stops))
 
     def validate(self, views: int) -> metrics.Score:
         """Section 6: the errors on the validation images, with one crop of each or with ten."""
-        images, precision = self.dataset.val, self.precision
+        images, precision, started = self.dataset.val, self.precision, time.perf_counter()
         size, workers = self.config.eval.batch_size, self.config.data.workers
         mean = central_mean(self.statistics.mean, self.config.model.crop_size)
         mean = mean.to(precision.device, precision.dtype)
-        self.context.share_buffers(self.net)
+        transform = partial(transformed, self.parts.transform, step=self.steps_done)
+
+        def net_input(crops: Tensor) -> Tensor:
+            return self.context.in_the_nets_format(transform(crops))
+
         totals = torch.zeros(4, dtype=torch.float64, device=precision.device)
         batches = metrics.validation_batches(images, images.labels, size, self.context, workers)
-        transform = partial(self.custom.transformed, step=self.steps_done)
         count = math.ceil(len(images) / size)
-        with progress("Validating", count, "batches") as bar, self._seeded("validation"):
+        with progress("Validating", count, "batches") as bar, self.seeded("validation"):
             for pixels, labels in batches:
                 found = metrics.log_probabilities(
-                    self.net, pixels, mean, views, precision, transform
+                    self.net, pixels, mean, views, precision, net_input
                 )
                 totals += metrics.tally(found, labels).sum(0)
                 bar.advance()
-                self.notify("on_validation_batch_end")
-        return metrics.score(self.context.sum_over_batch(totals), len(images))
+                self.save_or_stop_if_asked()  # schedulers kill a job soon after their signal
+        score = metrics.score(self.context.sum_over_batch(totals), len(images))
+        self.require_finite(score.loss, "The validation loss", self.steps_done)
+        if views == 1:
+            self.meter.validation_seconds = time.perf_counter() - started
+        return score
 
-    def notify(self, event: str, *arguments: object) -> list[object]:
-        return [getattr(callback, event)(*arguments) for callback in self.callbacks]
+    # Saving and stopping.
 
-    # The run's state, and its way into and out of a checkpoint.
+    def save_or_stop_if_asked(self, is_due: bool = False) -> None:
+        """Ranks have their own clocks and get signals at different times, so they must agree."""
+        if self._saver.has_just_finished():
+            self.meter.forget_other_work()
+        votes = self.ranks.all_gather_object((self._stop.signal_number, is_due))
+        signals, timers = zip(*votes, strict=True)
+        if any(signals):
+            self.save(in_background=False)  # so that a second Ctrl-C can interrupt it
+            if self._folder:
+                logger.info(f"Stopped after step {self.steps_done}, and saved {self._folder.last}.")
+            self.ranks.barrier()
+            raise Stopped(max(signals))
+        if any(timers):
+            self.save()
+
+    def save(
+        self, is_best: bool = False, plot_weights: bool = False, in_background: bool = True
+    ) -> None:
+        is_finite = all(each.isfinite().all() for each in self.net.parameters())
+        if not all(self.ranks.all_gather_object(is_finite)):
+            self.diverge(f"The weights are no longer finite after step {self.steps_done}")
+        self._saver.wait()  # so that only one snapshot is in memory
+        snapshot = self.checkpoint()
+        if plot_weights:
+            self._files.weights(snapshot)
+        self._files.flush()  # a checkpoint must not count on log lines that could be lost
+        held_bytes = self._saver.save(snapshot, is_best, in_background)
+        del snapshot
+        self.meter.forget_other_work(held_bytes)
+
+    def require_finite(self, loss: float, title: str, step: int) -> None:
+        if not math.isfinite(loss):
+            self.diverge(f"{title} is {loss} at step {step}")
+
+    def diverge(self, what: str) -> None:
+        self._saver.wait()
+        self.ranks.barrier()  # a rank that left earlier could get the first one killed
+        last = self._folder.last if self._folder else None
+        raise Diverged(
+            f"{what}, so the run has stopped.\n"
+            "In a new run_dir, lower recipe.lr, or warm it up with recipe.scale_lr=true; "
+            "in place of precision=fp16, use bf16 or fp32.\n"
+            + (f"{last} is as it was." if last and last.exists() else "Nothing is saved.")
+        )
+
+    # The run's state.
 
     @property
     def at_epoch_end(self) -> bool:
@@ -327,20 +267,9 @@ class Trainer:
         """The speed of this process's steps, or of the previous one's if none were left to do."""
         return self.meter.summary() if self.meter.steps else self._earlier_speed
 
-    def kernels(self) -> dict[str, str]:
-        """What the input, each fused layer and the step ran on."""
-        own = {
-            **(
-                {"input": "triton"} if self.loader.is_fused and self.context.stages.is_first else {}
-            ),
-            **describe_kernels(self.net),
-            "step": "CUDA graph" if self.graph.is_captured else "eager",
-        }
-        return agreed_kernels(self.ranks.all_gather_object((self.context.stages.rank, own)))
-
     def checkpoint(self) -> Checkpoint:
         """A snapshot that later steps leave alone. Only the first rank's holds the tensors."""
-        dataset = self.dataset
+        dataset, scaler = self.dataset, self.optimizer.scaler
         return Checkpoint(
             config=asdict(self.config),
             classes=list(dataset.classes),
@@ -352,22 +281,19 @@ class Trainer:
             pca_components=self.statistics.components,
             pca_scales=self.statistics.scales,
             model=self.context.unshard(self.net.state_dict()),
-            **self.optimiser.save(self.context),
-            loss_scaler=self.scaler.state() if self.scaler else None,
+            **self.optimizer.save(),
+            loss_scaler=scaler.state() if scaler else None,
             schedule=asdict(self.schedule.state),
             step=self.steps_done,
             history=deepcopy(self.history),
             speed=self.speed(),
-            log_sizes={},  # the loggers fill these in
             training_counts=self.errors.counts(),
-            own_net=self.own_net,
-            own_parts=self.own_parts,
+            **asdict(self.parts.identity),
         )
 
-    def _restore(self, saved: Checkpoint) -> None:
-        self.optimiser.load(self.context, saved)
-        if self.scaler and saved.loss_scaler:
-            self.scaler = LossScaler(self.ranks, *saved.loss_scaler)
-        self.errors.restart(saved.training_counts)
-        self.schedule.state = ScheduleState(**saved.schedule)
-        self.steps_done, self.history, self._earlier_speed = saved.step, saved.history, saved.speed
+    def _own_weights(self) -> list[float] | None:
+        return weights_fingerprint(self.net.state_dict()) if self._is_the_users_net else None
+
+    @property
+    def _is_the_users_net(self) -> bool:
+        return self.ranks.size == 1 and not self.context.plan.trace.is_built_in

@@ -11,4 +11,4 @@ data:
   repeats: 1  # of each training image in an epoch; long epochs from few images, for timing
 
 train:
-  epochs: 5
+  epochs: ${oc.decode:'5'}  # not a plain 5, so that fit can tell it from one that you chose

@@ -20,6 +20,7 @@ from tests.support import OWN_NET, SMALL, assert_same_run, train_small
 
 pytestmark = pytest.mark.usefixtures("forked_ranks")
 
+SLOW = pytest.mark.slow
 OTHERS = ("split", "data", "hybrid", "pipeline")
 
 
@@ -75,11 +76,12 @@ def assert_trains_as_under_single(folder, net, strategies, *keys):
         assert metrics["bytes_sent_per_step"] == pytest.approx(sent, abs=1)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=SLOW) for n in (0, *range(2, 10)))])
 def test_a_random_net_trains_alike_under_all_five_strategies(tmp_path, seed):
     assert_trains_as_under_single(tmp_path, random_net(seed), OTHERS)
 
 
+@SLOW
 @pytest.mark.parametrize("seed", [0, 5])
 def test_and_under_a_strategy_of_one_s_own(tmp_path, seed):
     columns = Division(batch=["replica"], weights=["column"])
@@ -107,24 +109,10 @@ def with_batch_norm():
     ).double()
 
 
-def test_batch_norm_is_exact_under_split(tmp_path, caplog):
-    assert_trains_as_under_single(tmp_path, with_batch_norm(), ["split"])
-    assert "batch statistics" not in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("strategy", "affected"), [("data", "028"), ("hybrid", "02"), ("pipeline", "028")]
-)
-def test_batch_statistics_over_a_part_are_announced_and_resumed(
-    tmp_path, caplog, strategy, affected
-):
-    run = [*OWN_NET, f"parallel={strategy}"]
-    train_small(tmp_path / "unbroken", *run, model=(net := with_batch_norm()))
-    assert "".join(re.findall(r"(\d) \(BatchNorm.d\)", caplog.text)) == affected
-    assert net[2].running_mean.any() and net[2].num_batches_tracked >= 7
-    for last_step in (3, 7):
-        train_small(tmp_path / "run", *run, f"train.max_steps={last_step}", model=with_batch_norm())
-    assert_same_run(tmp_path / "run", tmp_path / "unbroken", tolerance=0)
+def test_batch_norm_takes_the_whole_batch_s_statistics(tmp_path):
+    assert_trains_as_under_single(tmp_path, with_batch_norm(), ["split", "data", "hybrid"])
+    with pytest.raises(UserError, match=r"\(BatchNorm1d\).*parallel\.micro_batches=1"):
+        train_small(tmp_path / "pipeline", *OWN_NET, "parallel=pipeline", model=with_batch_norm())
 
 
 class Residual(nn.Module):
@@ -145,7 +133,7 @@ class Residual(nn.Module):
         return self.head(x.view(len(x), -1))
 
 
-def test_any_module_trains_alike_under_single_and_data(tmp_path, caplog):
+def test_any_module_trains_alike_under_single_and_data(tmp_path):
     for name in ("single", "data"):
         net = Residual()
         net.unused = nn.Linear(2, 2).double()
@@ -155,7 +143,6 @@ def test_any_module_trains_alike_under_single_and_data(tmp_path, caplog):
         same = [key for key, each in net.state_dict().items() if each.equal(before[key])]
         assert same == ["stem.bias", "unused.weight", "unused.bias"]
     assert_same_run(tmp_path / "data", tmp_path / "single", tolerance=1e-9)
-    assert "other results" not in caplog.text
 
 
 class Noise(nn.Module):
@@ -173,10 +160,18 @@ def around(layer):
     return nn.Sequential(nn.Conv2d(3, 4, 3, 4), layer, nn.Tanh(), nn.Flatten(), nn.Linear(64, 10))
 
 
-@pytest.mark.parametrize(("layer", "cause"), [(Noise(), "random"), (Centre(), "batch statistics")])
-def test_other_layers_that_a_strategy_would_change_are_announced(tmp_path, caplog, layer, cause):
-    train_small(tmp_path, *OWN_NET, "parallel=data", "train.max_steps=1", model=around(layer))
-    assert cause in caplog.text
+@pytest.mark.parametrize(
+    ("layer", "cause"),
+    [
+        (Noise(), "draws random numbers"),
+        (Centre(), "mixes the images"),
+        (nn.BatchNorm2d(4, track_running_stats=False), "mixes the images"),
+        (nn.InstanceNorm2d(4, track_running_stats=True), "mixes the images"),
+    ],
+)
+def test_layers_that_need_the_whole_batch_are_refused_under_data(tmp_path, layer, cause):
+    with pytest.raises(UserError, match=f"(?s){cause}.*parallel=(single|split)"):
+        train_small(tmp_path, *OWN_NET, "parallel=data", model=around(layer))
 
 
 def test_a_net_s_own_random_draws_repeat_after_a_resume(tmp_path):
@@ -199,7 +194,7 @@ def test_a_net_s_own_random_draws_repeat_after_a_resume(tmp_path):
     ],
 )
 def test_what_cannot_be_divided_is_refused_by_name(tmp_path, net, strategy, cause):
-    with pytest.raises(UserError, match=f"(?s){cause}.*can run parallel=.*data"):
+    with pytest.raises(UserError, match=f"(?s){cause}.*parallel=(single|.*data)"):
         train_small(tmp_path / "run", *OWN_NET, f"parallel={strategy}", model=net)
     assert not (tmp_path / "run").exists()
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
@@ -11,19 +10,15 @@ import torch
 from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.machine import usable_cores
-from alexnet.parallel.costs import plan_costs, project_step
 from alexnet.parallel.launch import launch
 from alexnet.reports import strategies
-from alexnet.training.run import plan_run, rank_for
-from tests.conftest import ROOT
-from tests.support import SMALL, train_small
-
-STEP_MS = {"data": 0, "forward": 100, "backward": 200, "communication": 0, "update": 10}
+from alexnet.training.run import rank_for
+from tests.support import SMALL, read_losses, train_small
 
 
 def everyones_cores(info):
-    with rank_for(configure(*SMALL), info) as meet:
-        return meet().all_gather_object((os.sched_getaffinity(0), torch.get_num_threads()))
+    with rank_for(configure(*SMALL), info) as join_group:
+        return join_group().all_gather_object((os.sched_getaffinity(0), torch.get_num_threads()))
 
 
 @pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="needs 2 cores to pin")
@@ -42,34 +37,33 @@ def test_too_few_cores_are_refused_by_train_and_shared_by_compare(tmp_path, capl
     assert "too few" in caplog.text
 
 
-def projected(strategy, transfer_ms):
-    """The full-size net's step, over a link that needs this long for a step's bytes."""
-    config = configure("device=cpu", f"parallel={strategy}")
-    step = plan_run(config), 128, torch.float32
-    return project_step(*step, STEP_MS, plan_costs(*step).ranks[0].bytes_sent / transfer_ms * 1000)
+@pytest.mark.parametrize(
+    ("strategy", "kinds"),
+    [
+        ("data", {"weight gradients"}),
+        ("split", {"activations", "activation gradients"}),
+        ("pipeline", {"activations", "activation gradients"}),
+    ],
+)
+def test_a_slow_link_holds_every_send_and_changes_no_loss(tmp_path, forked_ranks, strategy, kinds):
+    # fc7's gradient is large enough to be sent in the background.
+    keys = ["model.widths.fc6=512", "model.widths.fc7=512", "train.max_steps=8"]
+    train_small(tmp_path / "free", *keys, f"parallel={strategy}")
+    gbits = 0.2 if strategy == "data" else 0.02
+    metrics = train_small(tmp_path, *keys, f"parallel={strategy}", f"parallel.link={gbits}")
+    assert read_losses(tmp_path) == read_losses(tmp_path / "free")
+
+    # Only lower bounds, which no busy machine can break.
+    least_ms = 8 * metrics["bytes_sent_per_step"] / gbits / 1e6
+    assert min(sum(metrics["step_ms"].values()), metrics["sending_ms"]) > 0.999 * least_ms
+    first, second = metrics["timeline"]
+    assert sum(each["bytes"] for each in first["sending"]) == metrics["bytes_sent_per_step"]
+    assert {each["what"] for each in first["sending"] + second["sending"]} == kinds
 
 
-def test_the_projection_hides_gradients_behind_the_backward_pass_but_no_exchange():
-    assert projected("split", 100) == pytest.approx(410)
-    assert projected("data", 100) == pytest.approx(310, abs=0.1)
-    # fc8's gradient is the first to be ready, and from then on the link is never idle.
-    assert projected("data", 10_000) == pytest.approx(10_110, abs=2)
-    assert 310 < projected("pipeline", 100) < 410
-
-
-def test_the_slow_link_is_as_slow_as_asked_or_the_script_says_why_not(tmp_path):
-    options = ["--strategies", "data", "--mbits", "4", "--rounds", "1", "--steps", "8"]
-    command = [
-        sys.executable,
-        ROOT / "scripts/slow_link.py",
-        *SMALL,
-        "parallel.cores_per_rank=null",
-    ]
-    result = subprocess.run([*command, *options, "--output", tmp_path], capture_output=True)
-    if b"cannot be limited" in result.stderr or b"does not let a user" in result.stderr:
-        pytest.skip(result.stderr.decode())
-    assert result.returncode == 0, result.stderr.decode()
-    _, slow = json.loads((tmp_path / "slow-link.json").read_text())["points"]
-    # Only a lower bound, which no busy machine can break: fc8's gradient, both ways, at 4 Mbit/s.
-    assert slow["measured"][0] > 0.5 * 1000 * (2 * 32 * 1000 * 32) / 4e6
-    assert (tmp_path / "slow-link.png").exists()
+def test_the_timeline_follows_the_layers_up_and_down(small_run):
+    (timeline,) = json.loads((small_run / "metrics.json").read_text())["timeline"]
+    layers = ["conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7", "fc8"]
+    named = [(each["phase"], each["layer"]) for each in timeline["computing"] if each["layer"]]
+    assert named == [("forward", n) for n in layers] + [("backward", n) for n in layers[::-1]]
+    assert not timeline["sending"]

@@ -16,6 +16,7 @@ from tests.support import SMALL, assert_same_run, read_losses, read_steps, train
 
 pytestmark = pytest.mark.usefixtures("forked_ranks")
 
+SLOW = pytest.mark.slow
 EXACT = ("precision=fp64", "eval.views=10", "train.epochs=2")
 THIRDS = ("train.batch_size=18", "model.widths.fc6=36", "model.widths.fc7=24")
 FIFTHS_AND_SEVENTHS = ("train.batch_size=35", "model.widths.fc6=70", "model.widths.fc7=70")
@@ -65,8 +66,9 @@ def assert_equals_single(single, tmp_path):
 @pytest.mark.parametrize(
     ("strategy", "ranks"),
     [
-        *((name, ranks) for name in ("data", "hybrid") for ranks in range(1, 9)),
-        *((name, ranks) for name in ("split", "pipeline") for ranks in (2, 4, 6, 8)),
+        pytest.param(name, ranks, marks=[SLOW] * (ranks > 2))
+        for name in ("data", "hybrid", "split", "pipeline")
+        for ranks in (range(1, 9) if name in ("data", "hybrid") else (2, 4, 6, 8))
     ],
 )
 def test_strategies_match_single(assert_equals_single, strategy, ranks):
@@ -75,11 +77,13 @@ def test_strategies_match_single(assert_equals_single, strategy, ranks):
     assert_equals_single(strategy, ranks, *(sizes.get(ranks, ()) if needs_equal_parts else ()))
 
 
+@SLOW
 @pytest.mark.parametrize("strategy", ["split", "data", "hybrid", "pipeline"])
 def test_gradients_that_are_summed_during_the_backward_pass(assert_equals_single, strategy):
     assert_equals_single(strategy, 4, *LARGE)
 
 
+@SLOW
 @pytest.mark.parametrize(
     ("cut", "micro_batches"),
     [("conv1", 1), ("conv3", 16), ("conv5", 2), ("conv6", 4), ("fc6", 8), ("fc7", 4)],
@@ -97,6 +101,7 @@ def test_split_crosses_before_conv6(assert_equals_single):
     assert_equals_single("split", 2, "model.widths.conv6=6")
 
 
+@SLOW
 def test_a_strategy_of_one_s_own(assert_equals_single):
     """The paper's columns below, replicated, and the fully connected units over all the ranks."""
     columns_and_units = Strategy(
@@ -116,11 +121,13 @@ OTHERS = [
 ]
 
 
+@SLOW
 @pytest.mark.parametrize("strategy", OTHERS, ids=lambda each: each.name)
 def test_axes_combine_freely(assert_equals_single, strategy):
     assert_equals_single(strategy, prod(strategy.mesh.values()))
 
 
+@SLOW
 def test_a_run_passes_from_each_strategy_to_each_other(single, tmp_path):
     """A step under each, in mid-epoch, at epochs' ends and across the drop of the rate."""
     names = list(STRATEGIES)
@@ -134,12 +141,13 @@ def test_a_run_passes_from_each_strategy_to_each_other(single, tmp_path):
     assert_same_run(tmp_path, single("train.epochs=5")[0], tolerance=1e-9)
 
 
+@SLOW
 @pytest.mark.parametrize("strategy", ["split", "data", "hybrid", "pipeline"])
 def test_the_triton_kernels_run_under_every_strategy(small_run, tmp_path, strategy):
     pytest.importorskip("triton")
     if os.environ.get("TRITON_INTERPRET") != "1":
         pytest.skip("needs Triton's interpreter")
-    keys = "train.kernels=triton", "train.max_steps=3", "parallel.micro_batches=2"
+    keys = "train.kernels=triton", "train.max_steps=3"
     routes = train_small(tmp_path, f"parallel={strategy}", *keys)["routes"]
     assert [routes[f"after_conv{n}"] for n in range(1, 6)] == ["triton"] * 5
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:3], abs=1e-4)

@@ -51,6 +51,7 @@ def assert_all_succeed(processes):
     assert "".join(outputs).count("Top-1 error") == 1
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_share_one_folder_and_match_single(single, tmp_path, port):
     nodes = ["--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     with ExitStack() as stack:
@@ -62,6 +63,7 @@ def test_two_torchrun_nodes_share_one_folder_and_match_single(single, tmp_path, 
     assert_same_run(run, single, tolerance=1e-9)
 
 
+@pytest.mark.slow
 def test_an_elastic_restart_resumes_in_the_same_folder(single, tmp_path, port):
     elastic = ["--nproc-per-node=2", "--max-restarts=1", "--rdzv-backend=c10d"]
     command = [*TORCHRUN, *elastic, f"--rdzv-endpoint=127.0.0.1:{port}", *TRAIN, "parallel=hybrid"]
@@ -121,6 +123,7 @@ def as_a_task(launcher, port, work, info):
     return work()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["ours", "torchrun", "srun"])
 @pytest.mark.parametrize(("strategy", "ranks"), [("split", 4), ("pipeline", 4), ("auto", 2)])
 def test_a_run_stops_resumes_and_is_evaluated_under_each_launcher(
@@ -142,6 +145,7 @@ def test_a_run_stops_resumes_and_is_evaluated_under_each_launcher(
     assert run(evaluate_run, small_run) == evaluate_run(small_run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", [0, 1])
 def test_under_srun_a_rank_that_fails_early_ends_the_others_with_the_cause(tmp_path, port, failing):
     commands = [[*TRAIN, "parallel=data"] for _ in range(2)]
@@ -163,13 +167,14 @@ info = rank_from_environment()
 pathlib.Path(f"{{info.rank}}.imported").touch()
 while len(list(pathlib.Path().glob("*.imported"))) < info.size:
     time.sleep(0.01)
-with start_rank(info, "cpu", timeout=3) as meet:
+with start_rank(info, "cpu", timeout=3) as join_group:
     {work}
-    print(meet().size, "ranks met")
+    print(join_group().size, "ranks met")
 """
     return ["-c", program]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("works", "status", "message"),
     [
@@ -209,6 +214,7 @@ runpy.run_module("alexnet.train", run_name="__main__", alter_sys=True)
 """
 
 
+@pytest.mark.slow
 def test_single_needs_nothing_that_only_posix_has_and_the_others_say_so(tmp_path):
     sweep = ["parallel=single,split", "run_dir=runs", "data.cache_dir=cache", "-m"]
     with running("-c", WITHOUT_POSIX, *SMALL, *sweep, cwd=tmp_path) as process:
@@ -225,9 +231,9 @@ def test_first_host(nodes, first):
     assert first_host(nodes) == first
 
 
-def fail_on_rank_1(seat):
-    with Rendezvous(seat, 600).join(torch.device("cpu")) as ranks:
-        ranks.all_reduce(torch.tensor([1 / (1 - seat.rank)]))
+def fail_on_rank_1(info):
+    with Rendezvous(info, 600).join(torch.device("cpu")) as ranks:
+        ranks.all_reduce(torch.tensor([1 / (1 - info.rank)]))
 
 
 def test_a_rank_s_error_is_reported_and_no_process_is_left():

@@ -69,7 +69,7 @@ def test_a_relative_s_weights_are_refused_in_another_net(relative, tmp_path):
 
 
 @pytest.mark.parametrize(("factor", "strategy"), [(0.25, "single"), (0, "single"), (0.25, "split")])
-def test_the_layers_below_fc8_move_by_their_share(tmp_path, factor, strategy):
+def test_the_layers_below_fc8_move_by_their_share(tmp_path, forked_ranks, factor, strategy):
     def weights(name, *overrides):
         train_small(tmp_path / name, "precision=fp64", *overrides)
         return read_checkpoint(tmp_path / name)["model"]

@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from alexnet.errors import UserError
 from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.training.optimiser import Optimiser
+from alexnet.training.optimizer import PaperSGD
 from alexnet.training.trainer import Trainer
 from tests.forks import launch_forks
 from tests.simulated_graph import SimulatedGraph, simulated_graphs
@@ -37,8 +37,8 @@ def launch_with(wrapper, monkeypatch):
     [
         *((each, "single") for each in ("fp32", "bf16", "fp16")),
         ("fp32", "data"),
-        ("bf16", "hybrid"),
-        ("fp16", "split"),
+        pytest.param("bf16", "hybrid", marks=pytest.mark.slow),
+        pytest.param("fp16", "split", marks=pytest.mark.slow),
     ],
 )
 def test_the_graph_equals_the_eager_step_through_the_schedule_and_a_resume(
@@ -66,7 +66,7 @@ def test_the_graph_equals_the_eager_step_through_the_schedule_and_a_resume(
 def test_a_baked_in_learning_rate_is_caught(tmp_path, monkeypatch):
     train_small(tmp_path / "eager", *SCHEDULE)
     monkeypatch.setattr(
-        "alexnet.training.trainer.Optimiser", lambda net, recipe, *_: Optimiser(net, recipe)
+        "alexnet.training.learner.PaperSGD", lambda *given: PaperSGD(*given[:3], capturable=False)
     )
     with simulated_graphs():
         train_small(tmp_path / "graph", *SCHEDULE)
@@ -104,12 +104,14 @@ def with_a_frozen_peer(work, info):
     return in_simulation(work, info)
 
 
+@pytest.mark.slow
 def test_a_frozen_peer_ends_the_run_within_the_timeout(tmp_path, monkeypatch):
     launch_with(with_a_frozen_peer, monkeypatch)
     with pytest.raises(UserError, match=r"parallel\.timeout"):
         train_small(tmp_path, "parallel=split", "parallel.timeout=8")
 
 
+@pytest.mark.slow
 def test_photographs_through_the_kernels_and_the_graph_give_the_plain_losses(shared_data, tmp_path):
     pytest.importorskip("triton")
     if torch.cuda.is_available():

@@ -53,7 +53,7 @@ def finish(process, ranks=()):
     return output
 
 
-@pytest.mark.parametrize("strategy", ["single", "split"])
+@pytest.mark.parametrize("strategy", ["single", pytest.param("split", marks=pytest.mark.slow)])
 def test_sigkill_mid_epoch(unbroken, tmp_path, strategy):
     with start(tmp_path, f"parallel={strategy}") as process:
         wait_until(lambda: count_steps(tmp_path) >= 45, process)
@@ -65,6 +65,7 @@ def test_sigkill_mid_epoch(unbroken, tmp_path, strategy):
     assert_same_run(tmp_path, unbroken(strategy), tolerance=0)
 
 
+@pytest.mark.slow
 def test_sigkill_mid_save(unbroken, tmp_path):
     draft = tmp_path / "last.pt.partial"
     with start(tmp_path, SAVE_EVERY_STEP) as process:
@@ -86,10 +87,10 @@ def test_sigkill_mid_save(unbroken, tmp_path):
     ("strategy", "number", "send"),
     [
         ("single", signal.SIGINT, os.killpg),
-        ("split", signal.SIGTERM, os.killpg),
-        ("hybrid", signal.SIGUSR1, os.kill),
-        ("data", signal.SIGUSR2, os.killpg),
-        ("pipeline", signal.SIGTERM, os.kill),
+        pytest.param("split", signal.SIGTERM, os.killpg, marks=pytest.mark.slow),
+        pytest.param("hybrid", signal.SIGUSR1, os.kill, marks=pytest.mark.slow),
+        pytest.param("data", signal.SIGUSR2, os.killpg, marks=pytest.mark.slow),
+        pytest.param("pipeline", signal.SIGTERM, os.kill, marks=pytest.mark.slow),
     ],
 )
 def test_a_signal_saves_and_prints_the_command_that_resumes(
@@ -110,6 +111,7 @@ def test_a_signal_saves_and_prints_the_command_that_resumes(
     assert_same_run(run, unbroken(strategy), tolerance=0)
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_run_which_resumes_under_another_strategy(unbroken, tmp_path):
     with start(tmp_path, "parallel=data", SAVE_EVERY_STEP) as process:
         wait_until(lambda: count_steps(tmp_path) >= 23, process)
@@ -122,8 +124,8 @@ def test_a_killed_rank_ends_the_run_which_resumes_under_another_strategy(unbroke
 
 
 def die_after_the_peer_has_noticed(info):
-    with start_rank(info, "cpu", timeout=60) as meet:
-        ranks = meet()
+    with start_rank(info, "cpu", timeout=60) as join_group:
+        ranks = join_group()
         if ranks.is_first:
             raise dist.DistNetworkError("Connection closed by peer")
         time.sleep(0.3)
@@ -135,6 +137,7 @@ def test_the_dead_rank_is_named_even_if_its_peer_is_heard_first():
         launch(die_after_the_peer_has_noticed, 2)
 
 
+@pytest.mark.slow
 def test_a_hung_rank_ends_the_run_and_its_folder_is_locked_until_then(tmp_path):
     endless = ["parallel=split", "parallel.timeout=10", "train.epochs=1000"]
     with start(tmp_path, *endless) as process:

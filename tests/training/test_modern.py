@@ -54,7 +54,7 @@ def test_the_modern_recipe_follows_a_plain_loop_with_soft_targets():
         batch, weight = plain.loader.unpack(unmixed), ours.loader.unpack(mixed).mixup_weight.item()
         images, targets = (
             weight * each + (1 - weight) * each.unflatten(0, (-1, 2)).flip(1).flatten(0, 1)
-            for each in (batch.images, 0.9 * F.one_hot(batch.labels, 10).double() + 0.01)
+            for each in (batch.images, 0.9 * F.one_hot(batch.labels[:, 0], 10).double() + 0.01)
         )
         for group in optimizer.param_groups:
             group["lr"] = ours.schedule.rates(step)["weight"]
@@ -130,10 +130,10 @@ def test_the_chosen_epochs_are_kept(small_run, tmp_path):
     assert not alexnet.load(tmp_path / "epoch-0.pt").fc8.bias.any()
 
 
-def test_an_epoch_that_is_past_cannot_be_kept(tmp_path, caplog):
+def test_an_epoch_that_is_past_cannot_be_kept(tmp_path):
     train_small(tmp_path, "train.max_steps=6")
-    train_small(tmp_path, "train.max_steps=10", "train.keep_epochs=[1,2]")
-    assert "past epoch 1" in caplog.text and "past epoch 2" not in caplog.text
+    with pytest.raises(UserError, match="past epoch 1,"):
+        train_small(tmp_path, "train.max_steps=10", "train.keep_epochs=[1,2]")
 
 
 @pytest.mark.parametrize(

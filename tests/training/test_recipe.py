@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from alexnet import configure
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights
-from alexnet.training.loader import Batch
-from alexnet.training.optimiser import Optimiser
+from alexnet.model.tracing import trace_alexnet
+from alexnet.parallel.context import ParallelContext
+from alexnet.training.optimizer import PaperSGD
 from alexnet.training.schedule import Schedule
 from tests.support import SMALL
 from tests.training.test_step import first_step
@@ -16,6 +17,11 @@ from tests.training.test_step import first_step
 
 def plan(*overrides, epochs, steps_per_epoch=10, batch_size=128):
     return Schedule.plan(configure(*overrides).recipe, epochs, steps_per_epoch, batch_size)
+
+
+def paper_sgd(net, recipe):
+    context = ParallelContext.alone(trace_alexnet(configure(*SMALL).model, 2), torch.device("cpu"))
+    return PaperSGD(net, recipe, context, capturable=False)
 
 
 def printed_rate(recipe, name, epoch):
@@ -37,16 +43,18 @@ def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
     w = {name: each.double() for name, each in initial_weights(model, "ab", 0).items()}
     v = {name: torch.zeros_like(each) for name, each in w.items()}
     net = net_from_weights(model, "ab", {name: each.clone() for name, each in w.items()})
-    optimiser = Optimiser(net.to(memory_format=torch.channels_last), schedule.recipe)
+    optimizer = paper_sgd(net.to(memory_format=torch.channels_last), schedule.recipe)
     torch.manual_seed(0)
     for epoch in range(91):
+        optimizer.set_rates(schedule.rates(epoch))
         for name, parameter in net.named_parameters():
-            parameter.grad = gradient = torch.randn_like(parameter)
+            gradient = torch.randn_like(parameter)
+            parameter.grad = gradient if parameter.requires_grad else None
             decay = 0 if recipe == "original" and name.endswith("bias") else 0.0005
             if lr := printed_rate(recipe, name, epoch):
                 v[name] = 0.9 * v[name] - lr * (gradient + decay * w[name])
                 w[name] = w[name] + v[name]
-        optimiser.step(schedule.rates(epoch))
+        optimizer.step()
         schedule.end_epoch(epoch + 1, top1_error=50.0)
     torch.testing.assert_close(dict(net.state_dict()), w, rtol=0, atol=1e-12)
 
@@ -55,23 +63,23 @@ def test_with_the_rate_outside_the_velocity_it_is_torch_s_rule():
     recipe = configure("recipe=paper", "recipe.rate_in_velocity=false").recipe
     ours = torch.nn.ModuleDict({"fc8": torch.nn.Linear(3, 2).double()})
     theirs = copy.deepcopy(ours)
-    optimiser = Optimiser(ours, recipe)
+    optimizer = paper_sgd(ours, recipe)
     stock = torch.optim.SGD(theirs.parameters(), momentum=0.9, weight_decay=0.0005)
     for rate in (0.01, 0.01, 0.001, 0.001):
         for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             own.grad = other.grad = torch.randn_like(own)
-        optimiser.step({"weight": rate, "bias": rate})
+        optimizer.set_rates({"weight": rate, "bias": rate})
+        optimizer.step()
         stock.param_groups[0]["lr"] = rate
         stock.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-12)
 
 
 def test_without_masks_the_net_trains_as_it_is_evaluated():
-    trainer, _, _ = first_step("cpu", *SMALL, "ablation=no_masks", "precision=fp64")
-    images, labels = 50 * torch.randn(16, 3, 68, 68).double(), torch.arange(16) % 2
-    expected = F.cross_entropy(trainer.net.eval()(images), labels)
-    keep_none = [torch.zeros(16, 32, dtype=torch.bool)] * 2
-    loss = trainer.step(Batch(images, labels, keep_none), plan(epochs=1).rates(0))
+    trainer, buffer, rates = first_step("cpu", *SMALL, "ablation=no_masks", "precision=fp64")
+    batch = trainer.loader.unpack(buffer)
+    expected = F.cross_entropy(trainer.net.eval()(batch.images), batch.labels[:, 0])
+    loss = trainer.train_on(buffer, rates)
     assert loss.item() == pytest.approx(expected.item(), abs=1e-12)
 
 

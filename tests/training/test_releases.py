@@ -1,12 +1,13 @@
-"""What the releases left: programs written against its strategies, and stopped runs."""
+"""The runs that the releases have left resume along the same curve."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
-from tests.support import read_checkpoint, read_losses, train_small
+from tests.support import OWN_NET, read_checkpoint, read_losses, train_small
 
 # Written by 17ddf50: `SMALL` in fp64, stopped under `split` after step 7, and unbroken.
 RUN = Path(__file__).parents[1] / "fixtures" / "released-run-fp64"
@@ -35,4 +36,36 @@ def test_new_and_stopped_runs_follow_the_second_release(tmp_path, forked_ranks, 
     ours, theirs = read_checkpoint(tmp_path), read_checkpoint(SECOND_RUN, "unbroken.pt")
     assert read_losses(tmp_path) == pytest.approx(theirs["losses"][step:], abs=1e-9, rel=0)
     for key in ("model", "momentum"):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-9)
+
+
+# Written by 5debdb0 as whole folders: that same run, and one with all the parts of a user's own.
+THIRD = RUN.with_name("third-release")
+
+
+def own_parts():
+    torch.manual_seed(0)
+    relu = nn.ReLU()
+    layers = nn.Conv2d(3, 4, 3, 2), relu, nn.Conv2d(4, 4, 3, 2), relu, nn.Flatten()
+    return {
+        "model": nn.Sequential(*layers, nn.Dropout(0.25), nn.Linear(36, 10)),
+        "loss": nn.CrossEntropyLoss(label_smoothing=0.1),
+        "optimizer": lambda parameters: torch.optim.Adam(parameters, 0.003),
+        "transform": lambda images, step: images / 50,
+    }
+
+
+@pytest.mark.parametrize(("name", "resumes"), [("single", False), ("single", True), ("data", True)])
+@pytest.mark.parametrize(
+    ("run", "keys", "parts"), [("run", SECOND_KEYS, dict), ("own-parts", OWN_NET, own_parts)]
+)
+def test_new_and_stopped_runs_follow_the_third_release(
+    tmp_path, forked_ranks, run, keys, parts, name, resumes
+):
+    if resumes:
+        shutil.copytree(THIRD / run, tmp_path, dirs_exist_ok=True)
+    train_small(tmp_path, *keys, f"parallel={name}", **parts())
+    ours, theirs = read_checkpoint(tmp_path), read_checkpoint(THIRD, f"{run}-unbroken.pt")
+    assert read_losses(tmp_path) == pytest.approx(theirs["losses"], abs=1e-9, rel=0)
+    for key in ("model", "momentum", "optimizer"):
         torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-9)

@@ -3,14 +3,14 @@
 import shutil
 
 import pytest
-from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from alexnet.errors import UserError
 from tests.data.layout import pictures
 from tests.support import assert_same_run, read_checkpoint, read_steps, train_small
 
 
-def test_a_run_changes_strategy_and_ranks_mid_epoch_and_across_a_drop(tmp_path):
+def test_a_run_changes_strategy_and_ranks_mid_epoch_and_across_a_drop(tmp_path, forked_ranks):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     train_small(unbroken, "precision=fp64")
     for strategy, last_step in [("split", 7), ("data", 13), ("hybrid", 21), ("single", 25)]:
@@ -49,16 +49,12 @@ def test_repeated_steps_are_logged_once(small_run, tmp_path):
         file.write('{"step": 26, "lo')
     train_small(run)
     assert_same_run(run, small_run, tolerance=0)
-    steps = {}
-    for path in sorted((run / "tensorboard").iterdir()):
-        for event in LegacyEventFileLoader(str(path)).Load():
-            for value in event.summary.value:
-                steps.setdefault(value.tag, []).append(event.step)
+    board = EventAccumulator(str(run / "tensorboard"), {"histograms": 0, "images": 0}).Reload()
     for tag in ("train/loss", "train/lr", "train/images_per_second"):
-        assert steps[tag] == list(range(1, 26))
-    errors = (f"{split}/top{k}_error" for split in ("train", "val") for k in (1, 5))
-    for tag in (*errors, "weights/fc6.weight", "conv1/column 1"):
-        assert steps[tag] == [5, 10, 15, 20, 25]
+        assert [each.step for each in board.Scalars(tag)] == list(range(1, 26))
+    errors = (board.Scalars(f"{split}/top{k}_error") for split in ("train", "val") for k in (1, 5))
+    for events in (*errors, board.Histograms("weights/fc6.weight"), board.Images("conv1/column 1")):
+        assert [each.step for each in events] == [5, 10, 15, 20, 25]
 
 
 def test_a_finished_run_is_left_alone_until_it_gets_more_epochs(small_run, tmp_path):
@@ -67,7 +63,7 @@ def test_a_finished_run_is_left_alone_until_it_gets_more_epochs(small_run, tmp_p
     assert train_small(run, "parallel=split")["parallel"] == "single"
     assert train_small(run, "eval.views=10")["views"] == 10
     assert (run / "last.pt").stat().st_mtime_ns == written
-    train_small(run, "train.epochs=20", "train.max_steps=30")
+    train_small(run, "train.epochs=10", "train.max_steps=30")
     assert [step["lr"] for step in read_steps(run)[25:]] == [0.0001] * 5
 
 
@@ -117,7 +113,46 @@ def test_other_images_are_refused_by_what_differs(change, message, tmp_path):
     assert "data.workers" not in str(refusal.value)
 
 
-def test_a_resume_says_that_it_takes_no_other_weights(small_run, tmp_path):
-    run = shutil.copytree(small_run, tmp_path / "run")
-    train_small(run, "train.init_from=other.pt")
-    assert "WARNING train.init_from is ignored" in (run / "train.log").read_text()
+@pytest.mark.parametrize(
+    ("recipe", "lengths", "cause"),
+    [
+        ("original", [1, 2, 3], r"(?s)for 1 epochs.*2 more at its last.*train\.max_steps"),
+        ("modern", [1, 2], "1 more at its last learning rate"),
+        ("paper", [1, 3, 2], "has already done 15 steps"),  # its schedule does not stretch
+    ],
+)
+def test_a_length_that_the_schedule_cannot_serve_is_refused(tmp_path, recipe, lengths, cause):
+    for epochs in lengths[:-1]:
+        train_small(tmp_path, f"recipe={recipe}", f"train.epochs={epochs}")
+    with pytest.raises(UserError, match=cause):
+        train_small(tmp_path, f"recipe={recipe}", f"train.epochs={lengths[-1]}")
+
+
+def test_added_epochs_leave_the_milestones_where_they_are(tmp_path, caplog):
+    caplog.set_level("INFO", "alexnet")
+    for epochs in (1, 2):
+        train_small(tmp_path, "recipe=original", f"train.epochs={epochs}")
+    assert "Schedule: 2 epochs; rate 0.001, ÷ 10 after epochs 0.2, 0.6, 0.8;" in caplog.text
+    assert caplog.text.count("conv1 frozen after 0.8") == 2
+
+
+def test_the_starting_weights_are_a_part_of_the_experiment(small_run, tmp_path):
+    run, source, moved = tmp_path / "run", tmp_path / "source.pt", tmp_path / "moved.pt"
+    shutil.copy(small_run / "last.pt", source)
+    train_small(run, f"train.init_from={source}", "train.max_steps=1")
+    source.rename(moved)
+    assert train_small(run, f"train.init_from={moved}", "train.max_steps=2")["steps"] == 2
+    shutil.copy(small_run / "previous.pt", moved)
+    for other in (moved, small_run / "previous.pt", "null"):
+        with pytest.raises(UserError, match=r"another experiment.*\n  train\.init_from"):
+            train_small(run, f"train.init_from={other}")
+
+
+def test_nothing_is_chosen_on_a_test_split(tmp_path):
+    pictures(tmp_path / "images", "train/{c}/{n}.png", numbers=range(6))
+    pictures(tmp_path / "images", "test/{c}/{n}.png")
+    keys = ["data=folder", f"data.root={tmp_path / 'images'}", "data.val=test"]
+    assert train_small(tmp_path / "run", *keys)["is_test_split"]
+    assert not (tmp_path / "run/best.pt").exists()
+    with pytest.raises(UserError, match=r"test split.*recipe\.plateau\.drops=0"):
+        train_small(tmp_path / "plateau", *keys, "recipe=paper")

@@ -21,13 +21,13 @@ def first_step(device, *overrides):
     trace = trace_alexnet(config.model, len(dataset.classes))
     trainer = Trainer(config, dataset, ParallelContext.alone(trace, torch.device(device)))
     (buffer,) = trainer.loader.buffers(range(1))
-    return trainer, trainer.loader.unpack(buffer), trainer.schedule.rates(0)
+    return trainer, buffer, trainer.schedule.rates(0)
 
 
 def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     """A tensor left on the CPU, or a value read by the host, would raise here."""
-    trainer, batch, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
-    assert trainer.step(batch, rates).is_meta
+    trainer, buffer, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
+    assert trainer.train_on(buffer, rates).is_meta
     assert all(each.grad.is_meta for each in trainer.net.parameters())
 
 
@@ -40,9 +40,9 @@ def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     ],
 )
 def test_a_frozen_layer_gets_no_gradient(overrides, zero_rates, learning):
-    trainer, batch, rates = first_step("cpu", *SMALL, *overrides)
-    trainer.step(batch, rates)
-    trainer.step(batch, rates | dict.fromkeys(zero_rates, 0.0))
+    trainer, buffer, rates = first_step("cpu", *SMALL, *overrides)
+    trainer.train_on(buffer, rates)
+    trainer.train_on(buffer, rates | dict.fromkeys(zero_rates, 0.0))
     named = trainer.net.named_parameters()
     assert {name[:-7] for name, each in named if each.grad is not None and "weight" in name} == set(
         learning.split()
@@ -57,19 +57,19 @@ def test_a_frozen_layer_s_gradient_is_not_sent(tmp_path, forked_ranks):
 
 
 def test_an_fp16_overflow_skips_the_update_and_halves_the_scale():
-    trainer, batch, rates = first_step("cpu", *SMALL, "precision=fp16")
+    trainer, buffer, rates = first_step("cpu", *SMALL, "precision=fp16")
     before = trainer.net.fc8.bias.clone()
-    trainer.scaler.scale.fill_(2.0**40)
-    trainer.step(batch, rates)
+    trainer.optimizer.scaler.scale.fill_(2.0**40)
+    trainer.train_on(buffer, rates)
     assert trainer.net.fc8.bias.equal(before)
-    assert trainer.scaler.state() == (2.0**39, 0)
-    trainer.scaler.scale.fill_(2.0**8)
-    trainer.step(batch, rates)
+    assert trainer.optimizer.scaler.state() == (2.0**39, 0)
+    trainer.optimizer.scaler.scale.fill_(2.0**8)
+    trainer.train_on(buffer, rates)
     assert not trainer.net.fc8.bias.equal(before)
 
 
 @pytest.mark.parametrize(("precision", "strategy"), [("bf16", "hybrid"), ("fp16", "split")])
-def test_mixed_precision_follows_fp32(small_run, tmp_path, precision, strategy):
+def test_mixed_precision_follows_fp32(small_run, tmp_path, forked_ranks, precision, strategy):
     train_small(tmp_path, f"precision={precision}", f"parallel={strategy}", "train.max_steps=5")
     assert read_losses(tmp_path) == pytest.approx(read_losses(small_run)[:5], rel=0.03)
     assert read_losses(tmp_path) != read_losses(small_run)[:5]
@@ -105,6 +105,7 @@ def test_running_out_of_memory_ends_in_advice():
         torch.empty(2**60, dtype=torch.uint8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.03)])
 def test_the_compiled_graphs_that_were_checked_are_those_that_train(
     tmp_path, monkeypatch, precision, tolerance

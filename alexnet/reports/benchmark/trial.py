@@ -56,8 +56,8 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         keep_freed_memory()
     dataset = replace(open_dataset(config.data, config.model.image_size), classes=case.class_ids)
     plan = plan_run(config, info, classes=case.classes)
-    with rank_for(config, info) as meet:
-        ranks = meet()
+    with rank_for(config, info) as join_group:
+        ranks = join_group()
         context, precision = (
             ParallelContext(plan, ranks),
             Precision.choose(config.precision, ranks.device),
@@ -81,7 +81,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
             if trainer:
                 return trainer.train_on(buffer, schedule.rates(0))
             batch = loader.unpack(buffer)
-            return step(batch.images, batch.labels)
+            return step(batch.images, batch.labels[:, 0])
 
         @torch.no_grad()
         def infer(buffer: Tensor) -> Tensor:
@@ -95,14 +95,14 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         def take_snapshot() -> object:
             """A save holds training up for this long. The file is written in the background."""
             if trainer:
-                return context.unshard(net.state_dict()), trainer.optimiser.save(context)
+                return context.unshard(net.state_dict()), trainer.optimizer.save()
             # The momentum is as large as the weights.
             return [copy_to_host(each.detach()) for each in 2 * list(net.parameters())]
 
         # The loader reads ahead to the end, or the last steps would have the cores to themselves.
         with closing(loader.buffers(range(10**9))) as buffers:
             training = _seconds(lambda: train(next(buffers)), warmup, steps, ranks, meter)
-            sent = ranks.bytes_sent / steps
+            sent = ranks.link.bytes_sent / steps
             meter.read(steps)
             peak = meter.peak_bytes()
             routes = trainer.kernels() if trainer else {}

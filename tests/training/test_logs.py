@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams import metadata
 
 from alexnet.data.imagenet import IMAGENET_COUNTS
-from alexnet.training import loggers, reference
+from alexnet.training import logs, reference
 from tests.support import read_checkpoint, train_small
 
 
@@ -30,7 +30,7 @@ def hparams(folder):
 def test_each_epoch_s_line_has_the_rate_and_the_time_left(tmp_path, monkeypatch):
     train_small(tmp_path, "train.max_steps=10")
     minutes = count(step=60)  # one passes from each epoch to the next
-    monkeypatch.setattr(loggers, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
+    monkeypatch.setattr(logs, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
     train_small(tmp_path)
     log = (tmp_path / "train.log").read_text()
     lines = re.findall(

@@ -1,0 +1,53 @@
+"""A rank's link to the others. On a CPU it can be slowed down, and can time what it sends."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from alexnet.parallel.stopwatch import Stopwatch
+from alexnet.records import Sending
+
+
+class Link:
+    """It covers the training steps alone, which is when the stopwatch runs."""
+
+    def __init__(self, stopwatch: Stopwatch) -> None:
+        self.gbits: float | None = None  # the emulated speed, per second
+        self.record: list[Sending] | None = None  # while this is a list, each exchange is added
+        self.bytes_sent = 0.0
+        self._stopwatch = stopwatch
+        self._thread = ThreadPoolExecutor(1, "alexnet-link")  # it sends one thing at a time
+
+    @property
+    def is_in_control(self) -> bool:
+        """Whether exchanges must go through `send`. Otherwise they go straight to PyTorch."""
+        return bool(self._stopwatch.phase) and (self.gbits is not None or self.record is not None)
+
+    def count(self, size: float) -> None:
+        if self._stopwatch.phase:
+            self.bytes_sent += size
+
+    def send(
+        self, exchange: Callable[[], object], barrier: Callable[[], object], size: float, what: str
+    ) -> "Future[None]":
+        """Run `exchange` in the background, and make it last as long as `size` bytes would take.
+
+        `barrier` waits for the ranks at the other end. So the time until they are ready does not
+        count as sending, and they cannot go on before the bytes are due.
+        """
+        layer = self._stopwatch.layer
+
+        def transmit() -> None:
+            barrier()
+            start = time.perf_counter()
+            exchange()
+            if self.gbits:
+                time.sleep(max(0, start + 8 * size / (self.gbits * 1e9) - time.perf_counter()))
+            end = time.perf_counter()
+            barrier()
+            if self.record is not None:
+                self.record.append(
+                    {"start": start, "end": end, "layer": layer, "what": what, "bytes": round(size)}
+                )
+
+        return self._thread.submit(transmit)
