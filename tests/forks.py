@@ -12,7 +12,7 @@ from pathlib import Path
 import cloudpickle
 
 from alexnet.parallel.environment import RankInfo
-from alexnet.parallel.launch import launch
+from alexnet.parallel.launch import launch, pickled
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
@@ -28,7 +28,7 @@ def launch_forks(work, size, cores_per_rank=None, answer=None):
         return launch(work, size, cores_per_rank=cores_per_rank, answer=answer)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(size, FORKS) as pool:
         infos = [RankInfo(rank, size, rank, size, f"file://{folder}/store") for rank in range(size)]
-        futures = [pool.submit(_call, cloudpickle.dumps(work), info) for info in infos]
+        futures = [pool.submit(_call, pickled(work), info) for info in infos]
         done, waiting = wait(futures, 240, FIRST_EXCEPTION)
         if waiting:
             for process in multiprocessing.active_children():
