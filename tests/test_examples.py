@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.conftest import ROOT
-from tests.support import SMALL, read_losses
+from tests.support import SMALL, read_losses, train_small
 
 
 @pytest.fixture
@@ -35,6 +35,18 @@ def test_the_examples_of_own_parts_train(run_example, tmp_path, name, steps):
     assert len(read_losses(tmp_path / "run")) == steps
 
 
+def test_the_plain_loop_gives_the_trainer_s_losses(run_example, tmp_path):
+    """Each batch is the whole data set and nothing is drawn, so the two need share no generator."""
+    keys = ["recipe=paper", "train.batch_size=80", "train.epochs=6", "recipe.lr=0.003"]
+    keys += ["recipe.crops=false", "recipe.mirrors=false", "recipe.colour_noise=0"]
+    keys += ["model.dropout=0", "recipe.weight_decay=0.05"]
+    printed = re.findall(r"loss (\S+), top-1 error (\S+)%", run_example("plain_loop.py", *keys))
+    history = train_small(tmp_path / "run", *keys)["history"]
+    losses, errors = ([float(each) for each in column] for column in zip(*printed, strict=True))
+    assert losses == pytest.approx(read_losses(tmp_path / "run"), abs=1e-4)
+    assert errors == [round(each["top1_error"], 1) for each in history]
+
+
 def test_the_blur_curriculum_starts_from_random_filters(run_example):
     shares = re.findall(r"Epoch \d: (\S+) (\S+)", run_example("blur_curriculum.py"))
     assert len(shares) == 3 and list(map(float, shares[0])) == pytest.approx([2 / 3] * 2, abs=0.05)
@@ -58,6 +70,7 @@ def test_mlflow_gets_every_step(run_example, tmp_path, monkeypatch):
     assert [each.step for each in history(run, "top1_error")] == [5, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, tmp_path):
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
