@@ -13,13 +13,12 @@ from dataclasses import replace
 import torch
 from tabulate import tabulate
 
-from alexnet import cli
+from alexnet import configure
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import open_device
 from alexnet.machine import describe_machine, summarise_machine
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.config import RunConfig
 from alexnet.training.trainer import Trainer
 
 WARM_UP_STEPS = 5
@@ -27,7 +26,7 @@ CLASSES = [str(label) for label in range(1000)]
 
 
 def main() -> None:
-    config = cli.structured(RunConfig, cli.compose("train", sys.argv[1:]))
+    config = configure(*sys.argv[1:])
     dataset = replace(open_dataset(config.data, config.model.image_size), classes=CLASSES)
     device = open_device(config.device)
     context = ParallelContext.alone(trace_alexnet(config.model, len(CLASSES)), device)

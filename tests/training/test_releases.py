@@ -69,3 +69,9 @@ def test_new_and_stopped_runs_follow_the_third_release(
     assert read_losses(tmp_path) == pytest.approx(theirs["losses"], abs=1e-9, rel=0)
     for key in ("model", "momentum", "optimizer"):
         torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-9)
+
+
+def test_a_stored_run_s_transform_may_become_an_augmentation(tmp_path):
+    shutil.copytree(THIRD / "own-parts", tmp_path, dirs_exist_ok=True)
+    parts = own_parts() | {"transform": None, "augment": lambda image: image.flip(1)}
+    assert train_small(tmp_path, *OWN_NET, **parts)["steps"] == 7
