@@ -29,8 +29,9 @@ from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.costs import project_step
 from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.launch import launch
+from alexnet.reports import tables
 from alexnet.reports.plots import new_figure, save_figure
-from alexnet.reports.tables import markdown, markdown_table
+from alexnet.reports.tables import markdown
 from alexnet.training.config import RunConfig
 from alexnet.training.run import plan_run, rank_for
 from alexnet.training.trainer import Trainer
@@ -113,7 +114,7 @@ def table(points: list[dict], batch_size: int) -> str:
                 "Off by": f"{projected / step - 1:+.0%}" if projected else "",
             }
         )
-    return markdown_table(rows)
+    return tables.table(rows, "markdown")
 
 
 def plot(points: list[dict], batch_size: int, path: Path, caption: str) -> None:

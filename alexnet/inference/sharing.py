@@ -9,7 +9,7 @@ import yaml
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import class_name, display_some
 from alexnet.data.config import PART_KEYS
-from alexnet.reports.tables import markdown, markdown_table
+from alexnet.reports.tables import markdown, table
 from alexnet.settings import CONF
 
 FRONT_MATTER = "---\nlibrary_name: alexnet\npipeline_tag: image-classification\n---"
@@ -91,7 +91,7 @@ def model_card(saved: Checkpoint, files: dict[str, dict[str, Any]]) -> str:
         )
     parts += [
         "## Use",
-        markdown_table(rows),
+        table(rows, "markdown"),
         f"{describe_preprocessing(saved)} Subtract the mean image, which the safetensors file "
         "holds as `mean`. An ONNX graph subtracts it itself.",
         *(f"```python\n{code}\n```" for name, code in USAGE.items() if name in files),

@@ -94,7 +94,7 @@ def _draw(groups: list[list[Results]], means: list[Results], folder: Path, capti
         (folder / name).unlink(missing_ok=True)
     # A link changes no loss, so a strategy has one curve for all of them.
     curves = {costs.name_of(group[0], with_link=False): group for group in groups}
-    plot_curves(curves, folder / "curves.png", caption)
+    plot_curves(curves, folder / "curves.png", f"Equal curves hide one another. {caption}")
     costs.plot_costs(means, folder / "costs.png", caption)
     if recorded := [run for run in means if run.get("timeline")]:
         plot_timelines(recorded, folder / "timeline.png", caption)

@@ -58,7 +58,7 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
     on the whole of ImageNet gets the reference curve beside it.
     """
     figure = new_figure(11, 3.8)
-    loss, top1, top5 = figure.subplots(1, 3)
+    loss, top1, top5 = figure.subplots(1, 3, sharex=True)
     panels = {"loss": loss, "top1_error": top1, "top5_error": top5}
     every_run = [run for runs in groups.values() for run in runs]
     in_epochs = all(steps_per_epoch(run) or not run["losses"] for run in every_run)
@@ -70,7 +70,7 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
         loss.plot(steps / period, losses.mean(0), **training)
         for key, axes in panels.items():
             steps, values = _at_validations(runs, f"train_{key}")
-            axes.plot(steps / period, values.mean(0), marker="." * (len(steps) == 1), **training)
+            axes.plot(steps / period, values.mean(0), marker=".", markersize=4, **training)
             steps, values = _at_validations(runs, key)
             marks = {"markersize": 5, "markevery": max(1, len(steps) // 12)}
             _draw_with_band(axes, steps / period, values, line_style(index) | marks)
@@ -83,7 +83,7 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
             panels[key].plot(curve["epoch"], curve[key], color="0.6", label=reference.NAME)
         handles.append(top1.lines[-1])
     for axes, title in ((loss, "Loss"), (top1, "Top-1 error, %"), (top5, "Top-5 error, %")):
-        axes.set(title=title, xlabel="Epoch" if in_epochs else "Step")
+        axes.set(title=title, xlabel="Epoch" if in_epochs else "Step", xlim=(0, None))
         tidy(axes)
     _add_legends(figure, handles)
     method = "Validation is on one view."
@@ -124,7 +124,7 @@ def _add_legends(figure: "Figure", handles: Sequence[Any]) -> None:
     from matplotlib.lines import Line2D
 
     kinds = [
-        Line2D([], [], color="0.2", linestyle="--", linewidth=1, label="training"),
+        Line2D([], [], color="0.2", linestyle="--", linewidth=1, marker=".", label="training"),
         Line2D([], [], color="0.2", marker="o", fillstyle="none", label="validation"),
     ]
     figure.axes[0].legend(handles=kinds, frameon=False, fontsize=9)

@@ -55,7 +55,7 @@ def plan_comparison(config: RunConfig, comparison: Comparison, folder: Path) -> 
         named = {name: _under(config, name) for name in comparison.strategies}
     sizes = {name: plan_run(each).size for name, each in named.items()}
     cores = _cores_for_all(config, max(sizes.values()))
-    links: list[float | None] = list(comparison.links or [config.parallel.link])
+    links: list[float | None] = [*comparison.links] if comparison.links else [config.parallel.link]
     require(
         links == [None] or max(sizes.values()) > 1,
         "A link would have no effect, since a single rank sends nothing. Add a strategy.",

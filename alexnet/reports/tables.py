@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from tabulate import tabulate
@@ -52,7 +52,10 @@ def table(rows: Sequence[Row], style: Literal["plain", "markdown", "csv"] = "pla
     """The first row's keys are the headings. Users' text stays text in every style."""
     if not rows:
         return ""
-    lines = [list(rows[0]), *([row.get(key) for key in rows[0]] for row in rows)]
+    lines: list[list[object]] = [
+        list(rows[0]),
+        *([row.get(key) for key in rows[0]] for row in rows),
+    ]
     if style == "csv":
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)
@@ -81,15 +84,3 @@ def _no_formula(value: object) -> object:
 def markdown(text: object) -> str:
     """Keep paths and class names from being read as markup. A `_` inside a word is harmless."""
     return re.sub(r"[\\`*|<\[&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(text))
-
-
-def markdown_table(rows: Sequence[Row]) -> str:
-    return table(rows, "markdown")
-
-
-def plain_table(rows: Sequence[Row], numbers: Container[int] = ()) -> str:
-    return table(rows)
-
-
-def csv_table(rows: Sequence[Row]) -> str:
-    return table(rows, "csv")

@@ -114,7 +114,7 @@ def _draw_sending(axes: "Axes", sends: Sequence[Sending], top: float, letter: fl
         colour = SENDING_COLOURS[send["what"]]
         width = max(end - start, letter / 3)  # so that the briefest send can be seen
         axes.barh(top + 0.25, width, 0.5, start, color=colour, edgecolor="white", linewidth=0.3)
-        label = f" {send['layer'] or 'the rest'}: {_describe_bytes(send['bytes'])}"
+        label = f" {_describe(send)}"
         left = min(start, (LETTERS_ACROSS - len(label)) * letter)
         right = left + len(label) * letter
         row = 1 + max((its_row for edge, its_row in placed if edge < right), default=-1)
@@ -125,5 +125,9 @@ def _draw_sending(axes: "Axes", sends: Sequence[Sending], top: float, letter: fl
     return 0.5 + LABEL_ROW * max((row + 1 for _, row in placed), default=0)
 
 
-def _describe_bytes(count: int) -> str:
-    return f"{count / 1e6:.3g} MB" if count >= 999_500 else f"{count / 1e3:.3g} kB"
+def _describe(send: Sending) -> str:
+    count = send["bytes"]
+    size = f"{count / 1e6:.3g} MB" if count >= 999_500 else f"{count / 1e3:.3g} kB"
+    # The small layers' weight gradients travel together at the end, and so have no layer.
+    layer = send["layer"] or "other layers" * (send["what"] == "weight gradients")
+    return f"{layer}: {size}" if layer else size

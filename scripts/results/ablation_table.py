@@ -11,8 +11,9 @@ import numpy as np
 from scipy.stats import ttest_ind
 
 from alexnet.files import write_json, write_text
+from alexnet.reports import tables
 from alexnet.reports.plots import new_figure, save_figure
-from alexnet.reports.tables import Row, markdown_table
+from alexnet.reports.tables import Row
 from alexnet.training.folder import RunFolder
 
 # Each makes the paper's net worse. Its figures are points of top-1 / top-5 error on ImageNet.
@@ -79,7 +80,7 @@ def table(runs: dict[str, Runs], ensemble: dict) -> str:
             "better than each of its nets" if beats_all else "no better than its best net",
         )
     )
-    return markdown_table(rows)
+    return tables.table(rows, "markdown")
 
 
 def plot(runs: dict[str, Runs], path: Path) -> None:

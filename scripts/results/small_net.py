@@ -16,8 +16,8 @@ import alexnet
 from alexnet.files import write_json
 from alexnet.machine import describe_machine
 from alexnet.records import Validation
+from alexnet.reports import tables
 from alexnet.reports.plots import new_figure, save_figure
-from alexnet.reports.tables import markdown_table
 
 RUNS = Path(os.environ.get("RUNS", "runs/results")) / "small-net"
 OUTPUT = Path("results/small-net")
@@ -59,11 +59,12 @@ def table(runs: dict[str, Histories]) -> str:
         values, digits = [each[-1][key] for each in histories], 2 if key == "loss" else 1
         return f"{fmean(values):.{digits}f} ± {stdev(values):.{digits}f}"
 
-    return markdown_table(
+    return tables.table(
         [
             {"Recipe": title, **{name: cell(histories, key) for key, name in COLUMNS.items()}}
             for title, histories in runs.items()
-        ]
+        ],
+        "markdown",
     )
 
 

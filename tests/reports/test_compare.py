@@ -43,7 +43,7 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
         assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
     rows = csv.DictReader((out / "comparison.csv").read_text().splitlines())
     assert [row["Strategy"] for row in rows] == list(runs)
-    for name in ("curves.png", "costs.png"):
+    for name in ("curves.png", "costs.png", "timeline.png"):
         assert name in (out / "comparison.md").read_text()
         Image.open(out / name).verify()
 
@@ -97,6 +97,17 @@ def test_each_strategy_is_planned_on_each_link_and_single_once(tmp_path):
         (f"{tmp_path}/seed-3/split-link-0.1", 0.1, 3),
         (f"{tmp_path}/seed-3/split-link-1", 1, 3),
     ]
+
+
+@pytest.mark.slow
+def test_compare_over_links_changes_no_loss_and_tells_the_cost(tmp_path, forked_ranks):
+    keys = "strategies=[split]", "links=[0.01,1]", "parallel.cores_per_rank=null", "run_dir=out"
+    text = run_here(tmp_path, "compare", *SMALL, *keys, "train.max_steps=3").stdout
+    slow, fast = json.loads((tmp_path / "out/comparison.json").read_text())
+    assert (slow["link"], fast["link"]) == (0.01, 1) and slow["losses"] == fast["losses"]
+    assert slow["sending_ms"] >= 1000 * 8 * slow["bytes_sent_per_step"] / 0.01e9
+    assert "emulated" in text and "the whole comparison would take" in text
+    Image.open(tmp_path / "out/links.png").verify()
 
 
 @pytest.fixture
