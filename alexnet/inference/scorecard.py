@@ -132,7 +132,8 @@ def interval(errors: int, images: int) -> list[float]:
     z = NormalDist().inv_cdf(0.975)
     middle = errors + z**2 / 2
     reach = z * math.sqrt(errors * (images - errors) / images + z**2 / 4)
-    return [100 * each / (images + z**2) for each in (max(0, middle - reach), middle + reach)]
+    bounds = np.array([middle - reach, middle + reach]) / (images + z**2)
+    return [100 * float(each) for each in bounds.clip(0, 1)]
 
 
 def published_errors(

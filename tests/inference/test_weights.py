@@ -172,3 +172,54 @@ def test_a_plain_state_dict_loads_into_a_model(trained, tmp_path):
         torch.testing.assert_close(alexnet.load(path, fresh).state_dict(), net.state_dict())
     with pytest.raises(UserError, match="model=net"):
         alexnet.load(path)
+
+
+def negate(images, step):
+    return -images
+
+
+@pytest.fixture(scope="module")
+def negated(tmp_path_factory, _environment):
+    """A run with a transform. Its net is also in saved.pt, by way of `load` and `save`."""
+    folder = tmp_path_factory.mktemp("negated")
+    train_small(folder, "train.max_steps=2", transform=negate)
+    alexnet.save(alexnet.load(folder), folder / "saved.pt")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["last.pt", "saved.pt"])
+def test_a_classifier_applies_the_run_s_transform_and_takes_no_other(negated, dataset, name):
+    classifier = alexnet.Classifier(negated / name, transform=lambda images, step: 0 - images)
+    image, net = np.array(dataset.val.read(0)), alexnet.load(negated / name)
+    crop = torch.from_numpy(image).permute(2, 0, 1) - Checkpoint.load(negated).mean
+    logits = net(-crop[None, :, 4:72, 4:72])
+    torch.testing.assert_close(classifier.features(image, "fc8")["fc8"], logits)
+    torch.testing.assert_close(net(classifier.transform(image)[None]), logits)
+    assert classifier.predict(image)[0].probability == pytest.approx(logits.softmax(1).max().item())
+    with pytest.raises(UserError, match="trained with a transform"):
+        alexnet.Classifier(negated / name)
+    with pytest.raises(UserError, match="another transform"):
+        alexnet.Classifier(negated / name, transform=lambda images, step: images.flip(3))
+
+
+def test_a_net_that_had_no_transform_takes_none(trained):
+    with pytest.raises(UserError, match="without a transform"):
+        alexnet.Classifier(trained, transform=negate)
+
+
+def test_a_checkpoint_without_a_fingerprint_still_needs_a_transform(negated, tmp_path):
+    saved = Checkpoint.load(negated)
+    saved.own_parts, saved.fingerprints = {"transform": "your own"}, {}
+    saved.save(tmp_path / "last.pt")
+    assert alexnet.Classifier(tmp_path, transform=negate).classes == saved.classes
+    with pytest.raises(UserError, match="trained with a transform"):
+        alexnet.Classifier(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["evaluate", "export", "visualize", "predict images=.", "features images=. output=a.npz"],
+)
+def test_no_command_uses_a_net_without_its_transform(negated, photos, words):
+    refusal = run_here(photos, *words.split(), f"checkpoint={negated}", succeeds=False)
+    assert "trained with a transform" in refusal.stderr
