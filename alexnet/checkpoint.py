@@ -63,11 +63,10 @@ class Checkpoint:
     step: int  # steps done
     history: list[Validation]
     speed: Speed
-    log_sizes: dict[str, int] = field(default_factory=dict)  # a part of format 1, but not read
     # Of the epoch under way: the images trained on, and their top-1 and top-5 errors.
     training_counts: tuple[int, ...] = (0, 0, 0)
     own_net: str | None = None  # the class and layers of a net that the `model` keys do not build
-    # The loss, optimizer and transform that were passed to `fit`, each with a description.
+    # The functions that were passed to `fit`, each with a description.
     own_parts: dict[str, str] = field(default_factory=dict)
     fingerprints: Fingerprints = field(default_factory=dict)  # of those parts and the net
     # In place of `momentum`: each parameter's state in a `torch.optim` optimizer.
@@ -138,14 +137,14 @@ class Checkpoint:
         # Copied, so that the net does not depend on the mapped file.
         weights = {name: tensor.clone() for name, tensor in self.model.items()}
         net = net_from_weights(self.model_config, self.classes, weights).eval()
-        self.annotate(net)
+        self._annotate(net)
         return net
 
     def load_into(self, net: nn.Module) -> None:
         net.load_state_dict(self.model)
-        self.annotate(net)
+        self._annotate(net)
 
-    def annotate(self, net: nn.Module) -> None:
+    def _annotate(self, net: nn.Module) -> None:
         """Give the net its classes, and what `alexnet.save` needs to write it again."""
         if isinstance(getattr(net, "classes", []), list):  # a user's net may keep a count there
             vars(net)["classes"] = list(self.classes)

@@ -1,6 +1,6 @@
 """From an image to its best classes or its features, with the net's own preprocessing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -19,12 +19,14 @@ from alexnet.inference.features import activations, narrowed
 from alexnet.inference.images import AnyImage, is_one_image, read_square
 from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
+from alexnet.records import differing_parts
 from alexnet.training.metrics import log_probabilities
+from alexnet.training.parts import Transform, transformed
+from alexnet.training.probe import transform_fingerprint
 
 BATCH = 32
 
 Images = list[Any] | tuple[AnyImage, ...]
-Transform = Callable[[Tensor, int], Tensor]
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,15 @@ class Classifier:
             self._saved.has_transform,
             "This net was trained without a transform. Leave the argument out.",
         )
+        device, dtype = self._mean.device, self._mean.dtype
         if isinstance(transform, nn.Module):
-            return copy_of(transform).to(self._mean.device, self._mean.dtype)
+            transform = copy_of(transform).to(device, dtype)
+        found = transform_fingerprint(transform, self.config.crop_size, device, dtype)
+        stored = self._saved.fingerprints.get("transform", found)  # older checkpoints have none
+        require(
+            not differing_parts({"transform": stored}, {"transform": found}),
+            "This net was trained with another transform. Pass the one that you passed to fit.",
+        )
         return transform
 
     @overload
@@ -162,7 +171,7 @@ class Classifier:
     def _finish_inputs(self, images: Tensor) -> Tensor:
         """A user's code gets PyTorch's usual memory format, on which `.view` works."""
         if self._transform is not None:
-            images = self._transform(images.contiguous(), self._saved.step).to(images.dtype)
+            images = transformed(self._transform, images.contiguous(), self._saved.step)
         return images.contiguous() if self._is_own_net else images
 
     def best(self, log_probabilities: Tensor, top: int = 5) -> list[Prediction]:
