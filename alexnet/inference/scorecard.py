@@ -84,7 +84,7 @@ class Predictions:
         metrics: dict[str, Any] = {"val_images": total}
         per_class = {
             label: {**self._named(label), "images": int(images[label])}
-            for label in images.nonzero()[0]
+            for label in images.nonzero()[0].tolist()
         }
         for top, is_miss in misses.items():
             metrics[f"{top}_error"] = 100 * int(is_miss.sum()) / total
