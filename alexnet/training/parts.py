@@ -81,7 +81,9 @@ class Parts:
         finally:
             modules.zero_grad()
             for name, tensor in _tensors(modules).items():
-                tensor.data = tensor.data.to(*forms.get(name, next(iter(forms.values()))))
+                # A callback may have added some, as pruning does.
+                device, dtype = forms.get(name, next(iter(forms.values())))
+                tensor.data = tensor.data.to(device, dtype if tensor.is_floating_point() else None)
             for parameter, requires_grad in trains.items():
                 parameter.requires_grad_(requires_grad)
             for module, training in modes.items():

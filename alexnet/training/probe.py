@@ -17,7 +17,14 @@ from torch import Tensor, nn
 from alexnet.devices import open_device
 from alexnet.errors import UserError, require
 from alexnet.model.nets import empty_net
-from alexnet.model.tracing import BATCH_NORMS, Part, left_as_it_was, train_without_dropout
+from alexnet.model.tracing import (
+    BATCH_NORMS,
+    TYPES,
+    Kind,
+    Part,
+    left_as_it_was,
+    train_without_dropout,
+)
 from alexnet.parallel.environment import RankInfo, rank_from_environment
 from alexnet.records import Fingerprints
 from alexnet.seeds import generator, seeded_globals
@@ -65,8 +72,10 @@ class Probe:
         if of_net:
             with self._fixed_weights():
                 logits = self._net(self._images())
-                found["net"] = _summary(logits)
                 found["net's gradients"] = self._gradient_norms(logits * self._fixed(logits.shape))
+                found["net"] = _summary(logits) + _summary(self._net.eval()(self._images()))
+            dropout = (each for each in self._net.modules() if type(each) in TYPES[Kind.DROPOUT])
+            found["net's dropout"] = [float(vars(each)["p"]) for each in dropout]
         if parts.loss is not None:
             found["loss"], penalty = self._losses(has_graph=True)
             found["penalty in the loss"] = penalty if any(penalty) else []
@@ -184,7 +193,7 @@ class Probe:
                 logits = self._fixed(own.shape) + 0 * own if has_graph else logits
             labels = torch.arange(ROWS**2, device=self._device) * self._classes // ROWS**2
             batches = labels.view(ROWS, ROWS).T.contiguous()
-            losses = torch.stack([self._parts.loss_of(logits, each) for each in batches])
+            losses = torch.stack([self._parts.loss_of(logits.clone(), each) for each in batches])
             return losses.tolist(), self._gradient_norms(losses)
 
     def _loss_leaves_the_net_alone(self) -> bool:
@@ -196,7 +205,7 @@ class Probe:
         with self._fixed_weights():
             logits, loss = self._fixed((rows, self._classes)), self._parts.loss_of
             labels = torch.arange(rows, device=self._device) * self._classes // rows
-            pieces = torch.stack(list(map(loss, logits.chunk(ROWS), labels.chunk(ROWS))))
+            pieces = torch.stack(list(map(loss, logits.clone().chunk(ROWS), labels.chunk(ROWS))))
             return _close(pieces.mean(), loss(logits, labels), 1e-5)
 
     # The optimizer.
@@ -263,7 +272,9 @@ class Probe:
             modules.to(self._device, self._dtype)
             train_without_dropout(self._net)
             for each in self._net.state_dict().values():
-                if each.is_floating_point():
+                if not (each.is_floating_point() or each.dim()):  # a count of batches
+                    each.zero_()
+                elif each.is_floating_point():
                     values = torch.from_numpy(draws.random(each.shape, "float32"))
                     inputs = prod(each.shape[1:])  # a variance, for one, must stay positive
                     each.copy_(

@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 
 import alexnet
 from alexnet.errors import UserError
+from alexnet.records import differing_parts
 from tests.simulated_graph import simulated_graphs
 from tests.support import SMALL, assert_same_run, read_checkpoint, read_losses, train_small
 from tests.training.own import adamw, fade, focal_loss, penalised, run, small_net
@@ -210,12 +211,23 @@ def by_position(parameters):
         ({"transform": lambda x, step: fade(x, min(step, 50))}, "the transform: not the same"),
         ({"augment": v2.RandomVerticalFlip(0.5)}, "the augment: not the same"),
         ({"net": halved}, "the net: not the same"),
+        ({"net": lambda net: net.insert(8, nn.Dropout())}, "the net: was"),
         ({"net": lambda net: net[0].requires_grad_(False) and net}, "the frozen layers"),
     ],
 )
 def test_other_parts_do_not_resume_the_run(started, changes, cause):
     with pytest.raises(UserError, match=cause):
         run(started, **experiment(**changes))
+
+
+def test_nets_that_differ_only_in_dropout_or_in_running_statistics_are_told_apart(tmp_path):
+    def fingerprints(p, momentum):
+        net = small_net(partial(nn.BatchNorm2d, momentum=momentum)).insert(8, nn.Dropout(p))
+        return run(tmp_path / f"{p} {momentum}", "train.max_steps=0", model=net)["fingerprints"]
+
+    first = fingerprints(0.5, 0.1)
+    assert differing_parts(first, fingerprints(0.4, 0.1)) == ["net's dropout"]
+    assert differing_parts(first, fingerprints(0.5, 0.5)) == ["net"]
 
 
 def test_the_same_parts_do_in_any_precision(started):
