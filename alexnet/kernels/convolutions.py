@@ -1,4 +1,4 @@
-"""The same convolutions in forms that suit a GPU, and without their bias if a block adds it."""
+"""The same convolutions in quicker forms, and without their bias if a block adds it."""
 
 import torch
 import torch.nn.functional as F
@@ -31,7 +31,10 @@ class DenseColumns(Convolution):
 class ChannelsLastInput(Convolution, InputConv2d):
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         images = F.pad(self.cast(x), self.margins).contiguous(memory_format=torch.channels_last)
-        return F.conv2d(images, self.kernels(), bias, self.stride)
+        if bias is None or not (images.is_cpu and torch.is_grad_enabled()):
+            return F.conv2d(images, self.kernels(), bias, self.stride)
+        # oneDNN takes ten times as long as autograd over the gradient of this bias.
+        return F.conv2d(images, self.kernels(), None, self.stride).add_(bias[:, None, None])
 
     def cast(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""

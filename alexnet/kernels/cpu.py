@@ -11,6 +11,7 @@ from alexnet.machine import cpu_name
 from alexnet.model.layers import Block
 
 CACHE_BYTES_PER_THREAD = 18 * 2**20
+LEAST_PRODUCTS_FOR_ONEDNN = 2**21  # it takes one call for each matrix of a batch
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
     torch.backends.cpu.get_cpu_capability()
 )
@@ -48,7 +49,8 @@ class OneDnnLinear(nn.Linear):
 
 def bmm(left: Tensor, right: Tensor) -> Tensor:
     """`torch.bmm` without gradients, through oneDNN where the BLAS library is slow."""
-    if not (has_slow_blas() and _HAS_ONEDNN and left.dtype == torch.float32):
+    is_large = left[0].numel() * right.shape[2] >= LEAST_PRODUCTS_FOR_ONEDNN
+    if not (is_large and has_slow_blas() and _HAS_ONEDNN and left.dtype == torch.float32):
         return left.bmm(right)
     product = torch.ops.mkldnn._linear_pointwise  # it takes plain tensors, unlike the public one
     return torch.stack(

@@ -4,6 +4,7 @@ A convolution is a product of polynomials. Evaluate a tile of the maps and a ker
 multiply point by point, and interpolate. On a GPU, cuDNN makes such choices by itself.
 """
 
+from collections.abc import Callable
 from functools import cache
 from math import ceil
 from typing import Any
@@ -20,10 +21,10 @@ from alexnet.kernels.cpu import bmm, has_slow_blas, runs_eagerly_on_cpu
 # Infinity is one more. Further points would save more, and round worse than these: 5e-6 in fp32.
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 TILE_SIDES = {3: 7, 5: 8}  # by kernel size; they cover 13×13 and 27×27 maps with little to spare
-# With fewer, the transforms cost more than the products save. See `_suits_winograd`.
+# With fewer, the transforms cost more than the products save. See `choose_algorithm`.
 LEAST_CHANNELS, LEAST_TILES = 100, 192
 MOST_TILES_PER_THREAD = 600  # at a time; more would only take more memory
-LARGEST_FOR_FOURIER = 16  # as the side of a map
+LARGEST_FOR_FOURIER = 28  # as the side of a map
 LEAST_FOR_FOURIER = 32  # images, channels and filters
 PRODUCT_PRICE = 1.4  # the time of a product here, in products of oneDNN's direct convolution
 
@@ -32,28 +33,25 @@ class SameSizeConv2d(nn.Conv2d):
     """A stock convolution that keeps the size of square maps, and picks the quicker algorithm."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.bias is not None and _can_transform(input):
-            if self._suits_fourier(len(input), input.shape[2]):
-                return fourier(input, self.weight, self.bias)
-            if self._suits_winograd(len(input), input.shape[2]):
-                return winograd(input, self.weight, self.bias, self.groups)
+        fast = _can_transform(input) and choose_algorithm(self, len(input), input.shape[2])
+        if fast and self.bias is not None:
+            return fast(input, self.weight, self.bias, self.groups)
         return super().forward(input)
 
-    def _suits_fourier(self, images: int, side: int) -> bool:
-        filters, channels, size, _ = self.weight.shape
-        is_wide_enough = min(images, filters, channels) >= LEAST_FOR_FOURIER
-        return size == 5 and self.groups == 1 and side <= LARGEST_FOR_FOURIER and is_wide_enough
 
-    def _suits_winograd(self, images: int, side: int) -> bool:
-        """By arithmetic and never by timing, so that a machine repeats a run bit for bit."""
-        _, channels, size, _ = self.weight.shape
-        filters, count = len(self.weight) // self.groups, _count_tiles(side, size)
-        saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
-        # On AMD's processors with AVX-512, the transforms gain little from further threads.
-        least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
-        # The saving grows with channels × filters, and the transforms' cost with their sum.
-        is_wide_enough = saving * channels * filters / (channels + filters) >= least
-        return is_wide_enough and images * count**2 >= LEAST_TILES
+def choose_algorithm(layer: nn.Conv2d, images: int, side: int) -> Callable[..., Tensor] | None:
+    """By arithmetic and never by timing, so that a machine repeats a run bit for bit."""
+    _, channels, size, _ = layer.weight.shape
+    filters, count = len(layer.weight) // layer.groups, _count_tiles(side, size)
+    is_large_enough = min(images, filters, channels) >= LEAST_FOR_FOURIER
+    if size == 5 and side <= LARGEST_FOR_FOURIER and is_large_enough:
+        return fourier
+    saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
+    # On AMD's processors with AVX-512, Winograd's transforms gain little from further threads.
+    least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
+    # The saving grows with channels × filters, and the transforms' cost with their sum.
+    is_wide_enough = saving * channels * filters / (channels + filters) >= least
+    return winograd if is_wide_enough and images * count**2 >= LEAST_TILES else None
 
 
 def _can_transform(x: Tensor) -> bool:
@@ -156,23 +154,29 @@ def _transforms(side: int, size: int) -> list[NDArray[np.floating]]:
     return [np.ascontiguousarray(each) for each in (of_maps, evaluate(size), evaluate(step).T)]
 
 
-def fourier(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.conv2d(x, weight, bias, padding="same")`, with each whole map as one tile.
+def fourier(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
+    """The same as `winograd`, with each whole map as one tile.
 
-    The points lie on the complex unit circle, where any number of them rounds well. On 12×12 maps
-    that halves the products again. On large maps the transforms would cost more than they save.
+    The points lie on the complex unit circle, where any number of them rounds well. With a 5×5
+    kernel that halves the products again. On large maps the transforms would cost more than that.
     """
-    images, side, (filters, channels, size, _) = len(x), x.shape[-1], weight.shape
+    images, side, (_, channels, size, _) = len(x), x.shape[-1], weight.shape
     of_height, of_width, of_kernel, to_width, to_height = (
         torch.from_numpy(each).to(x.dtype) for each in _fourier_transforms(side, size)
     )
-    taps = weight.permute(2, 3, 1, 0).reshape(size**2, -1)
-    kernels = (of_kernel @ taps).view(-1, len(of_width), channels, filters)
-    maps = x.permute(0, 2, 3, 1).flatten().view(images, side, side, channels)  # as in `winograd`
-    slices = _times_each(of_height, maps.permute(2, 1, 0, 3).reshape(side, side, -1))
-    slices = _AlongWidth.apply(slices.view(2 * side, len(kernels), -1), kernels, of_width, to_width)
-    output = (to_height @ slices.view(2 * len(kernels), -1)).view(side, side, images, filters)
-    return output.permute(2, 0, 1, 3).contiguous().add_(bias).permute(0, 3, 1, 2)
+
+    def convolve(maps: Tensor, filters: Tensor) -> Tensor:
+        taps = filters.permute(2, 3, 1, 0).reshape(size**2, -1)
+        kernels = (of_kernel @ taps).view(-1, len(of_width), channels, len(filters))
+        slices = _times_each(of_height, maps.permute(2, 1, 0, 3).reshape(side, side, -1))
+        slices = slices.view(2 * side, len(kernels), -1)
+        slices = _AlongWidth.apply(slices, kernels, of_width, to_width)
+        output: Tensor = to_height @ slices.view(2 * len(kernels), -1)
+        return output.view(side, side, images, -1).permute(2, 0, 1, 3)
+
+    maps = x.permute(0, 2, 3, 1).unflatten(3, (groups, channels)).unbind(3)
+    output = torch.cat(list(map(convolve, maps, weight.chunk(groups))), 3)
+    return output.add_(bias).permute(0, 3, 1, 2)
 
 
 @cache

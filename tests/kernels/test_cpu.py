@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -9,10 +10,10 @@ from hypothesis import strategies as st
 from alexnet.kernels import norms, winograd
 from alexnet.kernels.acceleration import accelerate
 from alexnet.kernels.local import FastLocallyConnected
-from alexnet.model import presets
 from alexnet.model.layers import LocallyConnected
-from alexnet.model.network import AlexNet
+from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import local_response_norm
+from alexnet.model.presets import configure_model
 from tests.model import reference
 from tests.model.nets import draw, gradients, narrow, next_masks
 from tests.support import assert_same_run, train_small
@@ -20,10 +21,16 @@ from tests.support import assert_same_run, train_small
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The kernel shapes of the layers that took Winograd's algorithm."""
-    shapes, real = [], winograd.winograd
-    monkeypatch.setattr(winograd, "winograd", lambda *a: shapes.append(a[1].shape) or real(*a))
-    return shapes
+    """The algorithm of each convolution that took a fast one."""
+    names = []
+
+    def note(real, *arguments):
+        names.append(real.__name__)
+        return real(*arguments)
+
+    for each in (winograd.winograd, winograd.fourier):
+        monkeypatch.setattr(winograd, each.__name__, partial(note, each))
+    return names
 
 
 def results(convolve, *arguments):
@@ -32,23 +39,14 @@ def results(convolve, *arguments):
     return output, *torch.autograd.grad(output, arguments, weights)
 
 
+@pytest.mark.parametrize("convolve", [winograd.winograd, winograd.fourier])
 @given(st.integers(1, 28), st.sampled_from([3, 5]), st.integers(1, 3), st.integers(1, 3))
-def test_it_is_the_stock_convolution(side, size, groups, images):
+def test_it_is_the_stock_convolution(convolve, side, size, groups, images):
     torch.manual_seed(0)
     shapes = (images, 2 * groups, side, side), (3 * groups, 2, size, size), (3 * groups,)
     tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    found = results(lambda *each: winograd.winograd(*each, groups), *tensors)
+    found = results(lambda *each: convolve(*each, groups), *tensors)
     expected = results(lambda *each: F.conv2d(*each, padding="same", groups=groups), *tensors)
-    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
-
-
-@given(st.integers(1, 16), st.sampled_from([3, 5]), st.integers(1, 3))
-def test_whole_maps_as_tiles_give_the_stock_convolution(side, size, images):
-    torch.manual_seed(0)
-    shapes = (images, 2, side, side), (3, 2, size, size), (3,)
-    tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    expected = results(lambda *each: F.conv2d(*each, padding="same"), *tensors)
-    found = results(winograd.fourier, *tensors)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
 
 
@@ -68,13 +66,14 @@ def test_the_local_layer_without_copies_is_the_plain_one(side, channels, filters
 def test_the_full_size_kernels_match_the_formulas(preset, calls, monkeypatch):
     monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
     monkeypatch.setattr(winograd, "LEAST_TILES", 1)
+    monkeypatch.setattr(winograd, "LEAST_FOR_FOURIER", 1)
     monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
     monkeypatch.setattr(norms, "LONGEST_BAND", 0)
     net = accelerate(narrow(preset))
     images, keep = draw(net, 3), next_masks(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
     found = net(images)
-    assert len(calls) == 4
+    assert calls == ["fourier", "winograd", "winograd", "winograd"]
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
     torch.testing.assert_close(
         gradients(net, found), gradients(net, expected), rtol=1e-9, atol=1e-12
@@ -99,6 +98,7 @@ def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
 @pytest.mark.parametrize("slow_blas", [False, True])
 def test_either_library_gives_the_convolution_and_repeats_it(slow_blas, monkeypatch):
     monkeypatch.setattr("alexnet.kernels.cpu.has_slow_blas", lambda: slow_blas)
+    monkeypatch.setattr("alexnet.kernels.cpu.LEAST_PRODUCTS_FOR_ONEDNN", 0)
     torch.manual_seed(0)
     given = [torch.randn(shape) for shape in ((3, 12, 13, 13), (20, 6, 3, 3), (20,))]
 
@@ -116,24 +116,26 @@ def test_either_library_gives_the_convolution_and_repeats_it(slow_blas, monkeypa
 @pytest.mark.parametrize(
     ("slow_blas", "threads", "preset", "images", "expected"),
     [
-        (False, 2, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
-        (True, 1, "original", 128, ["conv2", "conv3", "conv4", "conv5"]),
-        (True, 2, "original", 128, ["conv3"]),
-        (False, 2, "original", 1, []),
-        (False, 2, "tiny", 128, []),
+        (False, 2, "original", 128, "fourier winograd winograd winograd"),
+        (True, 1, "original", 128, "fourier winograd winograd winograd"),
+        (True, 2, "original", 128, "fourier winograd direct direct"),
+        (False, 2, "original", 1, "direct direct direct direct"),
+        (False, 2, "tiny", 128, "direct direct direct direct"),
+        (False, 2, "cifar_local", 128, "fourier"),
     ],
 )
-def test_only_layers_that_gain_take_this_algorithm(
+def test_only_layers_that_gain_take_a_fast_algorithm(
     slow_blas, threads, preset, images, expected, monkeypatch
 ):
     monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
-    config = presets.configure_model(preset)
-    with torch.device("meta"):
-        net = AlexNet(config, ["a", "b"])
-    pays_off = winograd.SameSizeConv2d._suits_winograd
-    layers = list(config.sides.items())[1:]
-    assert [n for n, side in layers if pays_off(getattr(net, n), images, side)] == expected
+    net = empty_net(configure_model(preset), "ab")
+    chosen = [
+        winograd.choose_algorithm(getattr(net, name), images, side)
+        for name, side in list(net.config.sides.items())[1:]
+        if name.startswith("conv")
+    ]
+    assert [each.__name__ if each else "direct" for each in chosen] == expected.split()
 
 
 @given(
@@ -153,8 +155,8 @@ def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
 
-def test_split_matches_single_with_winograd_s_algorithm(tmp_path, calls, forked_ranks):
-    """conv2 is so wide that it takes the algorithm on every processor."""
+def test_split_matches_single_with_a_fast_algorithm(tmp_path, calls, forked_ranks):
+    """conv2 is so wide that it takes one on every processor."""
     wide = ["model.widths={conv1:160,conv2:256}", "train.batch_size=48", "train.epochs=2"]
     for strategy in ("single", "split"):
         train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")
