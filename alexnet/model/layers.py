@@ -49,14 +49,11 @@ class LocallyConnected(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         side = self.bias.shape[-1]
-        padded = F.pad(
-            x.permute(2, 3, 1, 0), (0, 0, 0, 0, 1, 1, 1, 1)
-        )  # row, column, channel, image
+        # The axes are: row and column as one; channel; image.
+        padded = F.pad(x.permute(2, 3, 1, 0), (0, 0, 0, 0, 1, 1, 1, 1)).flatten(0, 1)
         positions = torch.arange((side + 2) ** 2, device=x.device).view(side + 2, side + 2)
         neighbours = positions.unfold(0, 3, 1).unfold(1, 3, 1).flatten()
-        windows = (
-            padded.flatten(0, 1).index_select(0, neighbours).unflatten(0, (-1, 9)).flatten(1, 2)
-        )
+        windows = padded.index_select(0, neighbours).unflatten(0, (-1, 9)).flatten(1, 2)
         maps: Tensor = self.weight.flatten(3).flatten(1, 2).transpose(0, 1) @ windows
         maps = maps.unflatten(0, (side, side)).permute(3, 2, 0, 1)
         return maps.contiguous(memory_format=torch.channels_last) + self.bias.to(maps.dtype)
@@ -67,7 +64,7 @@ class LocallyConnected(nn.Module):
 
 
 class Crossing(nn.Identity):
-    """Marks where the columns must meet, before a normalisation that spans all channels."""
+    """Marks where the columns cross, before a normalisation that spans all channels."""
 
 
 class Block(nn.Sequential):
@@ -87,14 +84,15 @@ class Dropout(nn.Module):
         super().__init__()
         self.p, self.inverted = p, inverted
 
-    def forward(self, x: Tensor, keep: Tensor | None = None) -> Tensor:
-        return drop(x, self.p, self.training, keep, self.inverted)
+    def forward(self, x: Tensor) -> Tensor:
+        return drop(x, self.p, self.training, None, self.inverted)
 
     def extra_repr(self) -> str:
         return f"p={self.p}" + ", inverted" * self.inverted
 
 
 def drop(x: Tensor, p: float, training: bool, keep: Tensor | None, inverted: bool) -> Tensor:
+    """`keep` is the mask. Without one, PyTorch's global generator draws it."""
     if not training:
         return x if inverted else x * (1 - p)
     kept = x * (torch.rand_like(x) >= p if keep is None else keep)

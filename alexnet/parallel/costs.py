@@ -70,56 +70,70 @@ def plan_costs(plan: Plan, batch_size: int, dtype: torch.dtype) -> Costs:
 
 
 def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> RankCosts:
-    stage, flops = plan.stage(rank), plan.trace.training_flops()
-    wide = max(dtype.itemsize, 4)  # the bytes of a weight, a gradient or a logit
-    parameters = {name: sum(each.values()) for name, each in _shard_sizes(plan, stage).items()}
-
-    def rows(layer: LayerPlan) -> int:
-        return len(plan.rows(rank, layer, batch_size))
-
-    def output_bytes(each: LayerPlan) -> int:
-        values = rows(each) * prod(each.layer.output) // plan.mesh.count(each.output_axes)
-        return values * dtype.itemsize
-
+    stage, flops, wide = plan.stage(rank), plan.trace.training_flops(), _wide_bytes(dtype)
     held = [each for each in plan.layers if each.stage == stage]
-    weighted = [each for each in held if each.layer.is_weighted]
-    work, activations = 0.0, defaultdict[str, float](float)
-    for each in weighted:
-        name, parts = each.layer.name, plan.mesh.count(each.output_axes | each.sum_axes)
-        work += rows(each) * flops[name] / parts
-        activations[name] += (
-            _ring(plan, each.sum_axes) * rows(each) * prod(each.layer.output) * wide
-        )
-    for below, above in pairwise(plan.layers):
-        arriving = output_bytes(below)
-        if below.stage == stage != above.stage:  # the maps go up to the next stage
-            activations[plan.cuts[stage]] += arriving
-        if below.stage != stage == above.stage:  # and their gradient comes down
-            activations[above.layer.name] += arriving
-        for axes, _ in above.gathers if above.stage == stage else ():
-            ranks = plan.mesh.count(axes)
-            # An all-gather, and a reduce-scatter of the gradient.
-            activations[above.layer.name] += 2 * (ranks - 1) * arriving
-            arriving *= ranks
+    work = maps = 0.0
+    outputs = {}
+    for each in held:
+        name, rows = each.layer.name, len(plan.rows(rank, each, batch_size))
+        outputs[name] = _output_values(plan, each, rows) * dtype.itemsize
+        if each.layer.is_weighted:
+            work += rows * flops[name] / plan.mesh.count(each.output_axes | each.sum_axes)
+            maps += COPIES_OF_OUTPUTS * outputs[name]
+    parameters = {name: sum(each.values()) for name, each in _shard_sizes(plan, stage).items()}
+    activations = _activations_sent(plan, rank, batch_size, dtype)
     gradients = {name: wide * values for name, values in _reduced_values(plan, stage).items()}
-    outputs = {each.layer.name: output_bytes(each) for each in held}
-    sent = {name: activations[name] + gradients.get(name, 0) for name in outputs}
+    sent = {name: activations.get(name, 0) + gradients.get(name, 0) for name in outputs}
 
     in_flight = min(1, (len(plan.cuts) + 1 - stage) / plan.micro_batches)
-    maps = COPIES_OF_OUTPUTS * in_flight * sum(map(output_bytes, weighted))
     # A parameter has its gradient and its momentum beside it, and under autocast a narrow copy.
     per_parameter = 3 * wide + dtype.itemsize * (dtype.itemsize < wide)
     return RankCosts(
         rank,
         parameters,
-        images=rows(plan.layers[0]) if stage == 0 else 0,
+        images=len(plan.rows(rank, plan.layers[0], batch_size)) if stage == 0 else 0,
         flops=work,
-        memory_bytes=round(per_parameter * sum(parameters.values()) + maps),
+        memory_bytes=round(per_parameter * sum(parameters.values()) + in_flight * maps),
         activation_bytes_sent=round(sum(activations.values())),
         gradient_bytes_sent=round(sum(gradients.values())),
         bytes_sent_by_layer={name: round(size) for name, size in sent.items() if size},
         output_bytes_by_layer=outputs,
     )
+
+
+def _activations_sent(
+    plan: Plan, rank: int, batch_size: int, dtype: torch.dtype
+) -> dict[str, float]:
+    """By layer, the bytes that a rank sends in the forward and backward passes themselves."""
+    stage, wide, sent = plan.stage(rank), _wide_bytes(dtype), defaultdict[str, float](float)
+    for below, above in pairwise(plan.layers):
+        name, rows = above.layer.name, len(plan.rows(rank, below, batch_size))
+        arriving = _output_values(plan, below, rows) * dtype.itemsize
+        if below.stage == stage != above.stage:  # the maps go up to the next stage
+            sent[plan.cuts[stage]] += arriving
+        if below.stage != stage == above.stage:  # and their gradient comes down
+            sent[name] += arriving
+        for axes, _ in above.gathers if above.stage == stage else ():
+            ranks = plan.mesh.count(axes)
+            sent[name] += 2 * (ranks - 1) * arriving  # an all-gather, and a reduce-scatter
+            arriving *= ranks
+    for each in (each for each in plan.layers if each.stage == stage):
+        name, rows = each.layer.name, len(plan.rows(rank, each, batch_size))
+        sent[name] += _ring(plan, each.sum_axes) * _output_values(plan, each, rows) * wide
+        if each.layer.type.startswith("BatchNorm"):
+            # It sums each channel's values and squares, and a count; and then their gradients.
+            channels = each.layer.output[0] // plan.mesh.count(each.output_axes)
+            sent[name] += _ring(plan, each.batch_axes) * 2 * (2 * channels + 1) * wide
+    return sent
+
+
+def _output_values(plan: Plan, layer: LayerPlan, rows: int) -> int:
+    return rows * prod(layer.layer.output) // plan.mesh.count(layer.output_axes)
+
+
+def _wide_bytes(dtype: torch.dtype) -> int:
+    """The size of a weight, a gradient, a logit or a statistic, which autocast leaves in fp32."""
+    return max(dtype.itemsize, 4)
 
 
 def project_step(

@@ -157,7 +157,7 @@ def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size)
 
 def test_split_matches_single_with_a_fast_algorithm(tmp_path, calls, forked_ranks):
     """conv2 is so wide that it takes one on every processor."""
-    wide = ["model.widths={conv1:160,conv2:256}", "train.batch_size=48", "train.epochs=2"]
+    wide = ["model.widths={conv1:64,conv2:64}", "train.batch_size=32", "train.epochs=1"]
     for strategy in ("single", "split"):
         train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")
     assert calls

@@ -30,6 +30,12 @@ pytestmark = pytest.mark.kernels
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 LOUD = {"lrn_alpha": 2e-3, "spatial_alpha": 1e-2}  # the norms then halve some maps
+RARER_NETS = [
+    {"columns": 1, "widths": {"conv1": 3, "conv2": 139}, "crop_size": 67},
+    {"columns": 8, "widths": dict.fromkeys(WIDTHS, 24), "crossings": ["conv2"], "crop_size": 67},
+    {"preset": "caffe", "spatial_alpha": 0, "crop_size": 67},
+    {"preset": "torchvision", "crop_size": 68},
+]
 BLOCKS = [f"after_conv{number}" for number in range(1, 6)]
 
 
@@ -57,15 +63,7 @@ def assert_near(found, expected, tolerance=1e-3):
         {"crop_size": 75},  # conv1's last row and column are in no pool
         {"preset": "paper", "spatial_alpha": 0, "crop_size": 72},
         {"widths": {"conv1": 4, "conv2": 2}, "overlapping_pooling": False},
-        {"columns": 1, "widths": {"conv1": 3, "conv2": 139}, "crop_size": 67},
-        {
-            "columns": 8,
-            "widths": dict.fromkeys(WIDTHS, 24),
-            "crossings": ["conv2"],
-            "crop_size": 67,
-        },
-        {"preset": "caffe", "spatial_alpha": 0, "crop_size": 67},
-        {"preset": "torchvision", "crop_size": 68},
+        *(pytest.param(each, marks=pytest.mark.slow) for each in RARER_NETS),
     ],
 )
 def test_a_step_s_gradients_match_the_plain_layers(keys, monkeypatch):

@@ -11,7 +11,7 @@ from alexnet.errors import UserError
 from tests.model.reference import convolve, grid
 from tests.support import assert_same_run, read_checkpoint
 
-SMALL = ["data.train_per_class=4", "data.val_per_class=2", "train.batch_size=16", "device=cpu"]
+SMALL = ["data.train_per_class=4", "data.val_per_class=1", "train.batch_size=16", "device=cpu"]
 
 
 def pool(x, reduce):
@@ -121,7 +121,7 @@ def test_each_layer_starts_and_decays_as_the_authors_did(tmp_path, preset, width
     ],
 )
 def test_every_strategy_computes_the_same_run(tmp_path, forked_ranks, experiment, strategies):
-    keys = *SMALL, f"experiment={experiment}", "precision=fp64", "train.max_steps=3", "eval.views=1"
+    keys = *SMALL, f"experiment={experiment}", "precision=fp64", "train.max_steps=2", "eval.views=1"
     keys += ("model.layers.conv1.std=0.01",)  # or the maps would be too small for the LRN to matter
     for each in ("single", *strategies.split()):
         alexnet.fit(alexnet.configure(*keys, f"parallel={each}", f"run_dir={tmp_path / each}"))

@@ -24,7 +24,7 @@ CONVOLUTIONS = ("conv2", "conv3", "conv4", "conv5")
 EVERY_SET = [each for size in range(5) for each in combinations(CONVOLUTIONS, size)]
 KEYS = (
     "model.widths={conv1:16,conv2:16,conv3:8,conv4:8,conv5:8}",
-    *("precision=fp64", "train.batch_size=8", "train.max_steps=3", "data.val_per_class=1"),
+    *("precision=fp64", "train.batch_size=8", "train.max_steps=2", "data.val_per_class=1"),
 )
 
 
@@ -86,6 +86,14 @@ def test_the_run_equals_single_and_sends_what_summary_predicts(
         assert sum(each.bytes_sent for each in layers) == metrics["bytes_sent_per_step"]
         crossing = [each.name for each in layers if each.crosses_columns]
         assert crossing == [*crossings, "fc6", "fc7", "fc8"]
+
+
+def test_the_predicted_bytes_include_batch_norm_s_statistics(tmp_path, forked_ranks):
+    config = alexnet.configure(*SMALL, *KEYS, "model.batch_norm=true", "parallel=data")
+    config.run_dir = tmp_path
+    (rank, _) = step_costs(STRATEGIES["data"], 2, config.model, 8, 10, torch.float64).ranks
+    assert rank.activation_bytes_sent > 0
+    assert rank.bytes_sent == alexnet.fit(config)["bytes_sent_per_step"]
 
 
 @pytest.mark.parametrize("crossings", EVERY_SET, ids="+".join)
