@@ -14,6 +14,8 @@ hydra:
         alexnet summary checkpoint=runs/first/best.pt format=json
 
       model                The net, such as original, paper or tiny
+      model.columns        The number of columns
+      model.crossings      The convolutions that read all columns, such as [conv2,conv4]
       checkpoint           A file whose net to list, in place of model
       classes              The number of outputs
       parallel             single, split, data, hybrid, pipeline or auto

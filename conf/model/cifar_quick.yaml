@@ -3,6 +3,7 @@
 #   width  filters or units; the last layer has one for each class
 #   pool   max or average, 3×3 with stride 2
 #   std    of the initial weights; the biases start at 0
+# A row with `lrn_after_pool: true` has its LRN after its pool, and not before.
 defaults: [original, _self_]
 
 name: cifar_quick
