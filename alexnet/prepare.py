@@ -5,7 +5,6 @@ from omegaconf import DictConfig
 from alexnet import cli
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
-from alexnet.data.scoring import open_whole
 from alexnet.errors import require
 from alexnet.inherited_keys import take_model
 
@@ -15,7 +14,7 @@ def main(config: DictConfig) -> None:
     size = config.model.image_size
     require(isinstance(size, int) and size > 0, f"model.image_size={size} must be at least 1.")
     data = cli.structured(DataConfig, config.data)
-    dataset = open_whole(data, size) if config.val_only else open_dataset(data, size)
+    dataset = open_dataset(data, size, training=not config.val_only)
     print(dataset.description)
     print(f"The pack is ready in {dataset.folder}")
 

@@ -1,90 +1,159 @@
 """Finding a config's pack under `data.cache_dir`, and making it when it is absent or stale."""
 
-import fnmatch
+import functools
+import glob
 import hashlib
 import json
 import logging
 import os
 import re
-import sqlite3
+import shutil
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
+
+from alexnet.data import pack, synthetic
 from alexnet.data.catalogue import Catalogue
-from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
-from alexnet.data.description import describe_plan
-from alexnet.data.earlier_packs import check_without_source, has_the_labels_of
-from alexnet.data.fingerprint import FileStats, Fingerprint, unchanged
-from alexnet.data.locks import exclusive
-from alexnet.data.notes import Notes, is_checked
-from alexnet.data.origin import Origin
-from alexnet.data.pack import FILE_STATS, FORMAT, MANIFEST, DamagedPackError, Manifest, Pack
-from alexnet.data.packing import Draft
-from alexnet.data.source import Source
-from alexnet.data.sources.places import Purpose
-from alexnet.data.verify import is_intact, matches_source
+from alexnet.data.config import LABEL_RULES, PART_KEYS, SUBSET_KEYS, DataConfig, whole_path
+from alexnet.data.download import download, download_path
+from alexnet.data.earlier_packs import check_without_source, serves_in_place_of
+from alexnet.data.files import Document
+from alexnet.data.names import is_packed
+from alexnet.data.pack import DamagedPackError, Manifest, Notes, Pack
+from alexnet.data.packing import Draft, matches_source
+from alexnet.data.published import advise_on_published, published_set
+from alexnet.data.root import read_root
+from alexnet.data.source import Source, file_stat
+from alexnet.data.tables import read_class_list
+from alexnet.data.torchvision_sets import torchvision_source
 from alexnet.errors import UserError, require
 from alexnet.files import write_json
 
 logger = logging.getLogger(__name__)
 
-_PURPOSES: tuple[Purpose, ...] = ("training", "validation", "whole")
-
-
-def find_or_prepare(config: DataConfig, size: int, *, training: bool) -> Pack:
-    return Cache(config, size).pack("training" if training else "validation")
-
-
-class _Planned(NamedTuple):
-    source: Source
-    catalogue: Catalogue
-    notes: Notes
-    stats: FileStats
-
-    def write_beside(self, pack: Path) -> None:
-        write_json(pack / FILE_STATS, self.stats)
-        self.notes.write(pack)
+_CONTENT_KEYS = ("name", "storage", "holdout", "subset_seed", "exif_rotation", "max_pixels")
+_PATH_KEYS = ("train", "val", "labels")
 
 
 class Cache:
+    """Without `training`, its pack has only the images that a net from elsewhere is scored on."""
+
     def __init__(
-        self, config: DataConfig, size: int, given: tuple[Source, str] | None = None
+        self,
+        config: DataConfig,
+        size: int,
+        *,
+        training: bool = True,
+        given: tuple[Source, str] | None = None,  # a source that no key names, and its digest
     ) -> None:
-        self._origin = origin = Origin(config, given)
-        self._config, self._size, self._folder = origin.config, size, config.cache_folder
-        self.root, self.roots = origin.root, origin.roots
+        self.config = config = _in_one_form(config)
+        self._size, self._training, self._given = size, training, given
+        self.root, self._downloads = root_of(config), _downloads(config)
+        require(
+            self.root or given or config.name == "synthetic",
+            f"data={config.name} needs data.root=FOLDER: where the images, or their archives, lie.",
+        )
+        self.roots = [str(self.root), os.path.realpath(self.root)] if self.root else []
 
-    @property
-    def names_a_pack(self) -> bool:
-        return bool(self.root and (self.root / MANIFEST).is_file())
-
-    def pack(self, purpose: Purpose) -> Pack:
-        if self.root and self.names_a_pack:
-            return self.shown(self.open_named(self.root, purpose == "training"))
-        # A pack with more in it serves too, if it has the same validation images.
-        for other in _PURPOSES[: _PURPOSES.index(purpose)]:
+    def pack(self) -> Pack:
+        if self.root and (self.root / pack.MANIFEST).is_file():
+            return self._named(self.root)
+        if not self._training and not self._given:  # a pack for training may have the same images
             with suppress(UserError):
-                found = self.ready(other)
-                if found and (purpose != "whole" or _validates_on_all(found)):
-                    return self.shown(found)
-        return self.shown(found) if (found := self.ready(purpose)) else self.prepare(purpose)
+                found = Cache(self.config, self._size)._ready()
+                if found and not (
+                    found.manifest.held_out or found.notes.is_cut or found.notes.copies
+                ):
+                    return self._shown(found)
+        if found := self._ready():
+            return self._shown(found)
+        if self._downloads:
+            with _exclusive(download_path(self.config)):
+                download(self.config)
+        if self._is_absent():
+            raise UserError(self._explain_absence())
+        with self.catalogue() as catalogue:
+            if earlier := self._earlier_pack(catalogue):
+                return earlier
+            with _exclusive(target := self._folder()):
+                return self._bring_up_to_date(target, catalogue)
 
-    def shown(self, pack: Pack) -> Pack:
-        """Repeat the plan and the warnings from when it was made."""
-        self._show(Notes.read(pack.folder) or Notes())
-        return pack
+    @contextmanager
+    def catalogue(self) -> Iterator[Catalogue]:
+        config, root = self.config, self.root
+        if root and published_set(config.name):
+            with torchvision_source(root, config, training=self._training) as source:
+                yield Catalogue(source, config)
+        elif root:
+            try:
+                found = Catalogue(
+                    read_root(root.resolve(), config, training=self._training), config
+                )
+            except UserError as error:
+                raise UserError(f"{error}{advise_on_published(root)}") from error
+            yield found
+        else:
+            source = self._given[0] if self._given else synthetic.synthetic_source(config)
+            yield Catalogue(source if self._training else replace(source, train=[]), config)
 
-    def _show(self, notes: Notes) -> None:
-        for warning in notes.warnings:
-            logger.warning(warning)
-        if self.root and notes.plan and not self.names_a_pack:
-            logger.info("\n  ".join([f"The plan for {self.root}:", *notes.plan]))
+    def _ready(self) -> Pack | None:
+        """A pack that is usable as it is. The cache may be read-only."""
+        if self._is_absent():
+            return self._without_its_source()
+        with suppress(DamagedPackError):
+            if not self.config.verify and is_current(folder := self._folder()):
+                return Pack(folder)
+        return None
 
-    def open_named(self, folder: Path, training: bool) -> Pack:
+    def _earlier_pack(self, catalogue: Catalogue) -> Pack | None:
+        """An earlier release's pack is never changed, since its runs resume from it."""
+        with suppress(DamagedPackError):
+            if not self.config.verify and is_current(folder := self._folder(is_earlier=True)):
+                found = Pack(folder)
+                if serves_in_place_of(found, catalogue):
+                    found.notes = _notes(catalogue)
+                    return self._shown(found)
+        return None
+
+    def _bring_up_to_date(self, target: Path, catalogue: Catalogue) -> Pack:
+        notes, (listing, stats) = _notes(catalogue), catalogue.fingerprint()
+        with suppress(DamagedPackError):  # another process made it, or only unused files changed
+            found = self._verified(Pack(target))
+            is_same = not self.config.verify or matches_source(found.manifest, catalogue)
+            if found.manifest.listing == listing and is_same:
+                notes.copies = found.notes.copies
+                write_json(target / pack.NOTES, asdict(notes))
+                write_json(target / pack.FILE_STATS, stats)
+                return self._shown(Pack(target))
+        show_plan(self.root, notes)
+        if target.exists():
+            logger.info("The images have changed since they were prepared, or their pack has.")
+        logger.info(f"Preparing {len(catalogue):,} images in {target}.")
+        draft = Draft(Path(f"{target}.partial"), catalogue, self.config, self._size)
+        notes.copies = draft.write(listing, self._settings(), self.roots)
+        write_json(draft.folder / pack.NOTES, asdict(notes))
+        write_json(draft.folder / pack.FILE_STATS, stats)
+        draft.publish(target)
+        return self._shown(Pack(target))
+
+    def _shown(self, found: Pack) -> Pack:
+        show_plan(self.root, found.notes)
+        return found
+
+    def _verified(self, found: Pack) -> Pack:
+        if self.config.verify and not found.is_intact():
+            raise DamagedPackError(found.folder, "its checksums do not match")
+        return found
+
+    def _named(self, folder: Path) -> Pack:
         """A pack that `data.root` points at."""
-        found = self._checked(Pack(folder))
+        found = self._verified(Pack(folder))
         made = found.manifest.settings
         require(
             made["size"] == self._size,
@@ -93,198 +162,206 @@ class Cache:
         )
         for key in SUBSET_KEYS + PART_KEYS:
             require(
-                getattr(self._config, key) in (None, made.get(key)),
+                getattr(self.config, key) in (None, made.get(key)),
                 f"The pack {folder} was made with another data.{key}, and cannot be cut.\n"
                 "Leave that key out, or point data.root at the source.",
             )
-        require(made["training"] or not training, f"The pack {folder} has no training images.")
         require(
-            self._config.name != "imagenet" or made["name"] == "imagenet",
+            len(found.train) or not self._training, f"The pack {folder} has no training images."
+        )
+        require(
+            self.config.name != "imagenet" or made["name"] == "imagenet",
             f"The pack {folder} was not made with data=imagenet. Use data=folder.",
         )
-        check_without_source(found)
-        return found
+        return self._as_it_is(found)
 
-    def ready(self, purpose: Purpose) -> Pack | None:
-        """A pack that is usable as it is. The cache may be read-only."""
-        if self._origin.is_absent:
-            return self._orphan(purpose)
-        target = self._target(purpose)
-        if self._config.verify or not self.is_current(target):
-            return None
-        try:
-            found = Pack(target)
-        except DamagedPackError:
-            return None
-        if not self.root or is_checked(target):
-            return found
-        with exclusive(target) if os.access(self._folder, os.W_OK) else nullcontext():
-            return found if is_checked(target) or self._adopt(found, purpose) else None
-
-    @staticmethod
-    def is_current(folder: Path) -> bool:
-        return (stats := _stats_of(folder)) is not None and unchanged(stats)
-
-    def prepare(self, purpose: Purpose) -> Pack:
-        self._origin.fetch()
-        if self._origin.is_absent:
-            raise UserError(self._explain_absence())
-        target = self._target(purpose)
-        with exclusive(target):
-            if not self._config.verify and self.is_current(target) and is_checked(target):
-                with suppress(DamagedPackError):
-                    return self.shown(Pack(target))  # another process made it meanwhile
-            return self._bring_up_to_date(target, purpose)
-
-    @contextmanager
-    def planned(self, purpose: Purpose) -> Iterator[_Planned]:
-        config, fingerprint = self._config, Fingerprint()
-        try:
-            with self._origin.planned(purpose, fingerprint) as plan:
-                with self._origin.explaining(plan.warnings.copy):
-                    catalogue = Catalogue(plan.source, config, training=purpose == "training")
-                with closing(catalogue):
-                    listing, stats = catalogue.fingerprint()
-                    lines = describe_plan(plan, catalogue, config.holdout)
-                    is_cut = bool(catalogue.untrained)
-                    notes = Notes(lines, plan.aliases, is_cut, listing, plan.warnings)
-                    yield _Planned(plan.source, catalogue, notes, fingerprint.stats | stats)
-        except sqlite3.OperationalError as error:
-            raise UserError(
-                f"Cannot keep the list of images in a temporary file: {error}.\n"
-                "Set TMPDIR to a folder with 1 GB free."
-            ) from error
-
-    def _bring_up_to_date(self, target: Path, purpose: Purpose) -> Pack:
-        with self.planned(purpose) as planned:
-            source, catalogue, notes, _ = planned
-            self._show(notes)
-            if self._still_holds(target, planned):  # only files that it does not use have changed
-                planned.write_beside(target)
-            else:
-                logger.info(f"Preparing {len(catalogue):,} images in {target}.")
-                draft = Draft(
-                    Path(f"{target}.partial"), source, catalogue, self._config, self._size
-                )
-                draft.write(notes.listing, self._settings(purpose), self.roots)
-                planned.write_beside(draft.folder)
-                draft.publish(target)
-        return Pack(target)
-
-    def _still_holds(self, target: Path, planned: _Planned) -> bool:
-        try:
-            old = Pack(target)
-            if not _was_made_from(old, planned) or (
-                self._config.verify and not matches_source(old, planned.source, planned.catalogue)
-            ):
-                if is_checked(target) or not self.is_current(target):
-                    logger.warning(f"{self.root} has changed since it was prepared.")
-                return False
-            return bool(self._checked(old))
-        except DamagedPackError:
-            if target.exists():
-                logger.warning(f"The pack {target} is incomplete or damaged.")
-            return False
-
-    def _adopt(self, old: Pack, purpose: Purpose) -> bool:
-        """Check, once, a pack from a version that checked less. Only wrong labels disqualify it."""
-        logger.info(f"Checking the labels of {old.folder}, which an earlier version made.")
-        made, before = old.manifest, Notes.read(old.folder)
-        kept = f"The pack {old.folder} is kept, so that its runs resume."
-        try:
-            with self.planned(purpose) as planned:
-                catalogue, notes = planned.catalogue, planned.notes
-        except UserError as error:
-            if not before:  # nothing has ever checked its labels
-                raise
-            logger.warning(f"{kept} A new one would be refused:\n{error}")
-            return True
-        if notes.listing != made.listing:
-            with self._origin.planned(purpose, Fingerprint()) as again:
-                if not has_the_labels_of(old, again):
-                    logger.warning(f"The pack {old.folder} has wrong labels, and is not used.")
-                    return False
-            notes.is_cut = bool(before and before.is_cut)
-            now = len(catalogue), catalogue.held_out, len(catalogue.classes)
-            if (made.listed_images, made.held_out, len(made.classes)) != now:
-                notes.warnings.append("\n  ".join([f"{kept} Delete it to get:", *notes.plan]))
-                notes.plan = before.plan if before else []
-        try:
-            planned.write_beside(old.folder)
-        except UserError:  # a read-only cache is checked at every start
-            self._show(Notes(warnings=notes.warnings))
-        return True
-
-    def _checked(self, found: Pack) -> Pack:
-        if self._config.verify and not is_intact(found):
-            raise DamagedPackError(found.folder, "its checksums do not match")
-        return found
-
-    def _settings(self, purpose: Purpose) -> dict[str, Any]:
-        whole = {"whole": True} if purpose == "whole" and self.root else {}
-        return (
-            self._origin.settings()
-            | whole
-            | {"size": self._size, "training": purpose == "training"}
-        )
-
-    def _target(self, purpose: Purpose) -> Path:
-        def named_by(paths: list[str]) -> Path:
-            # A download is known by its checksum, so that its pack moves with the cache.
-            places = None if self._origin.downloads else self.roots[1:] + paths
-            key = json.dumps([FORMAT, places, self._settings(purpose)], sort_keys=True)
-            digest = hashlib.sha256(key.encode()).hexdigest()[:12]
-            return (
-                self._folder / f"{self._config.name}-{self._size}-{self._config.storage}-{digest}"
-            )
-
-        parts, earlier = self._origin.parts_in_the_current_folder(), named_by([])
-        # An earlier release left such parts out of the name, but its pack's file stats show them.
-        is_it = all(fnmatch.filter(_stats_of(earlier) or (), part) for part in parts)
-        return earlier if is_it else named_by(parts)
-
-    def packs(self, name: str) -> dict[Path, Manifest]:
-        found = {}
-        for folder in sorted(self._folder.glob(f"{name}-*")):
-            if re.search(r"-[0-9a-f]{12}$", folder.name):  # not a draft or a lock
-                with suppress(UserError):
-                    found[folder] = Manifest.read(folder)
-        return found
-
-    def _orphan(self, purpose: Purpose) -> Pack | None:
+    def _without_its_source(self) -> Pack | None:
         """The pack that was made from this root, on a machine that had it."""
-        packs, exact = self.packs(self._config.name), self._target(purpose)
-        for folder, manifest in sorted(packs.items(), key=lambda pair: pair[0] != exact):
-            same_root = self._origin.downloads or set(self.roots) & set(manifest.roots)
-            if same_root and manifest.settings == self._settings(purpose):
-                logger.info(f"{self.root} is not here, so its pack is used as it is.")
-                check_without_source(found := self._checked(Pack(folder)))
-                return found
+        packs, exact = packs_in(self.config.cache_folder), self._folder()
+        for folder in sorted(packs, key=lambda each: each != exact):
+            made = packs[folder]
+            same_root = self._downloads or set(self.roots) & set(made.roots)
+            if same_root and made.settings == self._settings():
+                _say_once(f"{self.root} is not here, so its pack is used as it is.")
+                return self._as_it_is(self._verified(Pack(folder)))
         return None
 
+    def _as_it_is(self, found: Pack) -> Pack:
+        if found.notes.version < pack.RULES and (copies := check_without_source(found)).any():
+            return with_fewer_val(found, ~copies, self.config.cache_folder, int(copies.sum()))
+        return found
+
+    def _is_absent(self) -> bool:
+        root = self.root  # an empty folder is a mount point without its disk
+        return bool(root and (not root.exists() or (root.is_dir() and not any(root.iterdir()))))
+
     def _explain_absence(self) -> str:
-        assert self.root
-        state = "is empty" if self.root.exists() else "does not exist"
-        made = self.packs(self._config.name)
-        packs = [f"  {folder} (from {made[folder].roots[0]})" for folder in made]
-        if packs:
-            packs = [
-                "No pack was made from it with these settings. data.root may name one:",
-                *packs,
-            ]
-        return "\n".join([f"data.root: {self.root} {state}. Check the path.", *packs[:6]])
+        state = "is empty" if self.root and self.root.exists() else "does not exist"
+        made = packs_in(self.config.cache_folder)
+        packs = [f"  {k} (from {made[k].roots[0]})" for k in made if made[k].roots][:5]
+        lines = ["No pack was made from it with these settings. data.root may name one:", *packs]
+        return "\n".join([f"data.root: {self.root} {state}. Check the path.", *lines * bool(packs)])
+
+    def _settings(self) -> dict[str, Any]:
+        """All that decides a pack's content, beside the source's files."""
+        config = self.config
+        found = {key: getattr(config, key) for key in _CONTENT_KEYS + SUBSET_KEYS}
+        found |= {"size": self._size, "training": self._training}
+        if config.name == "synthetic":
+            found["generator"] = synthetic.VERSION
+        if self._given:
+            found["contents"] = self._given[1]
+        if self._downloads:
+            found["md5"] = config.md5
+        if self.root and not self._training:
+            found["whole"] = True
+        # Only where they are set, so that packs from before these keys are still found.
+        later = (*PART_KEYS, "blend", "options")
+        return found | {key: getattr(config, key) for key in later if getattr(config, key)}
+
+    def _folder(self, *, is_earlier: bool = False) -> Path:
+        # A download is known by its checksum, so that its pack moves with the cache.
+        places = None if self._downloads else self.roots[1:] + self._paths_from_here()
+        key = [pack.FORMAT, places, self._settings(), *[pack.RULES] * (not is_earlier)]
+        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
+        config = self.config
+        return config.cache_folder / f"{config.name}-{self._size}-{config.storage}-{digest}"
+
+    def _paths_from_here(self) -> list[str]:
+        """The keys' paths that would name other files from another current folder."""
+        found = []
+        for text in _paths(self.config).values():
+            on_disk = re.sub(r"(\.(zip|tar|tgz|gz|bz2|xz))/.*", r"\1", text)
+            in_root, here = (
+                glob.glob(on_disk.replace("[", "[[]"), root_dir=start)  # noqa: PTH207 (or absolute)
+                for start in (self.root, ".")
+            )
+            found += [os.path.realpath(on_disk)] if here and not in_root else []
+        return found
 
 
-def _stats_of(pack: Path) -> FileStats | None:
-    with suppress(OSError, ValueError):
-        return dict(json.loads((pack / FILE_STATS).read_bytes()))
+def root_of(config: DataConfig) -> Path | None:
+    """`data.root`, or else the download, or else the folder of the first split that is named."""
+    if config.root:
+        return whole_path(config.root)
+    if _downloads(config):
+        return download_path(_in_one_form(config))
+    if part := config.train or config.val:
+        path = whole_path(re.sub(r"[^/\\]*\*.*", "", part))
+        return path.parent if path.is_file() and not is_packed(path.name) else path
     return None
 
 
-def _was_made_from(pack: Pack, planned: _Planned) -> bool:
-    adopted = Notes.read(pack.folder) or Notes()
-    return planned.notes.listing in (pack.manifest.listing, adopted.listing)
+def packs_in(cache_folder: Path) -> dict[Path, Manifest]:
+    found = {}
+    for folder in sorted(cache_folder.glob("*-" + "[0-9a-f]" * 12)):  # and not the drafts
+        with suppress(UserError, OSError):
+            found[folder] = Manifest.read(folder)
+    return found
 
 
-def _validates_on_all(pack: Pack) -> bool:
-    return not (pack.manifest.held_out or (Notes.read(pack.folder) or Notes()).is_cut)
+def is_current(folder: Path) -> bool:
+    """Whether the files that a pack was made from are unchanged."""
+    try:
+        stats = dict(json.loads((folder / pack.FILE_STATS).read_bytes()))
+    except (OSError, ValueError):
+        return False
+    pairs = ((before, file_stat(path)) for path, before in stats.items())
+    # The first releases did not say where a link led.
+    return all(before in (now, now.partition(" -> ")[0]) for before, now in pairs)
+
+
+def with_fewer_val(whole: Pack, keep: NDArray[np.bool_], cache_folder: Path, copies: int) -> Pack:
+    """A pack that shares the images of `whole`, and validates on only some of them."""
+    made = whole.manifest
+    digest = hashlib.sha256(f"{made.images_crc} {made.index_crc}".encode() + keep.tobytes())
+    folder = cache_folder / f"part-{made.settings['size']}-{digest.hexdigest()[:12]}"
+    with _exclusive(folder):
+        with suppress(DamagedPackError):
+            return Pack(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        digests = whole.digests()[np.concatenate([np.ones(len(whole.train), bool), keep])]
+        rows = whole.train.rows, whole.val.rows[keep]
+        made = replace(made, roots=[], **pack.write_index(folder, made.classes, *rows, digests))
+        shutil.copy(whole.folder / pack.SUMS, folder)
+        try:
+            (folder / pack.IMAGES).hardlink_to(whole.folder / pack.IMAGES)
+        except OSError:  # it lies on another disk
+            (folder / pack.IMAGES).symlink_to(whole.folder / pack.IMAGES)
+        write_json(folder / pack.NOTES, asdict(replace(whole.notes, plan=[], copies=copies)))
+        write_json(folder / pack.MANIFEST, asdict(made))
+    return Pack(folder)
+
+
+def show_plan(root: Path | None, notes: Notes) -> None:
+    if root and notes.plan:
+        _say_once("\n  ".join([f"The plan for {root}:", *notes.plan]))
+    if notes.copies:
+        _say_once(f"Left out of validation: {notes.copies:,} copies of training images.")
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    """A sweep or a comparison opens the same data for each of its runs."""
+    logger.info(message)
+
+
+def _notes(catalogue: Catalogue) -> Notes:
+    source, is_cut = catalogue.source, bool(catalogue.untrained)
+    return Notes(catalogue.describe(), source.aliases, is_cut, source.val_split, version=pack.RULES)
+
+
+def _downloads(config: DataConfig) -> bool:
+    is_placed = config.root or (config.url and (config.train or config.val))
+    return bool(config.url or published_set(config.name)) and not is_placed
+
+
+def _paths(config: DataConfig) -> dict[str, str]:
+    given = {} if published_set(config.name) else {key: getattr(config, key) for key in _PATH_KEYS}
+    return {key: text for key, text in given.items() if text and text not in LABEL_RULES}
+
+
+def _in_one_form(config: DataConfig) -> DataConfig:
+    """So that the same images, asked for in other words, share a pack."""
+    if isinstance(config.classes, str):
+        config = replace(config, classes=_read_classes(config.classes, config.root))
+    if isinstance(config.classes, list):
+        config = replace(config, classes=sorted(set(config.classes)))
+    if published := published_set(config.name):
+        return replace(config, name=published.name)
+    if config.name == "synthetic":
+        return synthetic.with_default_counts(config)
+    paths: dict[str, Any] = {key: str(whole_path(text)) for key, text in _paths(config).items()}
+    return config if config.root else replace(config, **paths)
+
+
+def _read_classes(path: str, root: str | None) -> list[str]:
+    """The file that `data.classes` names, from the current folder or else from the root."""
+    for file in filter(Path.is_file, (whole_path(path), whole_path(root or ".") / path)):
+        listed = read_class_list(Document(str(file), file.stat().st_size, file.read_bytes))
+        require(listed, f"data.classes={path} must list two classes or more, each on its own line.")
+        return [each.class_id for each in listed]
+    raise UserError(
+        f"data.classes={path} is no count, no list such as [cat,dog], and no file. Check it."
+    )
+
+
+@contextmanager
+def _exclusive(target: Path) -> Iterator[None]:
+    """One writer at a time. The system releases the lock of a process that is killed."""
+    lock = FileLock(f"{target}.lock")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        logger.info(f"Waiting for another process, which is preparing {target}.")
+        lock.acquire()
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {target.parent}: {error.strerror or error}.\n"
+            "Set data.cache_dir, or the variable ALEXNET_CACHE, to a folder that you can write to."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,218 +1,194 @@
-"""Which images go into a pack, with which labels and in which order.
-
-The list lives in a temporary SQLite file, which sorts on disk: memory does not grow with the
-number of images, and a killed process leaves nothing behind.
-"""
+"""Which of a source's images go into a pack, in which split and in which order."""
 
 import functools
 import hashlib
 import os
-import sqlite3
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 
-from alexnet.data.classes import are_wordnet_ids, display_some, imagenet_classes
-from alexnet.data.config import DataConfig
-from alexnet.data.fingerprint import WATCH_ALL_UP_TO, WATCHED_SAMPLE, FileStats, file_stat
-from alexnet.data.source import WHOLE_FILE, Entry, Source
-from alexnet.data.sources.vocabulary import Vocabulary
+import numpy as np
+
+from alexnet.console import progress
+from alexnet.data.classes import are_wordnet_ids, display_name, display_some, match_classes
+from alexnet.data.config import DEFAULT_HOLDOUT, DataConfig
+from alexnet.data.decode import UnreadableImageError
+from alexnet.data.imagenet import require_whole_imagenet
+from alexnet.data.source import LOOSE, Entry, FileStats, Source, file_stat
 from alexnet.errors import require
 
-IMAGENET_COUNTS = {"train": 1_281_167, "val": 50_000}
-SPLIT_NAMES = {"train": "training", "val": "validation"}
+# Each start checks every image file of a small set for changes, and a sample of a large one.
+WATCH_ALL_UP_TO = 20_000
+WATCHED_SAMPLE = 2_000
 
-# Files of one name come in the order of a walk through their folders, however they were listed.
-_TIES = (
-    f"CASE start WHEN {WHOLE_FILE} THEN replace(CAST(path AS TEXT), '{os.sep}', char(1)) END, rowid"
-)
-_FIRST_OF_CLASS = f"SELECT rowid FROM found WHERE split = ? AND class = ? ORDER BY lot, {_TIES}"
+ByClass = dict[str, list[Entry]]
+
+
+def draw(seed: int, name: str) -> bytes:
+    """A place in a seeded order. It depends only on the name, so subsets lie within larger ones."""
+    return hashlib.blake2b(os.fsencode(f"{seed}/{name}"), digest_size=8).digest()
 
 
 class Catalogue:
-    def __init__(self, source: Source, config: DataConfig, *, training: bool) -> None:
-        self._config, self._root = config, config.root or "the data set"
-        self._db = sqlite3.connect("")
-        self._db.execute(
-            "CREATE TABLE found (split, class, name, path, start, length, container, lot)"
+    def __init__(self, source: Source, config: DataConfig) -> None:
+        self.source, self._config, self._root = source, config, config.root or "the data set"
+        self.held_out = not source.val
+        train, val = _by_class(source.train), _by_class(source.val)
+        if config.name == "imagenet":
+            splits = {"train": train, "val": val} if train else {"val": val}
+            require_whole_imagenet({k: _sizes(each) for k, each in splits.items()})
+        require(
+            self.held_out or not train or config.holdout == DEFAULT_HOLDOUT,
+            f"data.holdout would do nothing, since {self._root} has a validation split.\n"
+            "Leave that key out.",
         )
-        self.held_out = source.val is None
-        self.untrained: Counter[str] = Counter()  # validation images of classes that training lacks
-        try:
-            self._select(source, training)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._db.close()
+        self.classes = self._choose_classes(train or val)
+        self.untrained = _sizes({k: val[k] for k in val.keys() - train.keys()} if train else {})
+        if train:
+            self._check_classes(train)
+        train, val = ({k: each[k] for k in self.classes if k in each} for each in (train, val))
+        if self.held_out:
+            train, val = self._hold_out(train)
+        self.train = self._cut(train, config.train_per_class)
+        self.val = self._cut(val, config.val_per_class)
+        require(
+            self.val,
+            f"No validation images are left for the classes {display_some(self.classes)}.\n"
+            "Add some, or, where they are held out, give each class two different images.",
+        )
+        # Validation comes first, where one fault stops the work. Each split is read in the order
+        # that is cheapest, and `positions` has each image's place in the pack's order.
+        val_order, train_order = _reading_order(self.val), _reading_order(self.train)
+        self.entries = [self.val[n] for n in val_order] + [self.train[n] for n in train_order]
+        self.positions = np.concatenate([val_order + len(self.train), train_order])
 
     def __len__(self) -> int:
-        return self.counts.total()
-
-    def entries(self) -> Iterator[Entry]:
-        """In the source's order, with validation first, where one fault stops the work."""
-        for *texts, start, length, inner in self._plan(
-            "class, name, path, start, length, container"
-        ):
-            class_id, name, path = map(os.fsdecode, texts)
-            yield Entry(class_id, name, path, start, length, None, inner)
-
-    def positions(self) -> Iterator[int]:
-        """Each entry's place in canonical order: training first, then by class id and file name."""
-        return (position for (position,) in self._plan("position"))
+        return len(self.entries)
 
     def fingerprint(self) -> tuple[str, FileStats]:
-        """A digest of all entries and their files' stats, and the few to check each time."""
-        digest, stats = hashlib.sha256(repr(self.counts["val"]).encode()), {}
+        """A digest of all entries and their files' stats, and the stats to check at each start."""
+        digest, stats = hashlib.sha256(self.positions.data), dict(self.source.stats)
         stride = 1 if len(self) <= WATCH_ALL_UP_TO else len(self) // WATCHED_SAMPLE
-        path, current, real_folder = "", "", functools.lru_cache(4096)(os.path.realpath)
-        for number, entry in enumerate(self.entries()):
-            if entry.path != path:
-                path, current = entry.path, file_stat(entry.path)
-                if entry.offset != WHOLE_FILE or number % stride == 0:
-                    stats[path] = current
-                if (folder := path.rpartition(os.sep)[0]) and real_folder(folder) != folder:
-                    current += f" in {real_folder(folder)}"
-            digest.update(ascii((*entry[:6], current)).encode())
+        stat, real = functools.lru_cache(1)(file_stat), functools.lru_cache(1)(os.path.realpath)
+        for number, each in enumerate(self.entries):
+            current = stat(each.file) + real(each.place) if each.place else ""
+            if each.place and (each.number != LOOSE or number % stride == 0):
+                stats[each.file] = stat(each.file)
+            digest.update(ascii((each.class_id, each.name, each.number, current)).encode())
         return digest.hexdigest(), stats
 
-    def _select(self, source: Source, training: bool) -> None:
-        config = self._config
-        is_wanted = (
-            config.classes or config.name != "imagenet"
-        )  # which has the same classes in both
-        needs_train = training or self.held_out or (is_wanted and source.train is not None)
-        require(
-            source.train is not None or not needs_train,
-            f"There are only validation images in {self._root}. Training needs a train split too."
-            "\nIf it is there under another name, give that as data.train=PATH.",
-        )
-        train = self._add("train", source.train or ()) if needs_train else Counter[str]()
-        val = self._add("val", source.val or ())
-        require(train or not needs_train, f"Found no training images in {self._root}.")
-        require(val or self.held_out, f"The validation split of {self._root} holds no images.")
-        if config.name == "imagenet":
-            _check_imagenet({"train": train, "val": val} if needs_train else {"val": val})
-        self.classes = self._choose_classes(train or val, source.classes)
-        self.trained = train.keys() & self.classes
-        if train:
-            known = {*train, *(source.classes or ())}
-            self.untrained.update({each: val[each] for each in val.keys() - known})
-            _check_classes(known, val, self._root, is_listed=isinstance(config.classes, list))
-        self._db.execute("CREATE INDEX lots ON found (split, class, lot)")
-        chosen = set(self.classes)
-        for class_id in train | val:
-            self._cut(class_id, train[class_id], training, is_chosen=class_id in chosen)
-        self._db.execute(
-            "CREATE TABLE plan AS SELECT *, rowid AS arrival,"
-            f" ROW_NUMBER() OVER (ORDER BY split, class, name, {_TIES}) - 1 AS position"
-            " FROM found ORDER BY split DESC, arrival"
-        )
-        self.counts = Counter(dict(self._db.execute("SELECT split, COUNT(*) FROM plan GROUP BY 1")))
-        require(
-            self.counts["val"],
-            f"No validation images are left for the classes {display_some(self.classes)}.\n"
-            "Add some, or, where they are held out, give each class at least two images.",
-        )
+    def describe(self) -> list[str]:
+        """The plan: where each split and its labels come from, and what is left out."""
+        origins, examples = self.source.origins, ", ".join(map(display_name, self.classes[:3]))
+        lines = [f"Classes: {len(self.classes):,}, such as {examples}"]
+        if self.train:
+            lines.append(f"Training: {len(self.train):,} images {origins.get('train', '')}")
+        held_out = f"held out, {100 * self._config.holdout:g}% of each class"
+        where = held_out if self.held_out else origins.get("val", "")
+        lines.append(f"Validation: {len(self.val):,} images {where}")
+        if self.untrained:
+            lines.append(
+                f"Validation is cut to the training classes, which leaves out "
+                f"{self.untrained.total():,} images of {len(self.untrained):,} other classes"
+            )
+        return [line.strip() for line in lines + self.source.remarks]
 
-    def _add(self, split: str, entries: Iterable[Entry]) -> Counter[str]:
-        counts = Counter[str]()
-
-        def rows() -> Iterator[tuple[object, ...]]:
-            for entry in entries:
-                counts[entry.class_id] += 1
-                # Bytes, since file names need not be valid Unicode. Forms change a name's ending.
-                texts = map(os.fsencode, (entry.class_id, entry.name, entry.path))
-                lot = self._lot(entry.name.rsplit(".", 1)[0])
-                yield split, *texts, entry.offset, entry.length, entry.container, lot
-
-        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows())
-        return counts
-
-    def _lot(self, name: str) -> bytes:
-        """A seeded draw that depends only on the name, so small subsets nest in large ones."""
-        text = os.fsencode(f"{self._config.subset_seed}/{name}")
-        return hashlib.blake2b(text, digest_size=8).digest()
-
-    def _choose_classes(self, found: Iterable[str], declared: list[str] | None) -> list[str]:
-        """In label order. A declared class keeps its label even if it has no images."""
-        ids, wanted = sorted(found, key=self._lot), self._config.classes
-        ordered = declared or sorted(ids, key=os.fsencode)
-        if not wanted:
-            return ordered
+    def _choose_classes(self, found: Iterable[str]) -> list[str]:
+        """In label order. A class that the source declares keeps its label even without images."""
+        wanted, seed = self._config.classes, self._config.subset_seed
+        ids = sorted(found, key=functools.partial(draw, seed))
+        ordered = self.source.classes or sorted(ids, key=os.fsencode)
         if isinstance(wanted, list):
-            chosen = _named_among(wanted, ids, self._root)
-        else:
+            places = match_classes(wanted, ids, self.source.aliases)
+            missing = [name for name, n in zip(wanted, places, strict=True) if n is None]
+            require(
+                not missing,
+                f"data.classes names classes that {self._root} lacks: {display_some(missing)}.\n"
+                f"It has {display_some(ids)}. Check their spelling, or take them off the list.",
+            )
+            ids = [ids[place] for place in places if place is not None]
+        elif wanted:
             require(
                 wanted <= len(ids),
                 f"data.classes={wanted}, but {self._root} has only {len(ids):,} classes.",
             )
-            chosen = set(ids[:wanted])
-        return [each for each in ordered if each in chosen]
+            ids = ids[:wanted]
+        return list(filter(set(ids).__contains__, ordered)) if wanted else ordered
 
-    def _cut(self, class_id: str, count: int, training: bool, *, is_chosen: bool) -> None:
-        config, key = self._config, os.fsencode(class_id)
-        if self.held_out:
-            share = min(max(1, round(config.holdout * count)), count - 1)
-            self._db.execute(
-                f"UPDATE found SET split = 'val' WHERE rowid IN ({_FIRST_OF_CLASS} LIMIT ?)",
-                ("train", key, share),
-            )
-        limits = {"train": config.train_per_class if training else 0, "val": config.val_per_class}
-        for split, limit in limits.items():
-            if (keep := limit if is_chosen else 0) is not None:
-                self._db.execute(
-                    f"DELETE FROM found WHERE rowid IN ({_FIRST_OF_CLASS} LIMIT -1 OFFSET ?)",
-                    (split, key, keep),
-                )
+    def _check_classes(self, train: ByClass) -> None:
+        require(
+            len(self.source.classes or train) > 1,
+            f"There is only one class, {display_some(train)}, in {self._root}. Training needs two."
+            "\nPoint data.root at the folder that holds train/, or at one with a folder per class.",
+        )
+        ids = (self.source.aliases.get(each, each) for each in [*train, *self.untrained])
+        require(
+            not self.untrained or are_wordnet_ids(ids) or isinstance(self._config.classes, list),
+            f"Validation has classes that training lacks: {display_some(self.untrained)}.\nCheck "
+            "their spelling, add their training images, or list the wanted ones in data.classes.",
+        )
 
-    def _plan(self, columns: str) -> Iterator[Any]:
-        return self._db.execute(f"SELECT {columns} FROM plan ORDER BY rowid")
+    def _drawn(self, images: list[Entry]) -> list[Entry]:
+        seed = self._config.subset_seed  # without the ending, which some forms change
+        return sorted(images, key=lambda e: (draw(seed, e.name.rsplit(".", 1)[0]), _tie(e)))
+
+    def _hold_out(self, images: ByClass) -> tuple[ByClass, ByClass]:
+        """The share is drawn from the distinct files, and a file's copies go where it goes."""
+        images = {class_id: self._drawn(each) for class_id, each in images.items()}
+        originals, held_out = self._originals([e for each in images.values() for e in each]), set()
+        for each in images.values():
+            distinct = [image for image in dict.fromkeys(each) if image not in originals]
+            share = max(1, round(self._config.holdout * len(distinct)))
+            held_out.update(distinct[: min(share, len(distinct) - 1)])
+        train, val = defaultdict(list), defaultdict(list)
+        for class_id, each in images.items():
+            for image in each:
+                (val if originals.get(image, image) in held_out else train)[class_id].append(image)
+        return train, val
+
+    def _originals(self, images: list[Entry]) -> dict[Entry, Entry]:
+        """For each copy, the first image with the same bytes. Only files of one size are read."""
+        sizes = [
+            file_stat(e.file).partition(":")[0] if e.number == LOOSE else e.size for e in images
+        ]
+        counts = Counter(map(str, sizes))
+        alike = [e for e, size in zip(images, sizes, strict=True) if counts[str(size)] > 1]
+        ordered, digests = [alike[n] for n in _reading_order(alike)], {}
+        with progress("Looking for copies", len(alike)) as bar:
+            for image, fetched in zip(ordered, self.source.fetch(ordered), strict=True):
+                with suppress(UnreadableImageError):
+                    digests[image] = hashlib.sha256(image.read(fetched)).digest()
+                bar.advance()
+        first: dict[object, Entry] = {}
+        originals = {each: first.setdefault(digests.get(each, each), each) for each in alike}
+        return {copy: original for copy, original in originals.items() if copy is not original}
+
+    def _cut(self, images: ByClass, limit: int | None) -> list[Entry]:
+        """Take up to `limit` of each class, and order them by class id and file name."""
+        found = []
+        for class_id in sorted(images, key=os.fsencode):
+            chosen = self._drawn(images[class_id])[:limit] if limit else images[class_id]
+            found += sorted(chosen, key=lambda each: (os.fsencode(each.name), _tie(each)))
+        return found
 
 
-def _named_among(wanted: list[str], found: list[str], root: str) -> set[str]:
-    vocabulary = Vocabulary(list)
-    vocabulary.enter(found, declared=True)
-    numbers = dict(zip(wanted, vocabulary.find_all(wanted), strict=True))
-    missing = [name for name in wanted if numbers[name] is None]
-    require(
-        not missing,
-        f"data.classes names classes that {root} lacks: {display_some(missing)}.\n"
-        f"It has {display_some(found)}. Check their spelling, or take them off the list.",
-    )
-    return {vocabulary.names[number] for number in numbers.values() if number is not None}
+def _by_class(images: list[Entry]) -> ByClass:
+    found = defaultdict(list)
+    for image in images:
+        found[image.class_id].append(image)
+    return found
 
 
-def _check_classes(train: set[str], val: Counter[str], root: str, *, is_listed: bool) -> None:
-    require(
-        len(train) > 1,
-        f"There is only one class, {display_some(train)}, in {root}. Training needs at least two.\n"
-        "Point data.root at the folder that holds train/, or at one with a folder per class.",
-    )
-    unknown = val.keys() - train
-    # Some classes beside the whole validation split, and not just a name that is spelled otherwise.
-    is_subset = are_wordnet_ids(train) and are_wordnet_ids(unknown)
-    is_subset |= train <= val.keys() and not are_wordnet_ids(train)
-    require(
-        not unknown or is_subset or is_listed,
-        f"Validation has classes that training lacks: {display_some(unknown)}.\n"
-        "Check their spelling, add their training images, or list the wanted ones in data.classes.",
-    )
+def _sizes(images: ByClass) -> Counter[str]:
+    return Counter({class_id: len(each) for class_id, each in images.items()})
 
 
-def _check_imagenet(splits: dict[str, Counter[str]]) -> None:
-    faults = []
-    for split, counts in splits.items():
-        name, expected = SPLIT_NAMES[split], IMAGENET_COUNTS[split]
-        if counts.total() != expected:
-            faults.append(f"{counts.total():,} {name} images instead of {expected:,}")
-        if counts and (missing := imagenet_classes().keys() - counts.keys()):
-            faults.append(f"no {name} images of {display_some(missing)}")
-        if foreign := counts.keys() - imagenet_classes().keys():
-            faults.append(f"{name} classes that are not ImageNet's: {display_some(foreign)}")
-    require(
-        not faults,
-        "\n  ".join(["data.root is not the whole of ILSVRC-2012. It has:", *faults])
-        + "\nComplete the copy, or use what is there with data=folder.",
-    )
+def _tie(image: Entry) -> tuple[str, int]:
+    """Files of one name come in the order of a walk through their folders or their archives."""
+    return image.file.replace(os.sep, "\x01"), image.number
+
+
+def _reading_order(images: list[Entry]) -> np.ndarray:
+    places = {place: n for n, place in enumerate(sorted({each.place for each in images}))}
+    numbers = np.fromiter((each.number for each in images), np.int64, len(images))
+    return np.lexsort((numbers, np.fromiter((places[e.place] for e in images), np.int64)))

@@ -1,19 +1,21 @@
 """The `data` keys. Their defaults are in conf/data/folder.yaml."""
 
 import os
-from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
 
 from alexnet.data.published import PUBLISHED, published_set
-from alexnet.errors import UserError, require, require_at_least, require_choice
+from alexnet.errors import UserError, require
+from alexnet.settings import Integer, NonNegativeInt, Number, PathText, PositiveInt, Seed, settings
 
 SUBSET_KEYS = ("classes", "train_per_class", "val_per_class")
-PART_KEYS = ("train", "val", "labels")
-LABEL_RULES = ("folders", "file_names")  # the values of data.labels that are no paths
+PART_KEYS = ("train", "val", "labels", "exclude")
+LABEL_RULES = ("folders", "file_names", "stored")  # the values of data.labels that are no paths
+DEFAULT_HOLDOUT = 0.1
 
 _OWN_NAMES = ("synthetic", "imagenette", "imagenet", "folder", "given")
-_LIMITS = {"workers": 1024, "train_per_class": 10**9, "val_per_class": 10**9, "repeats": 10**6}
 
 
 def whole_path(text: str) -> Path:
@@ -26,30 +28,50 @@ def whole_path(text: str) -> Path:
         ) from None
 
 
-@dataclass
+def _checked_classes(value: Any) -> Any:
+    value = int(value) if isinstance(value, str) and value.isdecimal() else value
+    if isinstance(value, list | tuple):
+        value = [str(each) for each in value]
+    count = len(set(value)) if isinstance(value, list) else value
+    is_file = isinstance(value, str | Path) and str(value).strip()
+    if not (value is None or is_file or (isinstance(count, int) and count > 1)):
+        raise ValueError("it takes two classes or more: a count, a list of ids, or a file of ids")
+    return str(value) if is_file else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) or value is None else [value]
+
+
+UpToAll = Annotated[Number, Field(ge=0, le=1)]
+
+
+@settings
 class DataConfig:
     name: str
-    root: str | None
-    cache_dir: str
-    storage: str
-    workers: int | None
-    classes: Any  # a count, a list of ids, a file of ids, or None; OmegaConf has no such union
-    train_per_class: int | None
-    val_per_class: int | None
-    holdout: float
-    subset_seed: int
+    root: PathText | None
+    cache_dir: PathText
+    storage: Literal["raw", "jpeg"]
+    workers: Annotated[NonNegativeInt, Field(le=1024)] | None
+    classes: Annotated[Any, BeforeValidator(_checked_classes)]
+    train_per_class: PositiveInt | None
+    val_per_class: PositiveInt | None
+    holdout: Annotated[Number, Field(gt=0, lt=1)]
+    subset_seed: Seed
     exif_rotation: bool | None
-    max_pixels: int
-    max_unreadable: float
+    max_pixels: Annotated[Integer, Field(ge=1)]
+    max_unreadable: UpToAll
     skip_unreadable_val: bool
     verify: bool
     url: str | None
     md5: str | None
-    train: str | None = None
-    val: str | None = None
-    labels: str | None = None
-    blend: float = 0.0
-    repeats: int = 1
+    # A stored run that lacks one of these keys ran at its default.
+    train: PathText | None = None
+    val: PathText | None = None
+    labels: PathText | None = None
+    exclude: Annotated[list[str] | None, BeforeValidator(_as_list)] = None
+    blend: UpToAll = 0.0
+    repeats: Annotated[PositiveInt, Field(le=10**6)] = 1
     options: dict[str, Any] | None = None
 
     @property
@@ -57,15 +79,7 @@ class DataConfig:
         return whole_path(self.cache_dir)
 
     def __post_init__(self) -> None:
-        for key, value in ((each.name, getattr(self, each.name)) for each in fields(self)):
-            require(
-                not isinstance(value, str) or value.strip(),
-                f"data.{key} is empty. Give it a value, or leave it out.",
-            )
-            if key in _LIMITS:
-                limit = _LIMITS[key]
-                require((value or 0) <= limit, f"data.{key}={value} must be at most {limit:,}.")
-        is_published = bool(published_set(self.name))
+        is_published, is_synthetic = bool(published_set(self.name)), self.name == "synthetic"
         require(
             is_published or self.name in _OWN_NAMES,
             f"data.name={self.name} is no data set. With data=torchvision, set data.name to one "
@@ -74,48 +88,14 @@ class DataConfig:
         )
         require(is_published or not self.options, "data.options is for data=torchvision.")
         require(
-            not (is_published and (self.labels or self.url)),
-            f"torchvision has the labels and the address of {self.name}. Leave data.labels and "
-            "data.url out, or use data=folder.",
-        )
-        require_choice("data.storage", self.storage, ("raw", "jpeg"))
-        require_at_least(0, {"data.workers": self.workers, "data.subset_seed": self.subset_seed})
-        self._check_classes()
-        require_at_least(
-            1,
-            {
-                "data.train_per_class": self.train_per_class,
-                "data.val_per_class": self.val_per_class,
-                "data.max_pixels": self.max_pixels,
-                "data.repeats": self.repeats,
-            },
-        )
-        require(0 < self.holdout < 1, f"data.holdout={self.holdout} must be between 0 and 1.")
-        require(
-            0 <= self.max_unreadable <= 1,
-            f"data.max_unreadable={self.max_unreadable} must be a share, from 0 to 1.",
+            not (is_published and (self.labels or self.url or self.exclude)),
+            f"torchvision has the images, the labels and the address of {self.name}. Leave "
+            "data.labels, data.exclude and data.url out, or use data=folder.",
         )
         require(
-            self.name != "synthetic" or not (self.root or self.train or self.val or self.labels),
+            not is_synthetic or not any(getattr(self, key) for key in ("root", "url", *PART_KEYS)),
             "data=synthetic reads no files. For data.root, add data=folder or data=imagenet.",
         )
-        require(0 <= self.blend <= 1, f"data.blend={self.blend} must be a share, from 0 to 1.")
-        require(self.name == "synthetic" or not self.blend, "data.blend is for data=synthetic.")
-        require(
-            self.name == "synthetic" or self.repeats == 1, "data.repeats is for data=synthetic."
-        )
+        require(is_synthetic or not self.blend, "data.blend is for data=synthetic.")
+        require(is_synthetic or self.repeats == 1, "data.repeats is for data=synthetic.")
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")
-
-    def _check_classes(self) -> None:
-        if isinstance(self.classes, str) and self.classes.isdecimal():
-            self.classes = int(self.classes)
-        if isinstance(self.classes, list | tuple):
-            self.classes = [str(each) for each in self.classes]
-            require(len(set(self.classes)) > 1, f"data.classes={self.classes} needs two classes.")
-        elif isinstance(self.classes, int):
-            require_at_least(2, {"data.classes": self.classes})
-        else:
-            require(
-                isinstance(self.classes, str | None),
-                f"data.classes={self.classes} must be a count, a list of ids, or a file of ids.",
-            )

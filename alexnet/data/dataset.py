@@ -10,19 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from alexnet.data.cache import Cache, find_or_prepare
-from alexnet.data.config import PART_KEYS, DataConfig
+from alexnet.data.cache import Cache, is_current, packs_in, root_of, show_plan
+from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
 from alexnet.data.map_style import MapStyle, map_style_source
-from alexnet.data.notes import Notes
-from alexnet.data.pack import SKIPPED, Images, Manifest, Pack
+from alexnet.data.names import split_in
+from alexnet.data.pack import MANIFEST, RULES, SKIPPED, Images, Notes, Pack
 from alexnet.data.packing import check_skipped
+from alexnet.data.published import published_set
 from alexnet.data.record import DataRecord
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError
 
-__all__ = ["Dataset", "Images", "find_pack", "open_dataset", "pack_datasets"]
+__all__ = [
+    *("Dataset", "Images", "dataset_of", "find_pack", "keys_for_given"),
+    *("open_dataset", "open_pack", "pack_datasets", "reopen_dataset"),
+]
 
 logger = logging.getLogger(__name__)
+
+# With the same values of these, a resumed run means the images that it began with.
+_IMAGE_KEYS = (
+    *("name", "root", "url", "options", "blend", "storage", "holdout", "subset_seed", "max_pixels"),
+    *SUBSET_KEYS,
+    *PART_KEYS,
+)
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,10 @@ class Dataset:
     skipped: list[str]  # a line per unreadable image
     folder: Path  # of the pack
     aliases: dict[str, str] = field(default_factory=dict)  # WordNet's ids, for other class names
-    held_out: bool = False  # this and the next are explained in `DataRecord`
+    held_out: bool = False  # this and the next two are explained in `DataRecord`
     is_cut: bool = False
+    images_crc: int = 0
+    copies: int = 0  # of training images, which were left out of validation
     is_test_split: bool = False  # `val` is a test split, so nothing may be chosen on it
 
     @functools.cached_property
@@ -54,53 +67,78 @@ class Dataset:
             self.description,
             self.held_out,
             self.is_cut,
-            listed_images=len(self.train) + len(self.val) + len(self.skipped),
+            listed_images=len(self.train) + len(self.val) + len(self.skipped) + self.copies,
+            images_crc=self.images_crc,
             per_class={"training": per_class(self.train), "validation": per_class(self.val)},
         )
-
-
-def find_pack(config: DataConfig, image_size: int, stored: Mapping[str, Any]) -> Path | None:
-    """Find a run's pack in the cache, by the identity in its checkpoint's `data`."""
-    for folder in sorted(config.cache_folder.glob("*-" + "[0-9a-f]" * 12)):  # and not the drafts
-        with suppress(UserError, OSError):
-            made = Manifest.read(folder)
-            if (made.identity, made.settings["size"]) == (stored.get("identity"), image_size):
-                return folder
-    return None
 
 
 def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) -> Dataset:
     """Open the pack for this config, preparing it first if need be.
 
-    Many processes may call this at once. Without `training`, only validation images are prepared,
-    so `train` may be empty and `statistics` zero.
+    Many processes may call this at once. Without `training`, the images are those that a net from
+    elsewhere is scored on, so `train` may be empty and `statistics` zero.
     """
-    dataset = dataset_of(find_or_prepare(config, image_size, training=training), config, training)
-    return _repeated(dataset, config.repeats) if training and config.repeats > 1 else dataset
+    return dataset_of(Cache(config, image_size, training=training).pack(), config, training)
 
 
 def reopen_dataset(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> Dataset:
-    """Open the data of a run that resumes. `saved` has its checkpoint's `config` and `data`."""
-    return open_dataset(config, image_size)
+    """Open the data of a run that resumes. `saved` has its checkpoint's `config` and `data`.
+
+    With the run's own keys, its pack serves whatever the readers would now say. Only if the source
+    now reads as other images does the caller get those, to refuse them.
+    """
+    keys = saved["config"].get("data", {})
+    is_same = all(
+        getattr(config, k) == keys.get(k, getattr(DataConfig, k, None)) for k in _IMAGE_KEYS
+    )
+    if config.verify or not (folder := find_pack(config, image_size, saved["data"])):
+        return open_dataset(config, image_size)
+    own, root = Pack(folder), root_of(config)
+    if not is_same and root != folder:
+        return open_dataset(config, image_size)
+    if own.notes.version == RULES and root != folder and not is_current(folder):
+        with suppress(UserError):
+            return open_dataset(config, image_size)
+    show_plan(root, own.notes)
+    return dataset_of(own, config, training=True)
+
+
+def find_pack(config: DataConfig, image_size: int, stored: Mapping[str, Any]) -> Path | None:
+    """Find a run's pack, by the identity in its checkpoint's `data`."""
+    record, packs = DataRecord.read(stored), list(packs_in(config.cache_folder).items())
+    if (root := root_of(config)) and (root / MANIFEST).is_file():
+        packs.insert(0, (root, Pack(root).manifest))
+    wanted = record.identity.partition("*")[0], record.storage, image_size, config.exif_rotation
+    found = [
+        # Packs of the same images may differ in their pixels, by the rules that made them.
+        (made.images_crc != record.images_crc, Notes.read(folder).version, folder != root, folder)
+        for folder, made in packs
+        if (made.identity, *map(made.settings.get, ("storage", "size", "exif_rotation"))) == wanted
+    ]
+    for *_, folder in sorted(found):
+        with suppress(UserError):
+            return Pack(folder).folder
+    return None
 
 
 def open_pack(folder: Path, config: DataConfig) -> Dataset:
     """Open `Dataset.folder` again, in a rank of the process that has opened and checked it."""
-    dataset = dataset_of(Pack(folder), config, training=True)
-    return _repeated(dataset, config.repeats) if config.repeats > 1 else dataset
+    return _dataset(pack := Pack(folder), config, training=len(pack.train) > 0)
 
 
 def pack_datasets(
     train: MapStyle, val: MapStyle | None, config: DataConfig, image_size: int
 ) -> Dataset:
-    """Pack map-style data sets of (PIL image or uint8 C×H×W tensor, label).
+    """Pack map-style data sets, whose items are pairs or dictionaries of an image and its label.
 
     Every item is read at each call, and a pack is reused only if it has the same contents. Labels
     keep their numbers, unless `data.classes` picks some. Without `val`, a share is held out.
     """
     config = keys_for_given(config)
-    given = map_style_source("map-style data sets", train, val)
-    return dataset_of(Cache(config, image_size, given).pack("training"), config, training=True)
+    given = map_style_source("map-style data sets", train, val, config.exif_rotation)
+    found = dataset_of(Cache(config, image_size, given=given).pack(), config, training=True)
+    return replace(found, is_test_split=given[0].val_split == "test")
 
 
 def keys_for_given(config: DataConfig) -> DataConfig:
@@ -109,7 +147,41 @@ def keys_for_given(config: DataConfig) -> DataConfig:
     return replace(config, name="given", blend=0.0, repeats=1, **unset)
 
 
-def _repeated(dataset: Dataset, times: int) -> Dataset:
+def dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
+    """Stop if the pack lacks more unreadable images than the config allows."""
+    made = pack.manifest
+    lost_train = made.skipped_train if training or made.held_out else []
+    total = made.train_images + len(lost_train) + (made.val_images if made.held_out else 0)
+    check_skipped(config, lost_train, made.skipped_val, total, pack.folder)
+    if lost_train or made.skipped_val:
+        logger.info(
+            f"Skipped as unreadable: {len(lost_train):,} training and {len(made.skipped_val):,} "
+            f"validation images. They are listed in {pack.folder / SKIPPED}."
+        )
+    return _dataset(pack, config, training)
+
+
+def _dataset(pack: Pack, config: DataConfig, training: bool) -> Dataset:
+    made, notes = pack.manifest, pack.notes
+    dataset = Dataset(
+        classes=made.classes,
+        train=pack.train,
+        val=pack.val,
+        statistics=pack.sums.statistics(),
+        description=_describe(pack, training),
+        storage=made.settings["storage"],
+        identity=made.identity,
+        skipped=made.skipped_val + made.skipped_train * (training or made.held_out),
+        folder=pack.folder,
+        aliases=notes.aliases,
+        held_out=made.held_out,
+        is_cut=notes.is_cut,
+        images_crc=made.images_crc,
+        copies=notes.copies,
+        is_test_split=_validates_on_test(pack),
+    )
+    if not training or (times := config.repeats) == 1:
+        return dataset
     return replace(
         dataset,
         train=dataset.train.repeated(times),
@@ -118,37 +190,19 @@ def _repeated(dataset: Dataset, times: int) -> Dataset:
     )
 
 
-def dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
-    made, notes = pack.manifest, Notes.read(pack.folder) or Notes()
-    lost_train = made.skipped_train if training or made.held_out else []
-    total = made.train_images + len(lost_train) + (made.val_images if made.held_out else 0)
-    check_skipped(config, lost_train, made.skipped_val, total, pack.folder)
-    if skipped := made.skipped_val + lost_train:
-        logger.warning(
-            f"Skipped as unreadable: {len(lost_train):,} training and {len(made.skipped_val):,} "
-            f"validation images. They are listed in {pack.folder / SKIPPED}."
-        )
-    return Dataset(
-        classes=made.classes,
-        train=pack.train,
-        val=pack.val,
-        statistics=pack.sums.statistics(),
-        description=_describe(made, notes, training),
-        storage=made.settings["storage"],
-        identity=made.identity,
-        skipped=skipped,
-        folder=pack.folder,
-        aliases=notes.aliases,
-        held_out=made.held_out,
-        is_cut=notes.is_cut,
-    )
+def _validates_on_test(pack: Pack) -> bool:
+    """The earlier releases' packs show it only by their settings."""
+    settings = pack.manifest.settings
+    published = published_set(settings["name"])
+    named = settings.get("val") or (published and published.val) or ""
+    return "test" in (pack.notes.val_split, split_in(Path(named).name))
 
 
-def _describe(made: Manifest, notes: Notes, training: bool) -> str:
-    settings = made.settings
+def _describe(pack: Pack, training: bool) -> str:
+    made, settings = pack.manifest, pack.manifest.settings
     train = f"{made.train_images:,} training and " if training else ""
     held_out = f" ({100 * settings['holdout']:g}% of each class held out)" if made.held_out else ""
-    cut = " (cut to the training classes)" if notes.is_cut else ""
+    cut = " (cut to the training classes)" if pack.notes.is_cut else ""
     skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
     return (
         f"{settings['name']} ({made.form}): {len(made.classes):,} classes, "

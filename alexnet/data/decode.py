@@ -10,15 +10,16 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from alexnet.data.file_types import NO_PHOTOGRAPHS
-from alexnet.data.fingerprint import Fingerprint
+from alexnet.data.names import NO_PHOTOGRAPHS, is_ignored, is_image
 from alexnet.errors import UserError
 
 Pixels = NDArray[np.uint8]
 
 DEFAULT_MAX_PIXELS = 120_000_000
+
+_NEARLY_BLACK = 64  # for the brightest pixel, of 255
 
 
 def configure_pillow() -> None:
@@ -34,15 +35,23 @@ class UnreadableImageError(UserError):
         super().__init__(f"{name}: {cause}")
 
 
-def list_images(folder: Path) -> list[Path]:
-    return sorted(map(Path, Fingerprint().images(folder)))
+def list_images(folder: Path, _above: tuple[Path, ...] = ()) -> list[Path]:
+    """The images at any depth, through symbolic links but not round a loop."""
+    if (real := folder.resolve()) in _above:
+        return []
+    found = []
+    for child in sorted(each for each in folder.iterdir() if not is_ignored(each.name)):
+        found += (
+            list_images(child, (*_above, real)) if child.is_dir() else [child] * is_image(child)
+        )
+    return found
 
 
 def read_image(
     path: Path, size: int, *, exif_rotation: bool, max_pixels: int = DEFAULT_MAX_PIXELS
 ) -> Pixels:
     """The short side scaled to `size`, and the centre cut out."""
-    content = _read_bytes(path)
+    content = read_bytes(path)
     return decode(content, str(path), size, exif_rotation=exif_rotation, max_pixels=max_pixels)
 
 
@@ -54,11 +63,11 @@ def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pix
 
 
 def read_whole(path: Path, exif_rotation: bool) -> Image.Image:
-    with _opened(_read_bytes(path), str(path), DEFAULT_MAX_PIXELS) as image:
+    with _opened(read_bytes(path), str(path), DEFAULT_MAX_PIXELS) as image:
         return load_rgb(image, exif_rotation)
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
@@ -66,10 +75,15 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def load_rgb(image: Image.Image, exif_rotation: bool) -> Image.Image:
+    """Leaves the image that it is given as it is."""
+    has_16_bits = image.mode == "RGB" and ";16" in str(getattr(image, "tile", ""))
     image.load()
+    if has_16_bits and np.asarray(image).max() < _NEARLY_BLACK / 4:  # Pillow drops the low bits
+        raise ValueError("its 16-bit colours use so little of their range that it would be black")
     if exif_rotation:
         with suppress(Exception):  # broken EXIF says nothing about the rotation
-            ImageOps.exif_transpose(image, in_place=True)
+            is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+            image = image if is_upright else ImageOps.exif_transpose(image)
     return _to_rgb(image)
 
 
@@ -103,11 +117,23 @@ def _formats() -> list[str]:
     return [each for each in common if each in known] + sorted(known - set(common))
 
 
+def _to_8_bits(values: NDArray[np.generic]) -> Pixels:
+    """Integers run to 65,535, and floats to 1 or else to 255.
+
+    An image that exceeds its range, or would be nearly black in it, is stretched instead: its
+    brightest pixel becomes white, and its darkest one black if that is negative.
+    """
+    numbers = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    low, high = min(numbers.min(), 0), numbers.max()
+    factor = 1 / 256 if values.dtype.kind != "f" else 255 if high <= 1 else 1
+    if low < high and (low * factor <= -1 or not _NEARLY_BLACK <= high * factor < 256):
+        numbers, factor = numbers - low, 256 / (high - low)
+    return (numbers * factor).clip(0, 255).astype(np.uint8)
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F" and np.asarray(image).max() <= 1:
-        image = image.point(lambda value: value * 255)
+    if image.mode.startswith(("I", "F")):  # grey, which `convert` would clip
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,19 +1,18 @@
-"""Fetching a data set's archive into the cache, where it is read without being unpacked."""
+"""Fetching a data set into the cache, with torchvision."""
 
-import hashlib
 import logging
 import shlex
-import urllib.request
+import shutil
+import socket
 from collections.abc import Iterator
-from http.client import HTTPException
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from alexnet.console import progress
 from alexnet.data.config import DataConfig
-from alexnet.data.locks import exclusive
-from alexnet.errors import UserError, require
-from alexnet.files import atomic_write
+from alexnet.data.published import published_set
+from alexnet.data.torchvision_sets import cause_of, open_split, split_names
+from alexnet.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -26,47 +25,36 @@ def download_path(config: DataConfig) -> Path:
 
 
 def download(config: DataConfig) -> None:
-    """Make sure that the archive is in the cache, with the right checksum."""
-    assert config.url and config.md5
-    path, expected = download_path(config), config.md5.lower()
-    digest = hashlib.md5(usedforsecurity=False)
-    with exclusive(path):
-        if path.exists():
-            with path.open("rb") as present:
-                hashlib.file_digest(present, lambda: digest)
-            require(
-                digest.hexdigest() == expected,
-                f"{path} has the MD5 checksum {digest.hexdigest()} instead of {expected}.\n"
-                f"Delete it, and it is fetched again from {config.url}.",
-            )
-            return
-        logger.info(f"Downloading {config.url} to {path}.")
-        with atomic_write(path) as file:
-            for block in _blocks(config.url, path):
-                digest.update(block)
-                file.write(block)
-            require(
-                digest.hexdigest() == expected,
-                f"The download has the MD5 checksum {digest.hexdigest()} instead of {expected}, "
-                f"so it was cut short or altered. Try again.\n{_by_hand(config.url, path)}",
-            )
+    """Make sure that the data set is at `download_path`. The caller holds that path's lock."""
+    from torchvision.datasets.utils import download_url  # slow to import
+
+    path = download_path(config)
+    if not path.exists():
+        logger.info(f"Downloading {config.url or config.name} to {path}.")
+    if published := published_set(config.name):
+        # By way of a draft, since torchvision takes a half unpacked set for a whole one.
+        shutil.rmtree(draft := Path(f"{path}.partial"), ignore_errors=True)
+        place, splits = path if path.exists() else draft, split_names(published, config)
+        with _explained(published.name, "Fetch it where there is a connection"):
+            for split in splits.values():
+                open_split(published, place, split, config, None)
+        place.rename(path)
+    else:
+        by_hand = f"Fetch it where there is a connection, and save it as {shlex.quote(str(path))}"
+        with _explained(config.url, by_hand):
+            download_url(config.url, path.parent, path.name, str(config.md5).lower())
 
 
-def _blocks(url: str, path: Path) -> Iterator[bytes]:
+@contextmanager
+def _explained(what: str | None, remedy: str) -> Iterator[None]:
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)  # torchvision sets none
     try:
-        with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-            total = int(response.headers.get("Content-Length", 0))
-            with progress("Downloading", total >> 10, "KiB") as bar:
-                while block := response.read(1 << 16):
-                    yield block
-                    bar.advance(len(block) >> 10 if total else 0)
-    except (OSError, HTTPException, ValueError) as error:
-        reason = getattr(error, "reason", error)
-        raise UserError(f"Cannot download {url}: {reason}.\n{_by_hand(url, path)}") from error
-
-
-def _by_hand(url: str, path: Path) -> str:
-    return (
-        f"Fetch {url} where there is a connection, and save it as {shlex.quote(str(path))}.\n"
-        "Or point data.root at a copy, packed or unpacked. data=synthetic needs no download."
-    )
+        yield
+    except Exception as error:  # torchvision, and the libraries under it, raise many kinds
+        raise UserError(
+            f"Cannot download {what}: {cause_of(error)}.\n{remedy}. data.root may name a copy, "
+            "and data=synthetic needs no download."
+        ) from error
+    finally:
+        socket.setdefaulttimeout(timeout)

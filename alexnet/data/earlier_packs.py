@@ -1,55 +1,56 @@
-"""Packs from before labels were cross-checked stay in use, unless their labels are wrong."""
+"""When a new run may use a pack of an earlier release, whose readers checked less."""
 
-import itertools
 import os
-from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.data.catalogue import Catalogue
 from alexnet.data.classes import display_name, imagenet_classes
-from alexnet.data.notes import Notes
+from alexnet.data.imagenet import class_in_name, official_number
+from alexnet.data.names import other_words, split_in
 from alexnet.data.pack import Pack
-from alexnet.data.sources.ground_truth import known_class
-from alexnet.data.sources.names import class_key, other_words, split_in
-from alexnet.data.sources.plan import Plan
-from alexnet.errors import UserError, require
+from alexnet.data.packing import MOST_COPIES
+from alexnet.data.published import published_set
+from alexnet.errors import require
+
+_AGAIN = "Prepare it anew where its source is. The runs that it has served still resume."
 
 
-def has_the_labels_of(pack: Pack, plan: Plan) -> bool:
-    """Whether the plan gives each of its images the same class. It may choose other images."""
-
-    def digests(images: Iterable[tuple[str, str]]) -> NDArray[np.int64]:
-        pairs = ((class_key(plan.aliases.get(each, each)), name) for each, name in images)
-        return np.fromiter(map(hash, pairs), np.int64)
-
-    entries = itertools.chain(plan.source.train or (), plan.source.val or ())
-    planned = digests(
-        (each.class_id, os.fsencode(each.name).decode(errors="backslashreplace"))
-        for each in entries
-    )
-    packed = digests(
-        (pack.manifest.classes[label], images.name(index))
-        for images in (pack.val, pack.train)
-        for index, label in enumerate(images.labels)
-    )
-    return bool(np.isin(packed, planned).all())
+def serves_in_place_of(pack: Pack, catalogue: Catalogue) -> bool:
+    """Whether a new pack would have the same images. A JPEG pack's validation images differ."""
+    made = pack.manifest
+    if made.settings["storage"] != "raw" or made.classes != catalogue.classes:
+        return False
+    for images, entries in ((pack.train, catalogue.train), (pack.val, catalogue.val)):
+        packed = [(made.classes[label], images.name(n)) for n, label in enumerate(images.labels)]
+        names = (os.fsencode(each.name).decode(errors="backslashreplace") for each in entries)
+        if packed != list(zip((each.class_id for each in entries), names, strict=True)):
+            return False
+    is_black = pack.val.read(0).max() < 64  # as 16-bit images of a low range were
+    return not is_black and (catalogue.source.is_official or not pack.copies_of(pack).any())
 
 
-def check_without_source(pack: Pack) -> None:
-    """What the pack shows by itself."""
-    if Notes.read(pack.folder):
-        return
-    classes, again = pack.manifest.classes, "Prepare it anew where its source is."
-    families = {tuple(other_words(each)) for each in classes}
-    require(
-        not (len(families) == 1 and all(map(split_in, classes))),
-        f"The pack {pack.folder} has splits for classes: {', '.join(classes[:3])}.\n{again}",
-    )
-    for index, label in enumerate(pack.val.labels):
-        truth = known_class(name := pack.val.name(index))
-        if truth not in (None, classes[label]) and classes[label] in imagenet_classes():
-            raise UserError(
-                f"The pack {pack.folder} has wrong labels: {name} is {display_name(truth or '')} "
-                f"in every copy of ImageNet, and {display_name(classes[label])} there.\n{again}"
+def check_without_source(pack: Pack) -> NDArray[np.bool_]:
+    """Refuse what the pack itself shows to be wrong. Return which validation images are copies."""
+    classes, name = pack.manifest.classes, pack.manifest.settings["name"]
+    if not pack.notes.version:  # nothing has ever checked its labels
+        require(
+            len(set(map(other_words, classes))) > 1 or not all(map(split_in, classes)),
+            f"The pack {pack.folder} has splits for classes: {', '.join(classes[:3])}.\n{_AGAIN}",
+        )
+        for index, label in enumerate(pack.val.labels):
+            truth, stated = class_in_name(file := pack.val.name(index)), classes[label]
+            require(
+                not official_number(file) or truth == stated or stated not in imagenet_classes(),
+                f"The pack {pack.folder} has wrong labels: {file} is {display_name(truth or '')} "
+                f"in every copy of ImageNet, and {display_name(stated)} there.\n{_AGAIN}",
             )
+    is_official = official_number(pack.val.name(0)) or published_set(name)
+    copies = pack.copies_of(pack) & (pack.manifest.held_out or not is_official)
+    require(
+        copies.sum() <= max(1, MOST_COPIES * len(copies)) and not copies.all(),
+        f"In the pack {pack.folder}, {copies.sum():,} of the {len(copies):,} validation images "
+        f"are copies of training images.\n{_AGAIN}",
+    )
+    return np.asarray(copies)

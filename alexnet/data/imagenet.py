@@ -6,6 +6,7 @@ from collections import Counter
 from importlib import resources
 
 from alexnet.data.classes import display_some, imagenet_classes, wordnet_id_in
+from alexnet.data.source import Entry
 from alexnet.errors import require
 
 IMAGENET_COUNTS = {"train": 1_281_167, "val": 50_000}
@@ -31,6 +32,12 @@ def class_in_name(name: str) -> str | None:
     """A training image's name holds its WordNet id, and a validation image's holds its number."""
     number = official_number(name)
     return validation_classes()[number - 1] if number else wordnet_id_in(name)
+
+
+def is_official_pair(train: list[Entry], val: list[Entry]) -> bool:
+    """Whether these are images of ImageNet's own training split, and of its validation split."""
+    is_training = (wordnet_id_in(e.name) and not official_number(e.name) for e in train)
+    return bool(val) and all(official_number(each.name) for each in val) and all(is_training)
 
 
 def require_whole_imagenet(splits: dict[str, Counter[str]]) -> None:

@@ -1,6 +1,11 @@
-"""Whole uint8 batches, cropped and mirrored, read ahead by threads."""
+"""Whole uint8 batches, cropped and mirrored, read ahead by threads.
 
+Decoding and copying release the GIL, so nothing needs to be forked.
+"""
+
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,10 +16,10 @@ from numpy.typing import NDArray
 
 from alexnet.data.decode import Pixels
 from alexnet.data.pack import Images
-from alexnet.data.threads import map_ahead
 from alexnet.machine import cores_per_rank
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _IMAGES_AT_ONCE = 16  # few enough to stay in the CPU's cache
 _MOST_THREADS = {"raw": 8, "jpeg": 32}  # by default; copying needs fewer than decoding
@@ -63,6 +68,29 @@ def load_ahead(
 
     workers = default_workers(images) if workers is None else workers
     return map_ahead(load, requests, workers, start_thread)
+
+
+def map_ahead(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    workers: int,
+    start_thread: Callable[[], None] | None = None,
+) -> Generator[R, None, None]:
+    """`map`, in order, with a bounded lead. `Executor.map` would consume all of `items` at once."""
+    if workers == 0:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(workers, "alexnet-data", start_thread)
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def default_workers(images: Images) -> int:

@@ -1,23 +1,28 @@
-"""Map-style data sets of (image, label) as a source. A label keeps its number in the pack."""
+"""Map-style data sets of images and labels as a source. A label keeps its number in the pack."""
 
 import hashlib
 import operator
 import zlib
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
 
 from alexnet.console import progress
-from alexnet.data.classes import MOST_CLASSES
+from alexnet.data.classes import MOST_CLASSES, are_wordnet_ids
 from alexnet.data.decode import load_rgb
-from alexnet.data.fingerprint import file_stat
-from alexnet.data.source import Entry, Source
+from alexnet.data.names import plain_split
+from alexnet.data.published import published_set
+from alexnet.data.source import LOOSE, Entry, Source, file_stat
 from alexnet.errors import UserError, require
+
+_IMAGE_KEYS = ("image", "img")
+_LABEL_KEYS = ("label", "labels", "fine_label")
 
 
 class MapStyle(Protocol):
@@ -26,82 +31,87 @@ class MapStyle(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-def map_style_source(form: str, train: MapStyle | None, val: MapStyle | None) -> tuple[Source, str]:
-    """Also returns a digest of all images, labels and class names, for which it reads each item."""
-    given = {"training": train, "validation": val}
-    splits = {name: _Split(name, items) for name, items in given.items() if items is not None}
-    named = (split.classes for split in splits.values() if split.classes)
+def map_style_source(
+    form: str, train: MapStyle | None, val: MapStyle | None, exif_rotation: bool | None
+) -> tuple[Source, str]:
+    """Also return a digest of all images, labels and class names, for which each item is read."""
+    given = {k: e for k, e in {"training": train, "validation": val}.items() if e is not None}
+    stated = {name: _class_names(items) for name, items in given.items()}
+    classes = next(filter(None, stated.values()), [])
+    rotate = not are_wordnet_ids(classes) if exif_rotation is None else exif_rotation
+    splits = {name: _Split(name, items, rotate) for name, items in given.items()}
     count = 1 + max(max(split.labels) for split in splits.values())
-    classes = next(named, None) or [f"{label:03}" for label in range(count)]
-    entries = {name: split.entries(split.classes or classes) for name, split in splits.items()}
+    classes = classes or [f"{label:03}" for label in range(count)]
+    entries = {name: split.labelled(stated[name] or classes) for name, split in splits.items()}
 
-    def fetch(chosen: Iterable[Entry]) -> Iterator[Entry]:
-        for entry in chosen:
-            yield entry if entry.path else splits[entry.name.partition("-")[0]].fetch(entry)
+    def fetch(chosen: Iterable[Entry]) -> Iterator[bytes | None]:
+        for each in chosen:
+            yield None if each.number == LOOSE else splits[each.name.partition("-")[0]].read(each)
 
-    contents = [classes, *((name, e.classes, e.digest.hexdigest()) for name, e in splits.items())]
-    source = Source(form, entries.get("training"), entries.get("validation"), fetch, None, classes)
+    contents = [
+        classes,
+        *((name, stated[name], e.digest.hexdigest()) for name, e in splits.items()),
+    ]
+    source = Source(form, entries.get("training", []), entries.get("validation", []), fetch)
+    source.classes = classes
+    if val is not None and _is_a_test_split(inner := _unwrapped(val)):
+        source.val_split = "test"
+        is_pair = train is not val and type(train) is type(val) is type(inner)
+        source.is_official = is_pair and bool(published_set(type(val).__name__))
     return source, hashlib.sha256(ascii(contents).encode()).hexdigest()[:16]
 
 
 class _Split:
     """An item's image may also be the `Path` of its file, which is then decoded like any other."""
 
-    def __init__(self, name: str, items: MapStyle) -> None:
+    def __init__(self, name: str, items: MapStyle, exif_rotation: bool) -> None:
         require(
             hasattr(items, "__len__") and hasattr(items, "__getitem__"),
             f"The {name} set is of type {type(items).__name__}, which has no items by index.\n"
             "Pass a map-style data set of (image, label), such as a DataLoader's .dataset.",
         )
         require(len(items), f"The {name} set is empty. Pass one that holds images.")
-        self._name, self._items, self.classes = name, items, _class_names(items)
-        self.labels, self._crcs, self.digest = array("i"), array("q"), hashlib.sha256()
+        self._name, self._items, self._exif_rotation = name, items, exif_rotation
+        self._entries, self.labels, self.digest = list[Entry](), list[int](), hashlib.sha256()
         with progress(f"Reading the {name} set", len(items)) as bar:
             for index in range(len(items)):
                 image, label = self._item(index)
-                is_file = isinstance(image, Path)
-                content = (
-                    ascii((image, file_stat(image))).encode() if isinstance(image, Path) else image
-                )
+                if isinstance(image, Path):
+                    entry = Entry(image.name, str(image.parent))
+                    self.digest.update(ascii((image, file_stat(image))).encode())
+                else:  # the checksum tells possible copies apart, as a file's size does
+                    entry = Entry(f"{name}-{index:08}", number=index, size=zlib.crc32(image))
+                    self.digest.update(image)
+                self._entries.append(entry)
                 self.labels.append(label)
-                self._crcs.append(-1 if is_file else zlib.crc32(content))
-                self.digest.update(content)
                 bar.advance()
-        self.digest.update(self.labels)
+        self.digest.update(np.array(self.labels, np.int32).data)
 
-    def entries(self, classes: list[str]) -> Iterator[Entry]:
-        for index, label in enumerate(self.labels):
+    def labelled(self, classes: list[str]) -> list[Entry]:
+        for index, (entry, label) in enumerate(zip(self._entries, self.labels, strict=True)):
             require(
                 label < len(classes),
                 f"{self._where(index)} has the label {label}, but .classes has only "
                 f"{len(classes):,} names.\nCount the labels from 0, and name every class.",
             )
-            if self._crcs[index] < 0:
-                yield Entry.of_file(classes[label], str(self._item(index)[0]))
-            else:
-                yield Entry(
-                    classes[label], f"{self._name}-{index:08}", "", index, self._crcs[index]
-                )
+            entry.class_id = classes[label]
+        return self._entries
 
-    def fetch(self, entry: Entry) -> Entry:
-        content, _ = self._item(entry.offset)
-        if not isinstance(content, bytes) or zlib.crc32(content) != entry.length:
+    def read(self, entry: Entry) -> bytes:
+        content, _ = self._item(entry.number)
+        if not isinstance(content, bytes) or zlib.crc32(content) != entry.size:
             raise UserError(
-                f"{self._where(entry.offset)} gives another image each time, but is packed only "
-                "once.\nRemove the random transforms from the data set. Training crops and mirrors "
-                "the images by itself."
+                f"{self._where(entry.number)} gives another image each time, but is packed only "
+                "once.\nRemove the random transforms from the data set, and pass them to fit as "
+                "augment. Training crops and mirrors the images by itself."
             )
-        return entry._replace(content=content)
+        return content
 
     def _item(self, index: int) -> tuple[bytes | Path, int]:
         where = self._where(index)
         try:
-            item = self._items[index]
-            require(
-                isinstance(item, tuple | list) and len(item) == 2,
-                f"{where} is {_describe(item)}.\nMake each item a pair of an image and its label.",
-            )
-            return _image(item[0], where), _label(item[1], where)
+            image, label = _pair(self._items[index], where)
+            return _image(image, where, self._exif_rotation), _label(label, where)
         except OSError as error:
             raise UserError(f"{where} cannot be read: {error}.\nReplace or remove it.") from error
 
@@ -109,19 +119,42 @@ class _Split:
         return f"Item {index} of the {self._name} set"
 
 
-def _image(image: object, where: str) -> bytes | Path:
+def _pair(item: Any, where: str) -> Any:
+    if isinstance(item, Mapping):  # as Hugging Face's rows are
+        keys = [next((k for k in each if k in item), None) for each in (_IMAGE_KEYS, _LABEL_KEYS)]
+        require(
+            all(keys),
+            f"{where} has the keys {', '.join(map(str, item))}.\nCall them image and label.",
+        )
+        return [item[key] for key in keys]
+    require(
+        isinstance(item, tuple | list) and len(item) == 2,
+        f"{where} is {_describe(item)}.\nMake each item a pair of an image and its label.",
+    )
+    return item
+
+
+def _image(image: object, where: str, exif_rotation: bool) -> bytes | Path:
     """The pixels as a PPM file, which is lossless and quick to read."""
     if isinstance(image, Path):
         return image
-    is_tensor = isinstance(image, torch.Tensor) and image.dtype == torch.uint8 and image.ndim == 3
-    if isinstance(image, torch.Tensor) and is_tensor and 1 <= len(image) <= 4 and image.numel():
-        image = Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy(force=True))
-    if not isinstance(image, Image.Image):
+    pixels: Any = image
+    if isinstance(image, torch.Tensor) and image.dtype == torch.uint8 and image.ndim in (2, 3):
+        pixels = (image.permute(1, 2, 0) if image.ndim == 3 else image).numpy(force=True)
+    if isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.size:
+        pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+        is_image = pixels.ndim == 2 or pixels.shape[2:] in ((2,), (3,), (4,))
+        pixels = Image.fromarray(pixels) if is_image else pixels
+    if not isinstance(pixels, Image.Image):
         raise UserError(
-            f"{where} has {_describe(image)} for its image.\nGive a PIL image or a uint8 C×H×W "
-            "tensor, without ToTensor or Normalize. Image.fromarray converts a NumPy array."
+            f"{where} has {_describe(image)} for its image.\nGive a PIL image, a uint8 H×W×C array "
+            "or a uint8 C×H×W tensor, without ToTensor or Normalize."
         )
-    return b"P6 %d %d 255\n" % image.size + load_rgb(image, exif_rotation=False).tobytes()
+    try:
+        rgb = load_rgb(pixels, exif_rotation)
+    except ValueError as error:
+        raise OSError(error) from error
+    return b"P6 %d %d 255\n" % rgb.size + rgb.tobytes()
 
 
 def _label(label: Any, where: str) -> int:
@@ -147,11 +180,54 @@ def _describe(value: Any) -> str:
     return kind + f" and length {len(value)}" if isinstance(value, tuple | list) else kind
 
 
-def _class_names(items: Any) -> list[str]:
-    """A name that two classes share gets their labels added, so that they stay two."""
-    while isinstance(items, torch.utils.data.Subset) and not hasattr(items, "classes"):
+def _unwrapped(items: Any) -> Any:
+    while isinstance(items, Subset) and not hasattr(items, "classes"):
         items = items.dataset
-    stated = getattr(items, "classes", None)
-    names = [str(name) for name in stated] if isinstance(stated, Iterable) else []
+    return items
+
+
+def _is_a_test_split(items: Any) -> bool:
+    """By the attributes of torchvision's and Hugging Face's sets, or by an ImageFolder's root."""
+    said = (str(getattr(items, each, "")) for each in ("split", "_split", "root"))
+    is_named_so = any(plain_split(Path(each).name) == "test" for each in said)
+    is_published = published_set(type(items).__name__)
+    return is_named_so or bool(is_published and getattr(items, "train", None) is False)
+
+
+def _class_names(items: Any) -> list[str]:
+    """In label order, or none if they cannot be known. Classes of one name get their labels."""
+    if isinstance(items := _unwrapped(items), ConcatDataset) and not hasattr(items, "classes"):
+        stated = {tuple(_class_names(each)) for each in items.datasets}
+        require(
+            len(stated - {()}) < 2,
+            "The concatenated data sets have different classes, so one label stands for several."
+            "\nGive them all the same class_to_idx.",
+        )
+        return list(stated.pop()) if len(stated) == 1 else []
+    if getattr(items, "target_transform", None):  # it may change what the numbers stand for
+        return []
+    by_label = _names_by_label(items)
+    names = [by_label.get(n, f"{n:03}") for n in range(max(by_label, default=-1) + 1)]
     counts = Counter(names)
     return [name if counts[name] == 1 else f"{name} ({n})" for n, name in enumerate(names)]
+
+
+def _names_by_label(items: Any) -> dict[int, str]:
+    features = getattr(items, "features", None)
+    if isinstance(features, Mapping):  # Hugging Face's
+        label = next((features[key] for key in _LABEL_KEYS if key in features), None)
+        return dict(enumerate(getattr(label, "names", ())))
+    stated = getattr(items, "class_to_idx", None) or getattr(items, "classes", None)
+    if isinstance(stated, Mapping):
+        found: dict[int, str] = {}
+        is_by_name = all(isinstance(each, int | np.integer) for each in stated.values())
+        for label, name in ((v, k) if is_by_name else (k, v) for k, v in stated.items()):
+            if not str(label).isdecimal() or int(label) >= MOST_CLASSES:
+                return {}
+            found[int(label)] = "/".join(filter(None, [found.get(int(label)), str(name)]))
+        return found
+    if not isinstance(stated, Iterable) or isinstance(stated, str | set | frozenset):
+        return {}
+    names = [str(name) for name in stated]
+    is_per_item = len(names) == len(items) and len(names) >= 2 * len(set(names))
+    return {} if is_per_item else dict(enumerate(names))

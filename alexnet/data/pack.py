@@ -1,27 +1,32 @@
 """A pack: a data set's resized images in one memory-mapped file. docs/data.md has the format."""
 
+import hashlib
 import json
 import mmap
 import zlib
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import simplejpeg
 from numpy.typing import NDArray
-from PIL import Image
 
 from alexnet.data.decode import Pixels
 from alexnet.data.statistics import Sums
 from alexnet.errors import UserError, require
+from alexnet.files import atomic_write
 
 FORMAT = 1
+RULES = 3  # raise it when the same files would give another pack, and new runs get a new one
 
 MANIFEST = "pack.json"
 IMAGES = "images.bin"  # a record per image: its pixels or its JPEG, then its name
 INDEX = "index.bin"  # a ROW per image in canonical order: training, then validation
+DIGESTS = "digests.bin"  # 8 bytes per image in that order, from its resized pixels
 SUMS = "sums.npz"
+NOTES = "plan.json"
 FILE_STATS = "source.json"
 SKIPPED = "skipped.txt"
 
@@ -65,10 +70,6 @@ class Manifest:
     index_crc: int
     images_bytes: int
 
-    @property
-    def listed_images(self) -> int:
-        return self.train_images + self.val_images + len(self.skipped_train + self.skipped_val)
-
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         try:
@@ -83,6 +84,25 @@ class Manifest:
             raise DamagedPackError(folder, f"{MANIFEST} cannot be read") from error
 
 
+@dataclass
+class Notes:
+    """What was settled when the source was read. The first release's packs have none."""
+
+    plan: list[str] = field(default_factory=list)  # as it is printed
+    aliases: dict[str, str] = field(default_factory=dict)
+    is_cut: bool = False  # validation had classes that training lacks
+    val_split: str = "val"  # see `Source`
+    copies: int = 0  # of training images, which were left out of validation
+    version: int = 0  # `RULES`
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with suppress(OSError, ValueError, TypeError):
+            stored = {"version": 1} | json.loads((folder / NOTES).read_bytes())
+            return cls(**{key: stored[key] for key in cls.__annotations__ if key in stored})
+        return cls()
+
+
 class Images:
     """One split. Its index is a mapped array, so it holds no Python object per image."""
 
@@ -93,17 +113,17 @@ class Images:
         self.offsets: NDArray[np.int64] = rows["offset"]
         self.labels: NDArray[np.int64] = rows["label"].astype(np.int64)
         self.source_crcs: NDArray[np.uint32] = rows["source_crc"]
-        self._rows = rows
+        self.rows = rows
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.rows)
 
     def repeated(self, times: int) -> "Images":
-        rows = np.tile(self._rows, times)
+        rows = np.tile(self.rows, times)
         return Images(self._folder, self.records, rows, self.size, self.storage)
 
     def name(self, index: int) -> str:
-        offset, length, name_length, *_ = self._rows[index].item()
+        offset, length, name_length, *_ = self.rows[index].item()
         name = self.records[offset + length : offset + length + name_length]
         return name.tobytes().decode(errors="backslashreplace")
 
@@ -117,7 +137,7 @@ class Images:
     def decode_into(self, out: Pixels, indices: NDArray[np.int64]) -> None:
         """Decode a JPEG pack's images in place, which holds the GIL for only a moment each."""
         starts = self.offsets[indices]
-        spans = zip(starts.tolist(), (starts + self._rows["length"][indices]).tolist(), strict=True)
+        spans = zip(starts.tolist(), (starts + self.rows["length"][indices]).tolist(), strict=True)
         for image, index, (start, end) in zip(out, indices.tolist(), spans, strict=True):
             try:
                 decoded = simplejpeg.decode_jpeg(self.records[start:end], buffer=image)
@@ -127,11 +147,8 @@ class Images:
                 cause = f"{self.name(index)} cannot be decoded"
                 raise DamagedPackError(self._folder, cause) from error
 
-    def open_jpeg(self, index: int) -> Image.Image:
-        return Image.fromarray(self.read(index))
-
     def _record(self, index: int) -> Pixels:
-        offset, length, *_ = self._rows[index].item()
+        offset, length, *_ = self.rows[index].item()
         return self.records[offset : offset + length]
 
 
@@ -139,6 +156,7 @@ class Pack:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = manifest = Manifest.read(folder)
+        self.notes = Notes.read(folder)
         count = manifest.train_images + manifest.val_images
         records = self._map(IMAGES, manifest.images_bytes)
         rows = self._map(INDEX, count * ROW.itemsize).view(ROW)
@@ -151,6 +169,28 @@ class Pack:
                 self.sums = Sums(int(sums["count"]), sums["pixels"], sums["products"])
         except Exception as error:  # NumPy and zipfile raise many kinds
             raise DamagedPackError(folder, f"{SUMS} cannot be read") from error
+
+    def digests(self) -> NDArray[np.uint64]:
+        """The earlier releases kept none, so the source files' checksums and classes stand in."""
+        if (self.folder / DIGESTS).exists():
+            return np.fromfile(self.folder / DIGESTS, "<u8")
+        return np.concatenate([self._file_keys(self.train), self._file_keys(self.val)])
+
+    def copies_of(self, trained: "Pack") -> NDArray[np.bool_]:
+        """For each validation image, whether it is among the training images of `trained`."""
+        ours, theirs = self.digests()[len(self.train) :], trained.digests()[: len(trained.train)]
+        same_file = np.isin(self._file_keys(self.val), trained._file_keys(trained.train))
+        return np.isin(ours, theirs) | same_file
+
+    def is_intact(self) -> bool:
+        """Whether every byte of the images is as it was written."""
+        return zlib.crc32(self.train.records.data) == self.manifest.images_crc
+
+    def _file_keys(self, images: Images) -> NDArray[np.uint64]:
+        """A CRC-32 alone would match some 15 of ImageNet's validation images by chance."""
+        classes = (self.notes.aliases.get(each, each) for each in self.manifest.classes)
+        by_class = np.array([zlib.crc32(ascii(each).encode()) for each in classes], np.uint64)
+        return by_class[images.labels] << np.uint64(32) | images.source_crcs
 
     def _check(self, records: Pixels, rows: NDArray[np.void]) -> None:
         """A copy that stopped half way may have its full size, with zeros for the rest."""
@@ -172,3 +212,27 @@ class Pack:
         if len(mapped) != expected:
             raise DamagedPackError(self.folder, f"{name} has {len(mapped):,} of {expected:,} bytes")
         return np.frombuffer(mapped, np.uint8)
+
+
+def write_index(
+    folder: Path,
+    classes: list[str],
+    train: NDArray[np.void],
+    val: NDArray[np.void],
+    digests: NDArray[np.uint64],
+) -> dict[str, Any]:
+    """Write the index and the digests, and return the fields of the manifest that follow."""
+    identity = hashlib.sha256(json.dumps(classes).encode())
+    for rows in (train, val):
+        identity.update(np.stack([rows["label"], rows["source_crc"]], 1).astype("<u4").tobytes())
+        identity.update(str(len(rows)).encode())
+    index = train.tobytes() + val.tobytes()
+    for name, content in ((INDEX, index), (DIGESTS, digests.astype("<u8").tobytes())):
+        with atomic_write(folder / name) as file:
+            file.write(content)
+    return {
+        "train_images": len(train),
+        "val_images": len(val),
+        "identity": identity.hexdigest()[:16],
+        "index_crc": zlib.crc32(index),
+    }

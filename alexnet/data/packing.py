@@ -24,10 +24,10 @@ from alexnet.data import pack
 from alexnet.data.catalogue import Catalogue
 from alexnet.data.classes import are_wordnet_ids, display_some
 from alexnet.data.config import DataConfig
-from alexnet.data.decode import UnreadableImageError, decode
-from alexnet.data.source import Entry, Source
+from alexnet.data.decode import Pixels, UnreadableImageError, decode
+from alexnet.data.loader import map_ahead
+from alexnet.data.source import Entry
 from alexnet.data.statistics import Sums
-from alexnet.data.threads import map_ahead
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write, flush_to_disk, write_json, write_text
 from alexnet.machine import usable_cores
@@ -36,12 +36,15 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-JPEG_QUALITY = 95
-JPEG_BYTES_PER_PIXEL = 0.5  # a generous mean, for the check of free space
+# Halving the colour resolution changes some of a trained net's guesses, so validation keeps it.
+JPEG_OPTIONS: dict[str, Any] = {"train": {"quality": 95}, "val": {"quality": 100, "subsampling": 0}}
+JPEG_BYTES_PER_PIXEL = {"train": 0.5, "val": 1.7}  # generous means, for the check of free space
+MOST_COPIES = 0.1  # of the validation images
 IMAGES_PER_TASK = 16
 SECONDS_BETWEEN_SAVES = 5.0
 
-_ROWS = "rows.bin"  # the index, still with the gaps of unreadable images
+_ROWS = "rows.bin"  # the index and the digests, still with the gaps of unreadable images
+_DRAFT_ROW = np.dtype([("row", pack.ROW), ("digest", "<u8")])
 _STATE = "state.npz"
 
 
@@ -63,6 +66,7 @@ class _Record(NamedTuple):
     position: int
     source_crc: int
     stored: bytes | UnreadableImageError
+    digest: bytes = b""  # of its pixels
 
 
 def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
@@ -71,8 +75,21 @@ def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
         yield chunk
 
 
-def chain_crc(crc: int, so_far: int) -> int:
+def _chain_crc(crc: int, so_far: int) -> int:
     return zlib.crc32(crc.to_bytes(4, "little"), so_far)
+
+
+def matches_source(made: pack.Manifest, catalogue: Catalogue) -> bool:
+    """Whether the source's files still have the checksums from which the pack was made."""
+    total, entries = 0, catalogue.entries
+    with progress("Verifying the source", len(entries)) as bar:
+        for entry, fetched in zip(entries, catalogue.source.fetch(entries), strict=True):
+            content = b""
+            with suppress(UnreadableImageError):
+                content = entry.read(fetched)
+            total = _chain_crc(zlib.crc32(content), total)
+            bar.advance()
+    return total == made.source_crc
 
 
 def check_skipped(
@@ -99,24 +116,22 @@ def check_skipped(
 class Draft:
     """A pack being written, in a folder of its own. The caller holds the pack's lock."""
 
-    def __init__(
-        self, folder: Path, source: Source, catalogue: Catalogue, config: DataConfig, size: int
-    ) -> None:
-        self.folder = folder
-        self._source, self._catalogue, self._config, self._size = source, catalogue, config, size
+    def __init__(self, folder: Path, catalogue: Catalogue, config: DataConfig, size: int) -> None:
+        self.folder, self._catalogue, self._config, self._size = folder, catalogue, config, size
+        self._source, self._train_count = catalogue.source, len(catalogue.train)
         self._labels = {class_id: label for label, class_id in enumerate(catalogue.classes)}
-        self._train_count = catalogue.counts["train"]
         rotate = config.exif_rotation
         self._rotate = not are_wordnet_ids(catalogue.classes) if rotate is None else rotate
 
-    def write(self, listing: str, settings: dict[str, Any], roots: list[str]) -> None:
+    def write(self, listing: str, settings: dict[str, Any], roots: list[str]) -> int:
+        """Return how many validation images were left out as copies of training images."""
         self._state, self._sums = self._resume(listing) or self._start(listing)
         self._check_free_space()
         try:
             with self._open(pack.IMAGES) as images, self._open(_ROWS) as rows:
                 images.truncate(images.seek(self._state.images_bytes))
                 self._fill(images, rows)
-            self._finish(settings, roots)
+            return self._finish(settings, roots)
         except OSError as error:
             raise UserError(
                 f"Cannot write the pack in {self.folder}: {error.strerror or error}.\n"
@@ -144,8 +159,10 @@ class Draft:
 
     def _check_free_space(self) -> None:
         is_raw = self._config.storage == "raw"
-        each = self._size**2 * (3 if is_raw else JPEG_BYTES_PER_PIXEL) + 4 * pack.ROW.itemsize
-        needed = (len(self._catalogue) - self._state.done) * each
+        sizes = {"train": self._train_count, "val": len(self._catalogue.val)}
+        per_pixel = sum(n * (3 if is_raw else JPEG_BYTES_PER_PIXEL[k]) for k, n in sizes.items())
+        needed = self._size**2 * per_pixel + 4 * pack.ROW.itemsize * len(self._catalogue)
+        needed -= self._state.images_bytes
         free = shutil.disk_usage(self.folder).free
         require(
             needed <= free,
@@ -156,9 +173,8 @@ class Draft:
 
     def _fill(self, images: BinaryIO, rows: BinaryIO) -> None:
         state, catalogue = self._state, self._catalogue
-        entries = self._source.fetch(itertools.islice(catalogue.entries(), state.done, None))
-        positions = itertools.islice(catalogue.positions(), state.done, None)
-        tasks = _chunks(zip(entries, positions, strict=True))
+        entries, positions = catalogue.entries[state.done :], catalogue.positions[state.done :]
+        tasks = _chunks(zip(entries, map(int, positions), self._source.fetch(entries), strict=True))
         saved_at = time.monotonic()
         with (
             closing(map_ahead(self._convert, tasks, usable_cores())) as results,
@@ -174,53 +190,51 @@ class Draft:
                     saved_at = time.monotonic()
         self._save(images, rows)
 
-    def _convert(self, task: list[tuple[Entry, int]]) -> tuple[list[_Record], Sums]:
+    def _convert(self, task: list[tuple[Entry, int, bytes | None]]) -> tuple[list[_Record], Sums]:
         """The threads' part."""
         records, sums = [], Sums.zero(self._size)
-        for entry, position in task:
+        for entry, position, fetched in task:
             content = b""
             try:
-                content = entry.read()
-                if self._source.draw:
-                    pixels = self._source.draw(entry, self._size)
-                else:
-                    pixels = decode(
-                        content,
-                        entry.location,
-                        self._size,
-                        exif_rotation=self._rotate,
-                        max_pixels=self._config.max_pixels,
-                    )
+                pixels = self._pixels(entry, content := entry.read(fetched))
             except UnreadableImageError as error:
                 records.append(_Record(entry, position, zlib.crc32(content), error))
                 continue
-            if position < self._train_count:
+            split = "train" if position < self._train_count else "val"
+            if split == "train":
                 sums.add_image(pixels)
             stored = io.BytesIO()
             if self._config.storage == "jpeg":
-                Image.fromarray(pixels).save(stored, "JPEG", quality=JPEG_QUALITY)
+                Image.fromarray(pixels).save(stored, "JPEG", **JPEG_OPTIONS[split])
             else:
                 stored.write(pixels.data)
-            records.append(_Record(entry, position, zlib.crc32(content), stored.getvalue()))
+            digest = hashlib.sha256(pixels.data).digest()[:8]
+            records.append(_Record(entry, position, zlib.crc32(content), stored.getvalue(), digest))
         return records, sums
 
+    def _pixels(self, entry: Entry, content: bytes) -> Pixels:
+        if self._source.draw:
+            return self._source.draw(entry, self._size)
+        limit, name = self._config.max_pixels, entry.location
+        return decode(content, name, self._size, exif_rotation=self._rotate, max_pixels=limit)
+
     def _append(self, record: _Record, images: BinaryIO, rows: BinaryIO) -> None:
-        state, (entry, position, source_crc, stored) = self._state, record
+        state, (entry, position, source_crc, stored, digest) = self._state, record
         state.done += 1
-        state.source_crc = chain_crc(source_crc, state.source_crc)
+        state.source_crc = _chain_crc(source_crc, state.source_crc)
         if isinstance(stored, UnreadableImageError):
             # A held-out image belongs to no fixed validation set, so it is as dispensable as any.
             is_train = position < self._train_count or self._catalogue.held_out
             line = " ".join(str(stored).splitlines())
             (state.skipped_train if is_train else state.skipped_val).append(line)
-            row = bytes(pack.ROW.itemsize)
+            row = bytes(_DRAFT_ROW.itemsize)
         else:
             name, label = os.fsencode(entry.name), self._labels[entry.class_id]
             values = (state.images_bytes, len(stored), len(name), label, source_crc)
-            row = np.array(values, pack.ROW).tobytes()
+            row = np.array(values, pack.ROW).tobytes() + digest
             state.images_bytes += images.write(stored) + images.write(name)
             state.images_crc = zlib.crc32(name, zlib.crc32(stored, state.images_crc))
-        rows.seek(position * pack.ROW.itemsize)
+        rows.seek(position * _DRAFT_ROW.itemsize)
         rows.write(row)
 
     def _save(self, images: BinaryIO, rows: BinaryIO) -> None:
@@ -232,50 +246,48 @@ class Draft:
             np.savez(file, state=json.dumps(asdict(state)), **vars(self._sums))
         if skipped := state.skipped_val + state.skipped_train:
             write_text(self.folder / pack.SKIPPED, "\n".join(skipped) + "\n")
-        if state.done >= catalogue.counts["val"]:  # so that one message lists all of their faults
+        if state.done >= len(catalogue.val):  # so that one message lists all of their faults
             total = len(catalogue) if catalogue.held_out else self._train_count
             check_skipped(self._config, state.skipped_train, state.skipped_val, total, self.folder)
 
-    def _finish(self, settings: dict[str, Any], roots: list[str]) -> None:
+    def _finish(self, settings: dict[str, Any], roots: list[str]) -> int:
         state, catalogue, classes = self._state, self._catalogue, self._catalogue.classes
-        identity, index_crc = hashlib.sha256(json.dumps(classes).encode()), 0
-        rows = np.memmap(self.folder / _ROWS, pack.ROW, "r")
-        counts = np.zeros((2, len(classes)), np.int64)
-        with atomic_write(self.folder / pack.INDEX) as index:
-            for split, per_class in zip(np.split(rows, [self._train_count]), counts, strict=True):
-                for block in np.array_split(split, len(split) // 10_000 + 1):
-                    kept = block[block["length"] > 0]
-                    index.write(kept.tobytes())
-                    index_crc = zlib.crc32(kept.tobytes(), index_crc)
-                    identity.update(
-                        np.stack([kept["label"], kept["source_crc"]], 1).astype("<u4").data
-                    )
-                    per_class += np.bincount(kept["label"], minlength=len(classes))
-                identity.update(str(per_class.sum()).encode())
+        rows = np.fromfile(self.folder / _ROWS, _DRAFT_ROW)
+        is_read = rows["row"]["length"] > 0
+        train, val = np.split(rows, [self._train_count])
+        train, val = train[is_read[: len(train)]], val[is_read[len(train) :]]
         see = f"See {self.folder / pack.SKIPPED}, and replace the images listed there."
-        empty = catalogue.trained - set(itertools.compress(classes, counts[0]))
-        require(
-            not (empty and self._train_count),
-            f"No training image of {display_some(empty)} can be read.\n{see}",
-        )
-        require(counts[1].any(), f"No validation image can be read.\n{see}")
+        empty = {each.class_id for each in catalogue.train}
+        empty -= {classes[label] for label in np.unique(train["row"]["label"])}
+        require(not empty, f"No training image of {display_some(empty)} can be read.\n{see}")
+        require(len(val), f"No validation image can be read.\n{see}")
+
+        is_copy = np.isin(val["digest"], train["digest"]) & (not self._source.is_official)
+        if is_copy.sum() > max(1, MOST_COPIES * len(val)) or is_copy.all():
+            copy = np.flatnonzero(rows["digest"] == val["digest"][is_copy.argmax()])
+            first, last = catalogue.train[copy[0]], catalogue.val[copy[-1] - self._train_count]
+            raise UserError(
+                f"{is_copy.sum():,} of the {len(val):,} validation images are copies of training "
+                f"images, so the error would be too low. {last.path} is the same as {first.path}."
+                "\nRemove the copies from one of the splits, or leave them out with data.exclude."
+            )
+        val = val[~is_copy]
 
         with atomic_write(self.folder / pack.SUMS) as file:
             np.savez_compressed(file, **vars(self._sums))
+        digests = np.concatenate([train["digest"], val["digest"]])
         manifest = pack.Manifest(
             format=pack.FORMAT,
             settings=settings,
             roots=roots,
             form=self._source.form,
             classes=classes,
-            train_images=int(counts[0].sum()),
-            val_images=int(counts[1].sum()),
             held_out=catalogue.held_out,
-            identity=identity.hexdigest()[:16],
-            index_crc=index_crc,
+            **pack.write_index(self.folder, classes, train["row"], val["row"], digests),
             **{key: value for key, value in vars(state).items() if key != "done"},
         )
         write_json(self.folder / pack.MANIFEST, asdict(manifest))
+        return int(is_copy.sum())
 
     def publish(self, target: Path) -> None:
         """Take the place of any older pack. Runs that have that one mapped keep their images."""

@@ -77,8 +77,8 @@ def published_set(name: str, root: Path | None = None) -> PublishedSet | None:
     return min(named, key=lambda each: not (root and each.find(root)), default=None)
 
 
-def advise_on_published(root: Path) -> list[str]:
-    """A line with the keys that read this root, if it is evidently one of these sets."""
+def advise_on_published(root: Path) -> str:
+    """A further line for a refusal, if the root is evidently one of these sets."""
     names = dict.fromkeys(each.name for each in PUBLISHED if each.find(root))
     keys = " or ".join(f"data=torchvision data.name={name}" for name in names)
-    return [f"This looks like a published set. Read it with {keys}."] if names else []
+    return f"\nThis looks like a published set. Read it with {keys}." if names else ""

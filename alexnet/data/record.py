@@ -15,7 +15,8 @@ class DataRecord:
     description: str = ""
     held_out: bool = False  # the source had no validation split, so a share of training validated
     is_cut: bool = False  # its validation split had other classes too, which were left out
-    listed_images: int = 0  # in both splits, the unreadable ones too
+    listed_images: int = 0  # in both splits, with those that were left out
+    images_crc: int = 0  # of its pack, to tell packs of the same images apart
     # For "training" and "validation": each class's number of images, and the sum of their CRCs.
     per_class: dict[str, list[list[int]]] | None = None
 

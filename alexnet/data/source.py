@@ -1,56 +1,72 @@
-"""What every data set boils down to: streams of entries, each saying where an image's bytes lie."""
+"""What every data set comes down to: lists of entries, each saying where an image's bytes lie."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from alexnet.data.decode import Pixels, UnreadableImageError
+from alexnet.data.decode import Pixels, read_bytes
 
-WHOLE_FILE = -1
+LOOSE = -1
+
+FileStats = dict[str, str]  # `file_stat` by path
 
 
-class Entry(NamedTuple):
-    class_id: str
-    name: str  # the image's own file name, which is the same in every form
-    path: str  # the file that holds it
-    offset: int = WHOLE_FILE  # in an archive, its first byte; in a table, its row
-    length: int = 0
-    content: bytes | None = None  # filled in by `Source.fetch`
-    container: int = 0  # for `Source.fetch`: which of the things inside `path` the offset counts in
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One image. The entries of a folder share its strings, so a million of them stay small."""
 
-    @classmethod
-    def of_file(cls, class_id: str, path: str) -> "Entry":
-        return cls(class_id, path.rpartition(os.sep)[2], path)
+    name: str  # its own file name, which is the same in every form of the data set
+    place: str = ""  # on the disk: its folder, or the archive that holds it
+    number: int = LOOSE  # among the files of that archive
+    folder: str = ""  # from `data.root`, through any archives
+    size: int = 0  # in bytes, where an archive states it
+    label: str | None = None  # stored with it; an empty one says that it has no class
+    class_id: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"{self.folder}/{self.name}" if self.folder else self.name
+
+    @property
+    def file(self) -> str:
+        """The file on the disk that holds it."""
+        return f"{self.place}{os.sep}{self.name}" if self.number == LOOSE else self.place
 
     @property
     def location(self) -> str:
-        return self.path if self.offset == WHOLE_FILE else f"{self.name} in {self.path}"
+        if self.number == LOOSE:
+            return self.file
+        return f"{self.name} in {self.place}" if self.place else self.name
 
-    def read(self) -> bytes:
-        if self.content is not None:
-            return self.content
-        try:
-            with Path(self.path).open("rb") as file:
-                if self.offset == WHOLE_FILE:
-                    return file.read()
-                file.seek(self.offset)
-                return file.read(self.length)
-        except OSError as error:
-            raise UnreadableImageError(self.location, error.strerror or str(error)) from error
+    def read(self, fetched: bytes | None) -> bytes:
+        return read_bytes(Path(self.file)) if fetched is None else fetched
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
-    """The splits are lazy, and come in the order in which they are cheapest to read."""
-
     form: str
-    train: Iterable[Entry] | None
-    val: Iterable[Entry] | None
-    # For containers without random access: adds the content to entries as they stream past.
-    fetch: Callable[[Iterable[Entry]], Iterator[Entry]] = iter
-    # For generated images: takes the place of decoding.
-    draw: Callable[[Entry, int], Pixels] | None = None
-    # In label order, where the source numbers its classes itself. Otherwise they are sorted.
-    classes: list[str] | None = None
+    train: list[Entry]
+    val: list[Entry]  # if there are none, some of `train` are held out
+    # Each entry's bytes, or None for a loose file, which any thread can read by itself.
+    fetch: Callable[[Iterable[Entry]], Iterator[bytes | None]]
+    draw: Callable[[Entry, int], Pixels] | None = None  # in place of decoding
+    classes: list[str] | None = None  # in label order; otherwise they are sorted
+    val_split: str = "val"  # what the source itself calls `val`, if anything
+    is_official: bool = False  # a published pair of splits, which is scored as it is
+    origins: dict[str, str] = field(default_factory=dict)  # of each split and its labels, in words
+    remarks: list[str] = field(default_factory=list)  # further lines of the plan
+    aliases: dict[str, str] = field(default_factory=dict)  # from other names to WordNet ids
+    stats: FileStats = field(default_factory=dict)  # of its folders and tables
+
+
+def file_stat(path: str | Path) -> str:
+    """Changes when a file is written, a folder gains or loses an entry, or a link is redirected."""
+    try:
+        status, target = os.lstat(path), ""
+        if stat.S_ISLNK(status.st_mode):
+            status, target = Path(path).stat(), f" -> {os.path.realpath(path)}"
+    except OSError:
+        return "absent"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_mode:o}{target}"

@@ -70,7 +70,6 @@ def with_default_counts(config: DataConfig) -> DataConfig:
 
 
 def synthetic_source(config: DataConfig) -> Source:
-    config = with_default_counts(config)
     assert config.train_per_class and config.val_per_class
     names = list(_COLOURS)
     neighbours = list(zip(names[::2], names[1::2], strict=False))
@@ -92,24 +91,25 @@ def synthetic_source(config: DataConfig) -> Source:
 
     def entries(split: str, per_class: int) -> Iterator[Entry]:
         for class_id, number in itertools.product(available[:count], range(per_class)):
-            yield Entry(class_id, f"synthetic-{split}-{class_id}-{number:06}{ending}", "")
+            name = f"synthetic-{split}-{class_id}-{number:06}{ending}"
+            yield Entry(name, class_id=class_id)
 
     def draw(entry: Entry, size: int) -> Pixels:
         own = _draw(entry, size)
         if not config.blend:
             return own
         random = generator(0, "blend", *entry.name.encode())
-        other = Entry(random.choice(available[:count]), f"beside {entry.name}", "")
+        other = Entry(f"beside {entry.name}", class_id=random.choice(available[:count]))
         share = random.uniform(0, config.blend)
         return ((1 - share) * own + share * _draw(other, size)).astype(np.uint8)
 
-    train = entries("train", config.train_per_class)
-    val = entries("val", config.val_per_class)
-    return Source("generated images", train, val, _name_as_content, draw)
+    train = list(entries("train", config.train_per_class))
+    val = list(entries("val", config.val_per_class))
+    return Source("generated images", train, val, _names_as_bytes, draw, is_official=True)
 
 
-def _name_as_content(entries: Iterable[Entry]) -> Iterator[Entry]:
-    return (entry._replace(content=entry.name.encode()) for entry in entries)
+def _names_as_bytes(entries: Iterable[Entry]) -> Iterator[bytes]:
+    return (entry.name.encode() for entry in entries)
 
 
 def _draw(entry: Entry, size: int) -> Pixels:

@@ -1,8 +1,7 @@
-"""Reading and downloading a published set with torchvision. Nothing is written to its folder."""
+"""Reading a published set with torchvision. Nothing is written to its folder."""
 
 import inspect
-import logging
-import shutil
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,21 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from alexnet.data.config import DataConfig
-from alexnet.data.download import download_path
-from alexnet.data.fingerprint import Fingerprint
-from alexnet.data.locks import exclusive
 from alexnet.data.map_style import map_style_source
+from alexnet.data.names import has_image_ending
 from alexnet.data.published import PublishedSet, published_set
-from alexnet.data.sources.plan import Plan
+from alexnet.data.source import FileStats, Source, file_stat
 from alexnet.errors import UserError, require
-
-logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def planned_set(
-    root: Path, config: DataConfig, fingerprint: Fingerprint, training: bool
-) -> Iterator[Plan]:
+def torchvision_source(root: Path, config: DataConfig, *, training: bool) -> Iterator[Source]:
+    """Without `training`, take the split that validates, or else all images."""
     published = published_set(config.name, root)
     assert published
     if not (found := published.find(root)):
@@ -33,47 +27,33 @@ def planned_set(
             f"{', '.join(published.files.split())}.\nPoint data.root at the folder with these, "
             "unpacked, or leave it out to download the set."
         )
-    splits = _splits(published, config)
-    if not training and "val" in splits:
-        del splits["train"]
-    _watch(published, found, fingerprint)
+    splits = split_names(published, config)
+    if not training:
+        splits = {"val": splits.get("val", "")}
     with tempfile.TemporaryDirectory(prefix="alexnet-") as scratch:
         try:
             expected = _as_torchvision_expects(published, found, Path(scratch))
-            sets = {r: _open(published, expected, splits[r], config, found) for r in splits}
+            sets = {r: open_split(published, expected, splits[r], config, found) for r in splits}
         except Exception as error:  # torchvision, and the libraries under it, raise many kinds
             raise UserError(
-                f"torchvision cannot read {published.name} in {found}: {_cause(error)}.\nIt takes "
+                f"torchvision cannot read {published.name} in {found}: {cause_of(error)}.\nIt takes "
                 "only the published files, whole and unchanged. Check them and any data.train, "
                 "data.val and data.options, or leave data.root out to download the set."
             ) from error
-        source, _ = map_style_source("torchvision", sets.get("train"), sets.get("val"))
-        lines = {role: f"of its {splits[role] or 'only'} split" for role in splits}
-        if splits.get("val") == published.val == "test":
-            lines["val"] += f", since {published.name} has no validation split"
-        yield Plan(source, lines)
+        source, _ = map_style_source(
+            "torchvision", sets.get("train"), sets.get("val"), config.exif_rotation
+        )
+        source.stats = _stats(published, found)
+        source.origins = {role: f"of its {splits[role] or 'only'} split" for role in splits}
+        source.val_split, train = splits.get("val", ""), splits.get("train")
+        is_default = (train, source.val_split) == (published.train, published.val)
+        source.is_official = is_default or source.val_split == "test" != train
+        if source.val_split == published.val == "test":
+            source.origins["val"] += f", since {published.name} has no validation split"
+        yield source
 
 
-def download_set(published: PublishedSet, config: DataConfig) -> None:
-    """By way of a draft, since torchvision takes a half unpacked set for a whole one."""
-    folder = place = download_path(config)
-    splits = _splits(published, config)
-    with exclusive(folder):
-        if not folder.exists():
-            logger.info(f"Downloading {published.name} to {folder}.")
-            shutil.rmtree(place := Path(f"{folder}.partial"), ignore_errors=True)
-        try:
-            for split in splits.values():
-                _open(published, place, split, config, None)
-        except Exception as error:
-            raise UserError(
-                f"Cannot download {published.name}: {_cause(error)}.\nFetch it where there is a "
-                "connection, and point data.root at the copy. data=synthetic needs no download."
-            ) from error
-        place.rename(folder)
-
-
-def _splits(published: PublishedSet, config: DataConfig) -> dict[str, str]:
+def split_names(published: PublishedSet, config: DataConfig) -> dict[str, str]:
     """Its own names for the splits that train and validate."""
     require(
         published.train or not (config.train or config.val),
@@ -83,7 +63,7 @@ def _splits(published: PublishedSet, config: DataConfig) -> dict[str, str]:
     return {"train": train} | ({"val": val} if val else {})
 
 
-def _open(
+def open_split(
     published: PublishedSet, root: Path, split: str, config: DataConfig, found: Path | None
 ) -> Any:
     """Its files really lie in `found`. Without that, they are downloaded if need be."""
@@ -100,7 +80,7 @@ def _open(
         arguments["split"] = split
     if found and "loader" in takes:  # so that only the chosen images are decoded, on all cores
         arguments["loader"] = lambda path: found / Path(path).relative_to(root / published.folder)
-    if "download" in takes:
+    if "download" in takes or issubclass(kind, datasets.MNIST):  # some take it by **kwargs
         arguments["download"] = not found
     items = kind(str(root), **arguments)
     if hasattr(items, "categories"):  # Caltech's word
@@ -130,14 +110,17 @@ def _as_torchvision_expects(published: PublishedSet, found: Path, scratch: Path)
     return scratch
 
 
-def _watch(published: PublishedSet, found: Path, fingerprint: Fingerprint) -> None:
-    """Its folders and label files. The catalogue adds the image files that torchvision names."""
-    fingerprint.watch(found)
+def _stats(published: PublishedSet, found: Path) -> FileStats:
+    """Of its folders and label files. The catalogue adds the image files that torchvision names."""
+    paths = [found]
     for pattern in published.files.split():
         for top in found.glob(pattern.partition("/")[0]):
-            fingerprint.watch_tree(top)
+            paths.append(top)
+            for folder, _, names in os.walk(top):
+                paths += [Path(folder, name) for name in ("", *names) if not has_image_ending(name)]
+    return {str(path): file_stat(path) for path in paths}
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """Without torchvision's advice to pass download=True, which is no key here."""
     return " ".join(str(error).partition(" You can ")[0].split()).rstrip(".")

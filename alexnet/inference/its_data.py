@@ -88,7 +88,7 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
     if "root" not in stored:  # there are none, or they are an export's
         return stored
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
-    parts = () if published_set(stored["name"]) else PART_KEYS  # a published set's are no paths
+    parts = () if published_set(stored["name"]) else ("train", "val", "labels")  # as paths
     for key in ("cache_dir", *(("root",) if stored["root"] else parts)):
         if stored.get(key) not in (None, *LABEL_RULES) and not str(stored[key]).startswith("~"):
             there = started_in / stored[key]

@@ -8,7 +8,8 @@ workers: null  # loader threads per rank; null chooses, and 0 loads in the train
 # Where the root leaves a doubt: folders, archives or lists of images, by paths that may hold a *.
 train: null
 val: null
-labels: null  # a table, a list of the classes in the labels' order, folders or file_names
+labels: null  # a table, a list of the classes in the labels' order, folders, file_names or stored
+exclude: null  # patterns of files and folders to leave out, such as '[masks,*_small.jpg]'
 options: null  # for data=torchvision: further arguments of its class, such as {partition:2}
 
 # Counts that cut a repeatable subset. null takes all.

@@ -1,1 +1,0 @@
-"""Files that name images or classes, however they were saved. Start with table.py."""
