@@ -9,6 +9,9 @@ from importlib import resources
 
 MOST_CLASSES = 100_000
 
+_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")
+# How spreadsheets, pandas and people say that a row has no label.
+_NO_VALUE = re.compile(r"nan|#?n/a|<na>|null|#[A-Z/0]+[!?]|unlabell?ed|-1(00)?([.,]0+)?", re.I)
 _WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)", re.I)
 
 
@@ -62,6 +65,18 @@ def folded(name: str) -> str:
 def class_key(name: str) -> str:
     """The same for the spellings of one class, such as `Sea lion` and `sea_lion`."""
     return re.sub(r"[-_\s]+", " ", folded(name))
+
+
+@functools.lru_cache(1 << 16)
+def tidy(cell: str) -> str:
+    """A label without what saving a table adds, such as the `.0` of a number. Empty for none."""
+    cell = " ".join(cell.split())
+    if _NO_VALUE.fullmatch(cell):
+        return ""
+    if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
+        return str(int(number))
+    first = re.split(r"[\s,;]", cell, maxsplit=1)[0].lower()  # an id, before boxes or names
+    return first if wordnet_id_in(first) == first else cell
 
 
 def wordnet_ids(names: Iterable[str]) -> dict[str, str]:

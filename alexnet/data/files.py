@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from alexnet.data import names
 from alexnet.data.archives import DamagedArchiveError, members
-from alexnet.data.classes import composed, wordnet_id_in
+from alexnet.data.classes import composed, tidy, wordnet_id_in
 from alexnet.data.config import DataConfig, whole_path
 from alexnet.data.source import LOOSE, Entry, FileStats, file_stat
 from alexnet.errors import UserError
@@ -206,9 +206,6 @@ class Files:
                 self.unopened.append(path)
             else:
                 self._add_archive(child.path, path)
-        for name in filter(wordnet_id_in, children):  # unpacking it may have been interrupted
-            if f"{name}.tar" in children:
-                self.images.pop(f"{folder}/{name}" if folder else name, None)
         self._take(images, documents)
 
     def _add_archive(self, place: str, top: str) -> None:
@@ -247,12 +244,12 @@ class Files:
             if not (image := by_stem.get(path)):
                 self.documents.append(document)
             elif ending.lower() == "cls":
-                image.label = document.read().decode(errors="replace").strip()
+                image.label = tidy(document.read().decode(errors="replace"))
             elif ending.lower() == "json":
                 with suppress(ValueError, TypeError, RecursionError):
                     fields = dict(json.loads(document.read()))
                     if isinstance(label := fields.get("label", ()), int | str | None):
-                        image.label = "" if label is None else str(label)
+                        image.label = "" if label is None else tidy(str(label))
                     if image.number != LOOSE and "filename" in fields:  # WebDataset renames them
                         image.name = str(fields["filename"]).rpartition("/")[2]
         for image in images:
@@ -260,6 +257,9 @@ class Files:
 
     def _drop_unpacked_archives(self) -> None:
         """An archive is spare if each of its images also lies loose, with that name and size."""
+        for folder in list(self.images):  # but unpacking a class's archive may have been cut short
+            if folder.endswith(".tar") and wordnet_id_in(folder.rpartition("/")[2]):
+                self.images.pop(folder.removesuffix(".tar"), None)
         by_place: dict[str, list[Entry]] = defaultdict(list)
         for images in self.images.values():
             by_place["" if images[0].number == LOOSE else images[0].place] += images

@@ -19,7 +19,7 @@ from alexnet.data.classes import (
     wordnet_id_in,
 )
 from alexnet.data.config import LABEL_RULES, DataConfig
-from alexnet.data.files import Document, Files, is_within, pattern_for, setting
+from alexnet.data.files import Files, is_within, pattern_for, setting
 from alexnet.data.imagenet import class_in_name
 from alexnet.data.source import Entry
 from alexnet.data.splits import Split, Splits
@@ -28,7 +28,6 @@ from alexnet.data.tables import (
     Table,
     UnreadableTableError,
     read_class_list,
-    tidy,
 )
 from alexnet.errors import UserError, require
 
@@ -37,7 +36,9 @@ IMAGENET_NAMES = "ImageNet's file names"
 STORED = "the labels stored with them"
 
 _TRAILING_NUMBER = re.compile(r"[-_.,#\s]*\(?\d+\)?$")
-_CLASS_LIST = re.compile(r"(class|label|categor|synset|names|words|map|index|^data\.ya?ml)", re.I)
+_CLASS_LIST = re.compile(
+    r"(class|label|categor|synset|names|words|map|index|idx|config|^data\.ya?ml)", re.I
+)
 
 
 class Labels(NamedTuple):
@@ -79,15 +80,17 @@ class Labeller:
         """Return the source's title. `key` is the split's: train or val."""
         folders = ClassFolders(split, as_they_are=self._rule == "folders")
         known = [class_in_name(each.name) or "" for each in split.images]
+        val = self._splits.found.get("val") if key == "train" else None
+        in_val = ClassFolders(val, as_they_are=False).names if val else set()
         labels = self._choose(split, folders, known)
         if labels.title == FOLDERS and self._rule is None:
-            self._check_folders(split, folders, key, known)
+            self._check_folders(split, folders, key, known, in_val)
         if labels.title == FOLDERS and key == "train":
             folders.check_none_is_empty(self._files)
         self._require_a_label_each(split, labels)
         labels = self._with_names(labels, known)
         self._learn_aliases(labels, known, split.images)
-        spelled = self._in_the_first_splits_terms(sorted(set(labels.values) - {""}))
+        spelled = self._in_the_first_splits_terms(sorted(set(labels.values) - {""}), in_val)
         for image, value in zip(split.images, labels.values, strict=True):
             image.class_id = spelled.get(value, "")
         if unlabelled := labels.values.count(""):
@@ -103,16 +106,17 @@ class Labeller:
             return Labels("the file names", "", [_TRAILING_NUMBER.sub("", e) for e in stems])
         if self._rule == "folders" and folders.names:
             return by_folder
+        stored = Labels(STORED, "stored", [each.label or "" for each in split.images])
         if self._rule == "stored":
-            return _stored(split.images)
+            return stored
         if named := self._from_tables(self._named_tables, split, None):
             return named[0]
         # A single folder may be a mere wrapper, so it counts only where nothing else labels.
         sources = [by_folder] * (len(folders.names) > 1)
-        sources += [stored] if any((stored := _stored(split.images)).values) else []
+        sources += [stored] * any(stored.values)
         if not (all(known) and self._config.name == "imagenet"):
-            tables = (e for e in self._splits.tables() if not _lies_in(e.document, folders))
-            tables = (e for e in [*split.lists, *tables] if e.document.name != "train_loc.txt")
+            # A file in a class's folder says nothing new, as with Tiny ImageNet's boxes.
+            tables = [*split.lists, *self._splits.tables(folders.paths if sources else ())]
             sources += self._from_tables(tables, split, sources[0] if sources else None)
         sources.sort(key=lambda each: each.are_numbers)
         if all(known) and not any(_are_classes_of_ones_own(each, known) for each in sources):
@@ -189,8 +193,11 @@ class Labeller:
     def _with_one_spelling(self, values: list[str], path: str) -> list[str]:
         """`Sea lion` and `sea_lion` are one class, and a slip such as `heron.` is none."""
         first: dict[str, str] = {}
+        listed = {each.name for found in self._class_lists().values() for each in found}
         spelled = {
-            each: first.setdefault(class_key(each), each) if len(each) > 1 else each
+            each: each
+            if len(each) < 2 or each in listed
+            else first.setdefault(class_key(each), each)
             for each in dict.fromkeys(values)
         }
         for each in (each for each in spelled if spelled[each] != each):
@@ -215,12 +222,10 @@ class Labeller:
             self._numbers |= dict(zip(other.values, first.values, strict=True))
 
     def _check_folders(
-        self, split: Split, folders: ClassFolders, key: str, known: list[str]
+        self, split: Split, folders: ClassFolders, key: str, known: list[str], in_val: set[str]
     ) -> None:
         if key == "train" or not self.classes:
-            val = self._splits.found.get("val") if key == "train" else None
-            certain = ClassFolders(val, as_they_are=False).names if val else set()
-            folders.check_they_are_classes(self._files, key, certain)
+            folders.check_they_are_classes(self._files, key, in_val)
         if not all(known):
             holds_out = key == "train" and "val" not in self._splits.found
             folders.check_for_derived_images(self._files, holds_out)
@@ -264,8 +269,10 @@ class Labeller:
         are_folders_numbered = labels.title == FOLDERS and (self._named_list or is_imagenet)
         if not (labels.are_numbers or (are_folders_numbered and all(map(is_number, found)))):
             return labels
-        if all(known) and _first_conflict(known, labels.values) is None:
-            return labels._replace(values=known)
+        if all(known) and not _are_classes_of_ones_own(labels._replace(title=""), known):
+            pairs = Counter(zip(labels.values, known, strict=True)).most_common()
+            usual = dict(pair for pair, _ in reversed(pairs)) | {"": ""}
+            return labels._replace(values=[usual[each] for each in labels.values])
         numbers = set(map(int, found))
         for meaning in self._meanings(numbers):
             if numbers <= meaning.keys():
@@ -273,9 +280,9 @@ class Labeller:
                 return labels._replace(values=[e and meaning[int(e)] for e in labels.values])
         require(
             all(map(is_number, self.classes)) and not self._named_list,
-            f"Nothing shows which classes the numbers in {labels.title} stand for.\nName a file "
-            "that lists the classes in the numbers' order with data.labels=FILE, or write the "
-            "classes in place of the numbers.",
+            f"Nothing shows which classes the numbers in {labels.title} stand for.\nIf they "
+            "count the training folders in sorted order from 0, add data.labels=folders. Or name "
+            "a file that lists the classes in the numbers' order, with data.labels=FILE.",
         )
         return labels._replace(values=[each and f"{int(each):03}" for each in labels.values])
 
@@ -292,6 +299,8 @@ class Labeller:
                 yield meaning
         if self._config.name == "imagenet":
             yield dict(enumerate(imagenet_classes()))
+        if self._rule == "folders":
+            yield dict(enumerate(sorted(self.classes)))
 
     def _read_class_lists(self) -> dict[str, list[ListedClass]]:
         found = {}
@@ -323,10 +332,10 @@ class Labeller:
                 if all(ids_by_name.get(class_key(each)) for each in found):
                     self.aliases |= {e: str(ids_by_name[class_key(e)]) for e in found}
 
-    def _in_the_first_splits_terms(self, found: list[str]) -> dict[str, str]:
+    def _in_the_first_splits_terms(self, found: list[str], in_val: set[str]) -> dict[str, str]:
         """Validation may spell a class otherwise than training does, or give its WordNet id."""
         if not self.classes:
-            first: dict[str, str] = {}
+            first = {each: each for each in in_val & set(map(composed, found))}  # of the accents
             spelled = {each: first.setdefault(composed(each), each) for each in found}
             self.classes = list(first.values())
             return spelled
@@ -335,27 +344,15 @@ class Labeller:
         return {name: name if place is None else self.classes[place] for name, place in pairs}
 
 
-def _stored(images: list[Entry]) -> Labels:
-    tidied = {label: tidy(label or "") for label in {each.label for each in images}}
-    declared = {each.label for each in images if names.PARQUET.search(each.folder)} - {""}
-    # Tidying must neither join two of a file's classes, nor drop one that is called `null`.
-    if len({tidied[each] for each in declared} - {""}) < len(declared):
-        tidied = {label: label or "" for label in tidied}
-    return Labels(STORED, "stored", [tidied[each.label] for each in images])
-
-
-def _lies_in(document: Document, folders: ClassFolders) -> bool:
-    """A file inside a class's folder says nothing new, as with Tiny ImageNet's boxes."""
-    return len(folders.names) > 1 and document.folder in folders.paths
-
-
 def _are_classes_of_ones_own(labels: Labels, known: list[str]) -> bool:
     """People sort ImageNet's files into folders, and into classes such as `dog` and `thing`."""
     if labels.title == FOLDERS:
         return True
     if not all(labels.values) or are_wordnet_ids(set(labels.values)):
         return False
-    return not labels.are_numbers or _first_conflict(known, labels.values) is not None
+    classes, ids = len(set(labels.values)), len(set(known))
+    joins_whole_classes = classes < ids == len(set(zip(labels.values, known, strict=True)))
+    return not labels.are_numbers or joins_whole_classes or 2 * classes <= ids
 
 
 def _first_conflict(ours: list[str], theirs: list[str]) -> int | None:

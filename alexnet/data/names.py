@@ -13,7 +13,7 @@ IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP", re.DOTALL)
 
 ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2?|txz|tar\.(gz|bz2|xz))$", re.I)
 PARQUET = re.compile(r"\.(parquet|arrow|feather)$", re.I)
-TABLE = re.compile(r"\.(txt|[ct]sv|jsonl?|lst|names|parquet)$", re.I)
+TABLE = re.compile(r"\.(txt|[ct]sv|jsonl?|lst|dat|names|parquet)$", re.I)
 NO_DATA = re.compile(r"\.(xml|html?|py|ipynb|sh|m|lock|log|pt|pth|bin|pdf)$", re.I)
 
 _IGNORED = {
@@ -107,5 +107,10 @@ def is_part(name: str) -> bool:
 
 
 def shape(name: str) -> str:
-    """The same for the parts of one thing, which differ in a number or a single letter."""
-    return re.sub(r"\d+(-of-\d+-[0-9a-f]{16})?|(?<=[-_. ])[a-z]$", "#", name.lower())
+    """The same for the parts of one thing, which differ in a number or a single letter.
+
+    Versions and folds are no parts, since each holds the same images again.
+    """
+    if re.search(r"(?<![a-z])(v|fold)[-_ ]?\d", name := name.lower()):
+        return re.sub(r"(?<=[-_.])\d{3,}", "#", name)
+    return re.sub(r"\d+(-of-\d+-[0-9a-f]{16})?|(?<=[-_. ])[a-z]$", "#", name)

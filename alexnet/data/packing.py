@@ -269,7 +269,8 @@ class Draft:
             raise UserError(
                 f"{is_copy.sum():,} of the {len(val):,} validation images are copies of training "
                 f"images, so the error would be too low. {last.path} is the same as {first.path}."
-                "\nRemove the copies from one of the splits, or leave them out with data.exclude."
+                "\nRemove the copies from one of the splits"
+                + (", or leave them out with data.exclude." if self._config.root else ".")
             )
         val = val[~is_copy]
 

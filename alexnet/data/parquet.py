@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from alexnet.data.classes import imagenet_classes
+from alexnet.data.classes import imagenet_classes, tidy
 from alexnet.errors import import_extra, require
 
 Row = tuple[str, int, Callable[[], bytes], str | None]  # the fields of an archive's `Member`
@@ -82,7 +82,7 @@ def _class_of(name: str, label: object, classes: list[str]) -> str:
     if label is None or (isinstance(label, int) and label < 0):  # Hugging Face writes -1
         return ""
     if not (isinstance(label, int) and classes):
-        return str(label)
+        return tidy(str(label))
     require(
         label < len(classes),
         f"{name} has the label {label}, but declares only {len(classes):,} classes.\n"
@@ -120,4 +120,6 @@ def _class_names(feature: dict[str, Any]) -> list[str]:
     names = [str(name) for name in feature.get("names", [])]
     if len(names) == 1000 and names[0].startswith("tench"):  # of which two are the same
         return list(imagenet_classes())
-    return names if len(set(names)) == len(names) else []
+    # Tidying must neither join two classes, nor drop one that is called `null`.
+    forms = (list(map(tidy, names)), names)
+    return next((each for each in forms if len(set(each) - {""}) == len(names)), [])

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,10 +51,11 @@ class Splits:
         if config.val and split_in(Path(config.val).name) == "test":
             self.found["val"].called = "test"
 
-    def tables(self) -> Iterator[Table]:
+    def tables(self, skipped_folders: Collection[str] = ()) -> Iterator[Table]:
         """All that lie under the root. A competition's sample submission has made-up labels."""
         for each in self._files.documents:
-            if names.TABLE.search(each.name) and "submission" not in each.name.lower():
+            is_skipped = each.folder in skipped_folders or "submission" in each.name.lower()
+            if names.TABLE.search(each.name) and not is_skipped:
                 yield from filter(None, [self.table(each)])
 
     def _by_folders(self, named: Tops) -> Tops:
@@ -135,8 +136,11 @@ class Splits:
         """Lists and columns of splits divide the training folders, if no folder validates."""
         listed = {k: self._named_list(k, lists) for k, lists in self._named_lists.items()}
         is_open = "val" not in self._tops and len(listed) < 2
+        replaced = set[Entry]()  # by a key, which accounts for them
         for split, found in self._lists_found().items() if is_open else ():
-            if split not in listed and (split == "train" or split not in self._tops):
+            if split in listed:
+                replaced.update(image for each in found for image in each.images)
+            elif split == "train" or split not in self._tops:
                 listed[split] = self._only_list(split, found)
         if not listed:
             return
@@ -146,7 +150,7 @@ class Splits:
         if "train" not in listed:
             listed["train"] = Split(rest, train.tops, called="train")
         elif "train" not in self._named_lists:
-            self._require_all_listed(rest, listed["train"])
+            self._require_all_listed(set(rest) - replaced, listed["train"])
         if self._config.val and "train" not in self._named_lists:  # a key beats a list
             scored = set((self.found | listed)["val"].images)
             listed["train"].images = [e for e in listed["train"].images if e not in scored]
@@ -210,8 +214,8 @@ class Splits:
         tops = [top for each in self._tops.values() for top in each]
         return Split(images, tops, tables, parts[0].called)
 
-    def _require_all_listed(self, images: list[Entry], train: Split) -> None:
-        if unlisted := set(images) - set(train.images):
+    def _require_all_listed(self, images: set[Entry], train: Split) -> None:
+        if unlisted := images - set(train.images):
             path = train.lists[0].document.path
             raise UserError(
                 f"{len(unlisted):,} images are in no list, such as "
@@ -309,9 +313,11 @@ def missing_parts(paths: list[str]) -> list[str]:
             continue
         numbers, first = {int(each[0]) for each in column}, column[0]
         is_padded = any(each[0].startswith("0") for each in column)
-        if not (total or is_padded or min(numbers) < 100):  # years, or sizes
-            continue
-        start = 1 if total and int(total[1]) in numbers else min(0 if total else 1, *numbers)
+        start = min(0 if total else 1, *numbers)
+        if total and int(total[1]) in numbers:
+            start = 1
+        elif not (total or is_padded) and min(numbers) > 9:  # such as years
+            start = min(numbers)
         end = start + int(total[1]) if total else max(numbers)
         for number in sorted(set(range(start, min(end, start + 100_000))) - numbers):
             text = str(number).zfill(len(first[0]) if is_padded else 0)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from alexnet.data.classes import folded, is_number, wordnet_id_in
+from alexnet.data.classes import folded, is_number, tidy, wordnet_id_in
 from alexnet.data.files import LARGEST_TABLE, Document, is_within
 from alexnet.data.names import has_image_ending, plain_split, split_in, stem, unpacked, words
 from alexnet.data.source import Entry
@@ -32,26 +32,11 @@ _OTHER_HEADERS = {
     *("url", "license", "copyright", "author", "photographer", "owner", "pred", "predicted"),
 }
 _NAME_HEADERS = {"id", "image", "img", "file", "filename", "name", "path", "imageid", "fname"}
-_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")
-# How spreadsheets, pandas and people say that a row has no label.
-_NO_VALUE = re.compile(r"nan|#?n/a|<na>|null|#[A-Z/0]+[!?]|unlabell?ed|-1(00)?([.,]0+)?", re.I)
 _MEASURE = re.compile(r"[-+\d.,e\s]*\d[.,\s][-+\d.,e\s]*\d|[\[{].*")  # a fraction, or a box
 
 
 class UnreadableTableError(UserError):
     pass
-
-
-@functools.lru_cache(1 << 16)
-def tidy(cell: str) -> str:
-    """A label without what saving a table adds, such as the `.0` of a number. Empty for none."""
-    cell = " ".join(cell.split())
-    if _NO_VALUE.fullmatch(cell):
-        return ""
-    if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
-        return str(int(number))
-    first = re.split(r"[\s,;]", cell, maxsplit=1)[0].lower()  # an id, before boxes or names
-    return first if wordnet_id_in(first) == first else cell
 
 
 class Column(NamedTuple):

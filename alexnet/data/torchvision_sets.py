@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from alexnet.data.catalogue import WATCH_ALL_UP_TO
 from alexnet.data.config import DataConfig
 from alexnet.data.map_style import map_style_source
 from alexnet.data.names import has_image_ending
@@ -36,9 +37,9 @@ def torchvision_source(root: Path, config: DataConfig, *, training: bool) -> Ite
             sets = {r: open_split(published, expected, splits[r], config, found) for r in splits}
         except Exception as error:  # torchvision, and the libraries under it, raise many kinds
             raise UserError(
-                f"torchvision cannot read {published.name} in {found}: {cause_of(error)}.\nIt takes "
-                "only the published files, whole and unchanged. Check them and any data.train, "
-                "data.val and data.options, or leave data.root out to download the set."
+                f"torchvision cannot read {published.name} in {found}: {cause_of(error)}.\nIt "
+                "takes only the published files, whole and unchanged. Check them and any "
+                "data.train, data.val and data.options, or leave data.root out to download it."
             ) from error
         source, _ = map_style_source(
             "torchvision", sets.get("train"), sets.get("val"), config.exif_rotation
@@ -111,13 +112,15 @@ def _as_torchvision_expects(published: PublishedSet, found: Path, scratch: Path)
 
 
 def _stats(published: PublishedSet, found: Path) -> FileStats:
-    """Of its folders and label files. The catalogue adds the image files that torchvision names."""
+    """Of its folders, its label files and its first images."""
     paths = [found]
     for pattern in published.files.split():
         for top in found.glob(pattern.partition("/")[0]):
             paths.append(top)
             for folder, _, names in os.walk(top):
-                paths += [Path(folder, name) for name in ("", *names) if not has_image_ending(name)]
+                is_small = len(paths) < WATCH_ALL_UP_TO
+                watched = (each for each in ("", *names) if is_small or not has_image_ending(each))
+                paths += [Path(folder, each) for each in watched]
     return {str(path): file_stat(path) for path in paths}
 
 

@@ -1,14 +1,18 @@
 import functools
 import logging
+import re
+import shlex
 
 import pytest
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
 from alexnet import cli
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
-from alexnet.data.scoring import open_whole
+from alexnet.errors import UserError
+from alexnet.settings import parse
 from tests.data.forms import SIZE, class_folders, photographs
 
 
@@ -34,18 +38,15 @@ def configure_data(cache):
 
     def configure(root=None, *, data="folder", **keys):
         values = _defaults(data) | {"root": root and str(root), "cache_dir": cache} | keys
-        return DataConfig(**values | {"cache_dir": str(values["cache_dir"])})
+        return parse(DataConfig, values, "data.")
 
     return configure
 
 
 @pytest.fixture
 def open_data(configure_data):
-    """`whole` opens the images as for a net that never saw them."""
-
-    def open_(root=None, *, size=SIZE, training=True, whole=False, **keys):
-        config = configure_data(root, **keys)
-        return open_whole(config, size) if whole else open_dataset(config, size, training=training)
+    def open_(root=None, *, size=SIZE, training=True, **keys):
+        return open_dataset(configure_data(root, **keys), size, training=training)
 
     return open_
 
@@ -65,17 +66,15 @@ def log(caplog, monkeypatch):
 
 
 @pytest.fixture
-def warnings_of(open_data, log):
-    """What opening a root warns of, which must be the same when its pack is there."""
+def remedies(open_data):
+    """Open a root that must be refused. Return each key that the refusal prints, as it is typed."""
 
-    def open_twice(root, **keys):
-        said = []
-        for _ in range(2):
-            log.clear()
+    def refused(root, cause, **keys):
+        with pytest.raises(UserError, match=cause) as refusal:
             open_data(root, size=2, **keys)
-            found = (each.message for each in log.records if each.levelno == logging.WARNING)
-            said.append("\n".join(each for each in found if "has changed" not in each))
-        assert said[0] == said[1] and "Preparing" not in log.text
-        return said[0].replace(f"{root}/", "")
+        typed = re.findall(r"data\.\w+=(?:'[^']*'|\S+)", str(refusal.value))
+        words = (shlex.split(each.rstrip(".,"))[0] for each in typed if "=FILE" not in each)
+        parsed = OverridesParser.create().parse_overrides(list(words))
+        return {each.key_or_group.removeprefix("data."): each.value() for each in parsed}
 
-    return open_twice
+    return refused

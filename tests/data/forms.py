@@ -15,7 +15,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from alexnet.data.classes import imagenet_classes
-from alexnet.data.sources.ground_truth import OFFICIAL_IMAGES, known_classes
+from alexnet.data.imagenet import validation_classes
 
 SIZE = 16
 LABELS = {"n01440764": 0, "n01751748": 65, "n15075141": 999}
@@ -51,9 +51,9 @@ def photographs(split):
     """Shuffled, so that no form is in canonical order by luck."""
     ids, photos = list(LABELS), []
     numbered = [(number, ids[number % 3]) for number in range(1, 25)]
-    if split == "val":  # of each class, two whose class is known and one without
-        numbered = [(number, each) for number, each in known_classes().items() if each in ids]
-        numbered += enumerate(ids, 25_000)
+    if split == "val":  # the first three of each class
+        official = list(enumerate(validation_classes(), 1))
+        numbered = [pair for each in ids for pair in [e for e in official if e[1] == each][:3]]
     for number, class_id in numbered:
         stem = f"{class_id}_{number}" if split == "train" else f"ILSVRC2012_val_{number:08}"
         photos.append(Photo(class_id, f"{stem}.JPEG", encode(noise([*stem.encode()]), "JPEG")))
@@ -99,7 +99,7 @@ def lay(root, photos, where):
 
 def labelled(data, images):
     """Each image's checksum and class, to compare with `truth`."""
-    sums = images._rows["source_crc"].tolist()
+    sums = images.source_crcs.tolist()
     return sorted(zip(sums, (data.classes[label] for label in images.labels), strict=True))
 
 
@@ -133,18 +133,13 @@ def _class_tars(train):
     }
 
 
-def ground_truth(val):
-    """A class for each of the official images, of which those without a known one are made up."""
-    known = known_classes() | {int(photo.stem[-8:]): photo.class_id for photo in val}
-    return [known.get(number, "n01443537") for number in range(1, OFFICIAL_IMAGES + 1)]
-
-
-def _devkit(val):
+@functools.cache
+def _devkit():
     fields = [("ILSVRC2012_ID", "O"), ("WNID", "O"), ("num_children", "O")]
     rows = [(number, class_id, 0) for class_id, number in DEVKIT_IDS.items()]
     meta = io.BytesIO()
     savemat(meta, {"synsets": np.array([*rows, (1001, "n00001740", 3)], fields)})
-    lines = "".join(f"{DEVKIT_IDS[class_id]}\n" for class_id in ground_truth(val))
+    lines = "".join(f"{DEVKIT_IDS[class_id]}\n" for class_id in validation_classes())
     return {
         "ILSVRC2012_devkit_t12/data/meta.mat": meta.getvalue(),
         "ILSVRC2012_devkit_t12/data/ILSVRC2012_validation_ground_truth.txt": lines.encode(),
@@ -165,7 +160,7 @@ def nested_class_folders(root, train, val):
 def official_archives(root, train, val):
     write(root / "ILSVRC2012_img_train.tar", tar(_class_tars(train)))
     write(root / "ILSVRC2012_img_val.tar", tar({p.name: p.content for p in val}))
-    write(root / "ILSVRC2012_devkit_t12.tar.gz", tar(_devkit(val), "w:gz"))
+    write(root / "ILSVRC2012_devkit_t12.tar.gz", tar(_devkit(), "w:gz"))
 
 
 def half_unpacked(root, train, val):
@@ -173,7 +168,7 @@ def half_unpacked(root, train, val):
         write(root / "train" / name, content)
     by_class(root / "train", train[:1])  # unpacking was interrupted
     flat(root / "val", val)
-    for name, content in _devkit(val).items():
+    for name, content in _devkit().items():
         write(root / name, content)
 
 
@@ -275,7 +270,7 @@ def flat_shards(root, train, val):
     for number in range(2):
         write(root / f"train/{number:03}.tar", tar({p.name: p.content for p in train[number::2]}))
     flat(root / "validation_images", val)
-    write(root / "meta/synset_labels", "\n".join(ground_truth(val)))
+    write(root / "meta/synset_labels", "\n".join(validation_classes()))
 
 
 def splits_inside_classes(root, train, val):

@@ -99,14 +99,14 @@ def test_a_changed_source_is_noticed_and_an_ignored_file_is_not(folders, open_da
     pixels = contents(first.train)
     log.clear()
     open_data(folders)
-    assert [message.split(" for ")[0] for message in log.messages] == ["The plan"]
+    assert not log.messages  # the plan is printed once
     write(folders / "train/.DS_Store", "ignored")
     open_data(folders)
     assert "Preparing" not in log.text
 
     next((folders / "train/n01440764").iterdir()).unlink()
     assert len(open_data(folders).train) == 23
-    assert "has changed" in log.text
+    assert "have changed" in log.text
     assert contents(first.train) == pixels  # a run that is under way keeps its images
 
 

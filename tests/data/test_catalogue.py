@@ -6,7 +6,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from alexnet import cli
-from alexnet.data import catalogue, packing
+from alexnet.data import imagenet, packing
 from alexnet.data.config import DataConfig
 from alexnet.errors import UserError
 from tests.data.forms import LABELS, labelled, photographs, truth, write
@@ -61,7 +61,7 @@ def test_validation_is_cut_to_the_training_classes(folders, open_data, log):
     data = open_data(folders)
     assert (data.classes, len(data.val)) == (["n01440764", "n15075141"], 6)
     assert "cut to the training classes, which leaves out 3 images of 1 other" in log.text
-    assert len(open_data(folders, whole=True).val) == 9
+    assert len(open_data(folders, training=False).val) == 9
 
 
 def test_files_of_one_name_keep_the_order_of_a_walk(root, open_data):
@@ -70,7 +70,7 @@ def test_files_of_one_name_keep_the_order_of_a_walk(root, open_data):
         write(root / "train" / path, photo.content)
     write(root / "val/cat/a.jpg", photographs("val")[0].content)
     expected = [zlib.crc32(photo.content) for photo in photographs("train")[:5]]
-    assert open_data(root).train._rows["source_crc"].tolist() == expected
+    assert open_data(root, labels="folders").train.source_crcs.tolist() == expected
 
 
 def test_a_subset_decodes_only_its_images(folders, open_data, monkeypatch):
@@ -87,14 +87,12 @@ def test_a_subset_decodes_only_its_images(folders, open_data, monkeypatch):
 
 def test_without_validation_a_share_of_each_class_is_held_out(folders, open_data):
     shutil.rmtree(folders / "val")
-    evaluated = open_data(folders, holdout=0.25, training=False)
     data = open_data(folders, holdout=0.25)
     assert "25% of each class held out" in data.description
     assert data.val.labels.tolist() == [0, 0, 1, 1, 2, 2]
     assert sorted(_names(data.train) + _names(data.val)) == sorted(
         photo.name for photo in photographs("train")
     )
-    assert _names(evaluated.val) == _names(data.val)
     assert open_data(folders / "train", holdout=0.25).identity == data.identity
 
 
@@ -128,8 +126,8 @@ def test_imagenet_says_what_is_missing(folders, open_data):
 
 
 def test_a_whole_imagenet_passes_and_is_stored_as_jpeg(folders, open_data, monkeypatch):
-    monkeypatch.setattr(catalogue, "IMAGENET_COUNTS", {"train": 24, "val": 9})
-    monkeypatch.setattr(catalogue, "imagenet_classes", lambda: LABELS)
+    monkeypatch.setattr(imagenet, "IMAGENET_COUNTS", {"train": 24, "val": 9})
+    monkeypatch.setattr(imagenet, "imagenet_classes", lambda: LABELS)
     data = open_data(folders, data="imagenet", train_per_class=2)
     assert (len(data.train), data.storage) == (6, "jpeg")
 
@@ -151,3 +149,14 @@ def test_a_config_from_before_a_key_was_added_still_serves(configure_data):
         if k not in ("train", "val", "labels", "blend", "repeats")
     }
     assert cli.structured(DataConfig, OmegaConf.create(earlier)) == config
+
+
+def test_a_hold_out_beside_a_validation_split_is_refused(folders, open_data):
+    with pytest.raises(UserError, match=r"data\.holdout would do nothing"):
+        open_data(folders, holdout=0.2)
+
+
+def test_the_same_images_keep_the_identity_that_the_releases_gave_them(root, open_data):
+    for n in range(24):
+        write(root / f"{'abc'[n % 3]}/{'day 2/' * (n > 17)}{n % 9}.ppm", b"P6 1 1 255\n%03d" % n)
+    assert open_data(root, size=1).identity == "07a02e85266b450b"

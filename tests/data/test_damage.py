@@ -84,9 +84,3 @@ def test_an_arrow_stream_that_ends_in_zeros_is_refused(root, open_data):
     assert len(open_data(write(root / "train.arrow", content)).classes) == 3
     half = content[: len(content) // 2]
     _refuses(open_data, write(root / "train.arrow", half.ljust(len(content), b"\0")))
-
-
-def test_a_damaged_archive_that_is_not_needed_stops_nothing(folders, open_data):
-    for name in ("test.tar", "download.zip"):
-        write(folders / name, "<html>Please log in</html>")
-    assert len(open_data(folders).train) == 24

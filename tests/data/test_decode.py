@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,9 +15,9 @@ from tests.data.forms import encode, noise, photographs, write
 RED = Image.new("RGB", (20, 30), (200, 30, 30))
 
 
-def _rotated_photo():
+def _rotated_photo(grey):
     """Stored with its white half on the left, and shown with it on top."""
-    image, exif = Image.new("L", (32, 32)), Image.Exif()
+    image, exif = Image.new("L", (32, 32), grey), Image.Exif()
     image.paste(255, (0, 0, 16, 32))
     exif[0x0112] = 6
     return encode(image, "JPEG", exif=exif)
@@ -88,9 +91,8 @@ def test_images_are_listed_without_litter(tmp_path):
     ],
 )
 def test_exif_rotation_is_for_users_own_photos(classes, key, rotated, tmp_path, open_data):
-    for class_id in classes:
-        for name in "ab":
-            write(tmp_path / "photos" / class_id / f"{name}.jpg", _rotated_photo())
+    for n, class_id in enumerate(classes * 2):
+        write(tmp_path / "photos" / class_id / f"{n}.jpg", _rotated_photo(9 * n))
     pixels = open_data(tmp_path / "photos", exif_rotation=key).train.read(0)
     assert (pixels[0, -1, 0] > 128, pixels[-1, 0, 0] > 128) == (rotated, not rotated)
 
@@ -129,3 +131,42 @@ def test_a_class_without_a_readable_image_stops_the_run(folders, open_data):
     write(folders / "train/cat/large.png", encode(noise(0, 40, 40), "PNG"))
     with pytest.raises(UserError, match="No training image of cat"):
         open_data(folders, max_pixels=1000)
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "high", "expected"),
+    [
+        ("uint16", 0, 65535, (0, 255)),
+        ("uint16", 0, 32768, (0, 128)),
+        ("uint16", 0, 4095, (0, 255)),
+        ("uint16", 290, 700, (106, 255)),
+        ("int32", -1000, 3000, (0, 255)),
+        ("int32", 0, 10**6, (0, 255)),
+        ("float32", 0, 0.5, (0, 127)),
+        ("float32", 0, 0.01, (0, 255)),
+        ("float32", -3, 3, (0, 255)),
+        ("float32", 0, 200, (0, 200)),
+    ],
+)
+def test_a_deep_image_is_stretched_only_if_it_must_be(kind, low, high, expected, tmp_path):
+    ramp = Image.fromarray(np.linspace(low, high, 64).reshape(8, 8).astype(kind))
+    pixels = read_image(write(tmp_path / "a.tif", encode(ramp, "TIFF")), 8, exif_rotation=True)
+    assert (pixels.min(), pixels.max(), len(np.unique(pixels))) == (*expected, 64)
+
+
+def test_16_bit_colours_that_would_be_black_are_refused(tmp_path):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header, row = struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0), struct.pack(">B3H", 0, 700, 900, 300)
+    chunks = map(chunk, (b"IHDR" + header, b"IDAT" + zlib.compress(row), b"IEND"))
+    path = write(tmp_path / "a.png", b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    with pytest.raises(UnreadableImageError, match="16-bit colours"):
+        read_image(path, 1, exif_rotation=True)
+
+
+def test_a_jpeg_pack_keeps_the_colours_of_validation_images(folders, open_data):
+    raw, jpeg = (open_data(folders, storage=each).val for each in ("raw", "jpeg"))
+    assert max(np.abs(raw.read(n).astype(int) - jpeg.read(n)).max() for n in range(9)) <= 4

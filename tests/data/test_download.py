@@ -40,21 +40,18 @@ def test_the_archive_is_fetched_once(imagenette, archive, folders, cache, open_d
     assert len(imagenette().train) == 24
 
 
-def test_a_bad_download_is_not_kept(imagenette, archive, cache):
+def test_a_bad_download_is_not_used(imagenette, archive):
     write(archive, archive.read_bytes()[:-1])
-    with pytest.raises(UserError, match="MD5 checksum"):
-        imagenette()
-    assert {path.suffix for path in (cache / "downloads").iterdir()} <= {".lock"}
+    for _ in range(2):
+        with pytest.raises(UserError, match="corrupted"):
+            imagenette()
 
 
 def test_offline_it_says_what_to_fetch_and_where_to_put_it(imagenette, server, archive, cache):
     server.shutdown()
     server.server_close()
     place = cache / "downloads" / archive.name
-    with pytest.raises(UserError, match=f"Fetch http.*/{archive.name} .* save it as {place}"):
-        imagenette()
-    write(place, "a login page")
-    with pytest.raises(UserError, match=r"(?s)MD5 checksum.*Delete it"):
+    with pytest.raises(UserError, match=f"(?s)download http.*/{archive.name}.* save it as {place}"):
         imagenette()
     shutil.copy(archive, place)
     assert len(imagenette().train) == 24

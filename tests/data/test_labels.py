@@ -1,219 +1,152 @@
+"""Sources of labels are checked against each other, and numbers are never taken on trust."""
+
+import json
 import shutil
-import unicodedata
-import zipfile
 
 import pytest
 
-from alexnet.data.classes import are_wordnet_ids, class_name, display_name, imagenet_classes
-from alexnet.data.fingerprint import Fingerprint
-from alexnet.data.sources.containers.listing import Listing
-from alexnet.data.sources.ground_truth import known_classes
-from alexnet.data.sources.places import Request
-from alexnet.data.sources.plan import make_plan
+from alexnet.data.classes import imagenet_classes
 from alexnet.errors import UserError
 from tests.data import forms
-from tests.data.forms import WORDS, contents, labelled, lay, photographs, truth, write
+from tests.data.forms import DEVKIT_IDS, LABELS, WORDS, labelled, lay, photographs, truth, write
 
-TRUTH = "ILSVRC2012_validation_ground_truth.txt"
-
-
-def _own_table(root, train, val):
-    lay(root, train, "train/photo {n}.jpg")
-    lay(root, val, "val/shot {n}.jpg")
-    rows = [f"photo {n}.jpg,{WORDS[p.class_id]},640" for n, p in enumerate(train)]
-    rows += [f"shot {n}.jpg,{WORDS[p.class_id]},480" for n, p in enumerate(val)]
-    write(root / "notes/what is what", "\n".join(["file,species,width", *rows]))
+TRAIN, VAL = photographs("train"), photographs("val")
+OWN = {class_id: number for number, class_id in enumerate(LABELS)}
+FROM_ONE = {class_id: number for number, class_id in enumerate(LABELS, 1)}
+ALL = "\n".join(imagenet_classes())
 
 
-LABEL_FILES = {
-    "LOC_val_solution.csv": forms.kaggle,
-    "val.txt": forms.caffe,
-    "notes/what is what": _own_table,
-    "train.txt": forms.caffe,
-    "val/val_annotations.txt": forms.tiny_imagenet,
-    f"ILSVRC2012_devkit_t12/data/{TRUTH}": forms.half_unpacked,
-}
+def _list(path, photos, labels, name="{p.name}"):
+    rows = (f"{name.format(p=p, n=n)} {labels[p.class_id]}\n" for n, p in enumerate(photos))
+    return write(path, "".join(rows))
 
 
-def _cells(separator, quote=""):
-    def rewrite(line):
-        separators = [each for each in ",\t" if each in line]
-        cells = line.split(separators[0]) if separators else line.rsplit(" ", 1)
-        return separator.join(f"{quote}{cell}{quote}" for cell in cells)
-
-    return lambda text: "\n".join(map(rewrite, text.splitlines()))
+def _anonymous_val(root, labels):
+    lay(root, VAL, "val/v{n}.jpg")
+    _list(root / "val.txt", VAL, labels, "v{n}.jpg")
 
 
-SAVED_AS = {
-    "crlf": lambda text: text.replace("\n", "\r\n"),
-    "bom": lambda text: "\ufeff" + text,
-    "blank lines": lambda text: "\n" + text.replace("\n", "\n \n;;\n"),
-    "semicolons": _cells(";"),
-    "quotes": _cells(",", '"'),
-    "upper case": str.upper,
-    "lower case": str.lower,
-    "tabs": _cells("\t"),
-    "bars": _cells(" | "),
-    "a title": lambda text: "Labels of 2012, checked\n\n" + text,
-    "accents apart": lambda text: unicodedata.normalize("NFD", text),
-    "backslashes": lambda text: text.replace("/", "\\"),
-}
-
-
-@pytest.mark.parametrize("name", LABEL_FILES)
-def test_label_files_read_the_same_however_they_were_saved(name, tmp_path, open_data):
-    root = tmp_path / "source"
-    LABEL_FILES[name](root, photographs("train"), photographs("val"))
-    text, expected = (root / name).read_text(), open_data(root).identity
-    for way, rewrite in SAVED_AS.items():
-        write(root / name, rewrite(text))
-        assert open_data(root).identity == expected, way
-
-
-@pytest.mark.parametrize("name", [each for each in LABEL_FILES if "what" not in each])
-def test_a_bad_line_is_named(name, tmp_path, open_data):
-    root = tmp_path / "source"
-    LABEL_FILES[name](root, photographs("train"), photographs("val"))
-    lines = (root / name).read_text().splitlines()
-    write(root / name, "\n".join([*lines[:2], "", "what is this", *lines[2:]]))
-    with pytest.raises(UserError, match=f"{name}, line 4: .*'what is this'"):
-        open_data(root)
-    write(root / name, "\n".join(lines).encode("utf-16"))
-    with pytest.raises(UserError, match=f"{name} is not UTF-8"):
-        open_data(root)
-
-
-def test_an_image_needs_exactly_one_label(tmp_path, open_data):
-    root = tmp_path / "source"
-    forms.kaggle(root, photographs("train"), photographs("val"))
-    file = root / "LOC_val_solution.csv"
-    lines = file.read_text().splitlines()
-    write(file, "\n".join(lines[:-1]))
-    with pytest.raises(UserError, match=f"no label for .*{lines[-1].split(',')[0]}"):
-        open_data(root)
-    write(file, "\n".join([*lines, "ILSVRC2012_val_00000001,n01443537"]))
-    with pytest.raises(UserError, match="line 11: an earlier line"):
-        open_data(root)
-
-
-def _numbered_files(root, header, row):
-    lay(root, photographs("train"), "train/{n}.jpg")
-    rows = (
-        row.format(n=n, m=23 - n, word=WORDS[p.class_id], label=[*WORDS].index(p.class_id))
-        for n, p in enumerate(photographs("train"))
+@pytest.mark.parametrize("labels", [LABELS, OWN, WORDS, {each: each for each in LABELS}])
+def test_a_table_must_agree_with_the_folders(labels, root, open_data):
+    lay(root, TRAIN, "train/{id}/t{n}.jpg")
+    moved = [TRAIN[0]._replace(class_id=min(LABELS.keys() - {TRAIN[0].class_id})), *TRAIN[1:]]
+    write(
+        root / "a.csv",
+        "file label\n" + _list(root / "a.csv", TRAIN, labels, "t{n}.jpg").read_text(),
     )
-    write(root / "labels.csv", "\n".join([header, *rows]))
+    expected = open_data(root).identity
+    write(
+        root / "a.csv",
+        "file label\n" + _list(root / "a.csv", moved, labels, "t{n}.jpg").read_text(),
+    )
+    with pytest.raises(UserError, match=r"(?s)differ on .*/t0\.jpg.*a\.csv.*data\.labels=folders"):
+        open_data(root)
+    assert open_data(root, labels="folders").identity == expected
+    assert open_data(root, labels="a.csv").identity != expected
+
+
+def test_two_tables_must_agree_unless_one_is_named(root, open_data):
+    _anonymous_val(root, WORDS)
+    _list(root / "old/val.txt", VAL, WORDS | {"n01751748": "fish"}, "v{n}.jpg")
+    with pytest.raises(UserError, match=r"(?s)val/v\d\.jpg is fish .*data\.labels=val\.txt"):
+        open_data(root, training=False)
+    data = open_data(root, training=False, labels="val.txt")
+    assert labelled(data, data.val) == truth(VAL, WORDS)
+
+
+def test_one_of_several_columns_may_agree(folders, open_data):
+    """As in the table that comes with Imagenette."""
+    expected = open_data(folders).identity
+    rows = [
+        f"{split}/{p.class_id}/{p.name},{TRAIN[n % 5].class_id},{p.class_id},{split == 'val'}"
+        for split, photos in (("train", TRAIN), ("val", VAL))
+        for n, p in enumerate(photos)
+    ]
+    write(folders / "noisy.csv", "\n".join(["path,noisy_labels_50,noisy_labels_0,is_valid", *rows]))
+    assert open_data(folders).identity == expected
+
+
+def test_an_id_in_a_name_must_agree_with_a_folder_named_by_id(folders, root, open_data):
+    image = next((folders / "train/n01440764").iterdir())
+    image.rename(folders / "train/n01751748" / image.name)
+    with pytest.raises(UserError, match=f"{image.name} lies in the wrong folder"):
+        open_data(folders)
+    lay(root, TRAIN, "{word}/{name}")
+    shutil.move(root / "fish", root / "sea serpent")
+    assert open_data(root).classes == ["papier hygiénique", "sea serpent"]
 
 
 @pytest.mark.parametrize(
-    ("header", "row"),
+    "labels", [LABELS, OWN, FROM_ONE, DEVKIT_IDS, {c: n - 1 for c, n in DEVKIT_IDS.items()}]
+)
+def test_imagenet_s_names_settle_any_numbering(labels, root, open_data):
+    forms.flat(root / "val", VAL)
+    _list(root / "val.txt", VAL, labels)
+    write(root / "synsets.txt", ALL)
+    data = open_data(root, training=False)
+    assert labelled(data, data.val) == truth(VAL)
+
+
+@pytest.mark.parametrize(
+    ("labels", "class_map", "trains"),
     [
-        ("id,dx", "{n},{word}"),
-        ("label,image", "{word},{n}.jpg"),
-        (",id,label,name", "{m},{n},{word},x"),
-        ("id,predicted_label,label", "{n},{m},{word}"),
-        ("id,class_id,class_name", "{n:06},{label},{word}"),
-        ("", "C:\\Users\\me\\train\\{n}.png {word}"),
+        (LABELS, ALL, False),
+        ({c: 2 - n for c, n in OWN.items()}, "\n".join(reversed(LABELS)), True),
+        (FROM_ONE, json.dumps({n: c for c, n in FROM_ONE.items()}), False),
+        (DEVKIT_IDS, "\n".join(f"{c} {n} name" for c, n in DEVKIT_IDS.items()), True),
     ],
+    ids=range(4),
 )
-def test_a_table_s_columns_are_found(header, row, root, open_data):
-    _numbered_files(root, header, row)
+def test_lists_of_classes_settle_numbers(labels, class_map, trains, root, open_data):
+    _anonymous_val(root, labels)
+    if trains:
+        forms.by_class(root / "train", TRAIN)
+    if class_map:
+        write(root / "synsets.txt", class_map)
+    data = open_data(root, training=False)
+    assert labelled(data, data.val) == truth(VAL)
+
+
+@pytest.mark.parametrize("labels", [FROM_ONE, DEVKIT_IDS])
+def test_numbers_without_evidence_are_refused(labels, root, open_data):
+    _anonymous_val(root, labels)
+    forms.by_class(root / "train", TRAIN)
+    with pytest.raises(UserError, match=r"(?s)Nothing shows which classes.*data\.labels=FILE"):
+        open_data(root)
+    class_map = write(root.parent / "mine", "\n".join(f"{labels[c]},{c}" for c in LABELS))
+    data = open_data(root, labels=str(class_map))
+    assert labelled(data, data.val) == truth(VAL)
+
+
+def test_a_subset_s_numbers_are_not_read_by_the_list_of_all_classes(root, open_data):
+    _anonymous_val(root, OWN)
+    write(root / "synsets.txt", ALL)
+    data = open_data(root, training=False)
+    assert (data.classes, data.aliases) == (["000", "001", "002"], {})
+
+
+def test_a_number_may_be_a_folder_s_name(root, open_data):
+    numbers = dict(zip(LABELS, ["1", "2", "10"], strict=True))
+    for photo in TRAIN:
+        write(root / "train" / numbers[photo.class_id] / photo.name, photo.content)
+    _anonymous_val(root, numbers)
     data = open_data(root)
-    assert sorted(labelled(data, data.train) + labelled(data, data.val)) == truth(
-        photographs("train"), WORDS
-    )
+    assert labelled(data, data.val) == truth(VAL, numbers)
 
 
-def test_blanks_may_part_more_than_two_columns(root, open_data):
-    rows = []
-    for split in ("train", "val"):
-        lay(root, photographs(split), f"images/{split}{{n}}.jpg")
-        rows += (
-            f"{split}{n}.jpg {p.class_id[-3:]}x {split}" for n, p in enumerate(photographs(split))
-        )
-    write(root / "list", "\n".join(rows))
-    data = open_data(root)
-    assert (data.classes, len(data.val)) == (["141x", "748x", "764x"], 9)
+@pytest.mark.parametrize("labels", [LABELS, {each: each for each in LABELS}])
+def test_imagenet_s_names_beat_a_table_unless_it_is_named(labels, root, open_data):
+    wrong = [p._replace(class_id="n01440764") if "00000001" in p.name else p for p in VAL]
+    forms.flat(root / "val", VAL)
+    _list(root / "val.txt", wrong, labels)
+    for key, photos in ((None, VAL), ("val.txt", wrong)):
+        data = open_data(root, training=False, labels=key)
+        assert labelled(data, data.val) == truth(photos)
 
 
-@pytest.mark.parametrize(
-    ("cell", "cause"), [("about 1", "line 2: expected a number"), ("#N/A", "no label for")]
-)
-def test_a_word_among_numbers_is_named(cell, cause, root, open_data):
-    _numbered_files(root, "id,label", "{n},{label}.0E+00")
-    lines = (root / "labels.csv").read_text().splitlines()
-    assert open_data(root).classes == ["000", "001", "002"]
-    write(root / "labels.csv", "\n".join([lines[0], f"0,{cell}", *lines[2:]]))
-    with pytest.raises(UserError, match=cause):
-        open_data(root)
-
-
-def test_two_columns_that_could_be_the_class_are_named(root, open_data):
-    _numbered_files(root, "id,label_a,label_b", "{n},{word},{m}")
-    with pytest.raises(
-        UserError, match=r"(?s)could be the class: 'label_a', 'label_b'.*data\.labels"
-    ):
-        open_data(root)
-    _numbered_files(root, "id,species,Label", "{n},{m},{word}")
-    assert open_data(root).classes == sorted(WORDS.values())
-
-
-def test_a_table_never_labels_another_split_s_files_of_the_same_names(root, open_data):
-    _numbered_files(root, "id,label", "{n},{word}")
-    lay(root, photographs("val"), "test/{n}.jpg")
-    write(root / "sample_submission.csv", "id,label\n" + "".join(f"{n},fish\n" for n in range(9)))
-    assert open_data(root).classes == sorted(WORDS.values())
-    with pytest.raises(UserError, match="there are no labels"):
-        open_data(root, whole=True)
-    lay(root, photographs("train")[::-1], "test/{n}.jpg")
-    with pytest.raises(
-        UserError, match=r"(?s)several splits have an image of this name.*data\.train"
-    ):
-        open_data(root)
-    assert open_data(root, train="train", labels="labels.csv").classes == sorted(WORDS.values())
-
-
-def test_classes_have_names():
-    assert list(imagenet_classes()) == sorted(imagenet_classes())
-    assert len(imagenet_classes()) == 1000
-    assert (class_name("n01440764"), class_name("cat")) == ("tench", "cat")
-    assert (display_name("n01440764"), display_name("cat")) == ("tench (n01440764)", "cat")
-    assert are_wordnet_ids(["n01440764", "n99999999"])
-    assert not are_wordnet_ids(["n01440764", "cat"])
-
-
-def test_the_three_official_label_files_agree_on_all_images(shared_data, tmp_path):
-    folder, ids, found = shared_data / "ilsvrc2012", list(imagenet_classes()), []
-    with zipfile.ZipFile(tmp_path / "val.zip", "w") as archive:
-        for number in range(1, 50_001):
-            archive.writestr(f"ILSVRC2012_val_{number:08}.JPEG", b"\xff\xd8\xff")
-    for files in ([TRUTH, "meta.mat"], ["LOC_val_solution.csv"], ["val.txt"]):
-        root = tmp_path / files[0]
-        root.mkdir()
-        for path in (tmp_path / "val.zip", *(folder / name for name in files)):
-            shutil.copy(path, root)
-        source = make_plan(
-            Listing(Fingerprint()), Request(root, "validation", imagenet=True)
-        ).source
-        found.append({int(entry.name[-13:-5]): entry.class_id for entry in source.val})
-    devkit, kaggle, caffe = found
-    assert len(devkit) == 50_000 and devkit == kaggle == caffe
-    assert devkit[1] == "n01751748" == ids[65]
-    assert all(devkit[number] == each for number, each in known_classes().items())
-    mapping = (folder / "LOC_synset_mapping.txt").read_text().splitlines()
-    assert [line.split()[0] for line in mapping] == ids
-
-
-def test_real_images_give_one_result_through_each_label_file(shared_data, tmp_path, open_data):
-    folder, results = shared_data / "ilsvrc2012", []
-    for files in ([TRUTH, "meta.mat"], ["LOC_val_solution.csv"], ["val.txt"]):
-        root = tmp_path / files[0]
-        root.mkdir()
-        (root / "val").symlink_to(folder / "val")
-        for name in files:
-            shutil.copy(folder / name, root)
-        data = open_data(root, size=64, training=False)
-        assert files[0] in data.description
-        results.append((data.identity, data.classes, contents(data.val)))
-    assert len(results[0][2]) == 100
-    assert results[0] == results[1] == results[2]
+@pytest.mark.parametrize("classes", [["animal", "animal", "thing"], ["000", "000", "001"]])
+def test_imagenet_s_files_may_have_classes_of_one_s_own(classes, root, open_data):
+    forms.flat(root / "val", VAL)
+    _list(root / "val.txt", VAL, own := dict(zip(LABELS, classes, strict=True)))
+    data = open_data(root, training=False)
+    assert labelled(data, data.val) == truth(VAL, own)

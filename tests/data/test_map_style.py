@@ -1,12 +1,13 @@
 """Data sets of (image, label), as `fit` takes them."""
 
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from PIL import ImageOps
-from torch.utils.data import DataLoader, Subset, TensorDataset
+from PIL import Image, ImageOps
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
 
 from alexnet.data.dataset import pack_datasets
 from alexnet.errors import UserError
@@ -47,16 +48,16 @@ def test_pixels_labels_and_names_are_kept(pack):
 @pytest.mark.parametrize("channels", [1, 3])
 def test_tensors_are_images(channels, pack):
     images = torch.randint(256, (6, channels, SIZE, SIZE), dtype=torch.uint8)
-    tensors = TensorDataset(images, torch.tensor([0, 0, 0, 1, 1, 1]))
-    data = pack(tensors, tensors)
+    labels = torch.tensor([0, 0, 0, 1, 1, 1])
+    data = pack(TensorDataset(images, labels), TensorDataset(255 - images, labels))
     found = np.stack([data.train.read(i) for i in range(6)])
     assert np.array_equal(found, images.expand(-1, 3, -1, -1).permute(0, 2, 3, 1))
 
 
 def test_a_label_keeps_its_number_where_others_are_absent(pack):
-    train, val = items(6, labels=(1, 11)), items(3, 1, labels=(1, 11, 12))
+    train, val = items(6, labels=(1, 11)), items(3, 1, labels=(1, 11))
     data = pack(train, val)
-    assert len(data.classes) == 13
+    assert len(data.classes) == 12
     assert (pairs(data.train), pairs(data.val)) == (expected(train), expected(val))
 
 
@@ -95,13 +96,13 @@ def test_a_pack_is_reused_only_for_the_same_contents(pack, log):
     [
         ((torch.rand(3, 8, 8), 0), r"torch\.float32.*\n.*without ToTensor"),
         ((torch.zeros(8, 8, 3, dtype=torch.uint8), 0), r"shape \(8, 8, 3\).*\n.*C×H×W"),
-        ((np.zeros((8, 8, 3), np.uint8), 0), r"ndarray.*\n.*Image\.fromarray"),
+        ((np.zeros((8, 8, 3)), 0), r"float64.*\n.*uint8 H×W×C"),
         ((noise(0), "ant"), "type str for its label"),
         ((noise(0), 1.0), "type float for its label"),
         ((noise(0), -1), "the label -1"),
         ((noise(0), 3), r"the label 3, but \.classes has only 3"),
         ((noise(0), 0, "path"), "tuple and length 3"),
-        ({"image": noise(0), "label": 0}, "type dict"),
+        ({"photo": noise(0), "label": 0}, "keys photo, label"),
     ],
 )
 def test_a_wrong_item_is_named(item, cause, pack):
@@ -123,3 +124,69 @@ def test_what_is_no_fixed_data_set_is_refused(pack):
         pack(DataLoader(items(6)), None)
     with pytest.raises(UserError, match="validation set is empty"):
         pack(items(6), [])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda image, label: (np.asarray(image), np.int64(label)),
+        lambda image, label: {"image": image, "label": label, "id": 7},
+        lambda image, label: {"img": np.asarray(image), "fine_label": label},
+    ],
+)
+def test_arrays_and_rows_give_what_pairs_give(form, pack):
+    train, val = items(6), items(3, 1)
+    found = pack(*([form(*item) for item in each] for each in (train, val)))
+    assert found.identity == pack(train, val).identity
+
+
+def having(some, **attributes):
+    return type("Own", (list,), attributes)(some)
+
+
+ANIMALS, NUMBERS = ["dog", "fox", "cat"], ["000", "001", "002"]
+
+
+@pytest.mark.parametrize(
+    ("attributes", "names"),
+    [
+        ({"classes": sorted(ANIMALS), "class_to_idx": {"cat": 2, "dog": 0, "fox": 1}}, ANIMALS),
+        ({"classes": {2: "cat", 0: "dog", 1: "fox"}}, ANIMALS),
+        ({"classes": {"cat": 2, "dog": 0, "fox": 1}}, ANIMALS),
+        ({"features": {"label": SimpleNamespace(names=ANIMALS)}}, ANIMALS),
+        ({"class_to_idx": {"dog": 0, "wolf": 0, "cat": 2}}, ["dog/wolf", "001", "cat"]),
+        ({"classes": set(ANIMALS)}, NUMBERS),
+        ({"classes": {"dog": "Hund", "fox": "Fuchs", "cat": "Katze"}}, NUMBERS),
+        ({"classes": sorted(ANIMALS * 2)}, NUMBERS),
+        ({"classes": ANIMALS, "target_transform": abs}, NUMBERS),
+    ],
+)
+def test_a_class_has_its_right_name_or_its_number(attributes, names, pack):
+    assert pack(having(items(6), **attributes), items(3, 1)).classes == names
+
+
+def test_concatenated_sets_must_have_the_same_classes(pack):
+    first, second = (having(items(3, seed), classes=ANIMALS) for seed in (0, 2))
+    assert pack(ConcatDataset([first, second]), items(3, 1)).classes == ANIMALS
+    with pytest.raises(UserError, match="different classes"):
+        pack(ConcatDataset([first, Named(second)]), items(3, 1))
+
+
+def test_a_validation_class_that_training_lacks_is_refused(pack):
+    with pytest.raises(UserError, match="training lacks: 002"):
+        pack(items(6, labels=(0, 1)), items(3, 1))
+
+
+@pytest.mark.parametrize("key", [None, False])
+def test_a_photograph_is_turned_upright_as_predict_turns_it(key, pack):
+    train = items(3)
+    train[0][0].getexif()[0x0112] = 6
+    before = train[0][0].copy()
+    seen = before if key is False else before.transpose(Image.Transpose.ROTATE_270)
+    assert pack(train, items(3, 1), exif_rotation=key).train.read(0).tobytes() == seen.tobytes()
+    assert train[0][0].tobytes() == before.tobytes()
+
+
+def test_a_set_that_calls_itself_a_test_split_is_one(pack):
+    assert pack(items(6), having(items(3, 1), split="test")).is_test_split
+    assert not pack(items(6), having(items(3, 1), split="val")).is_test_split

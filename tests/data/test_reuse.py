@@ -32,7 +32,8 @@ def test_a_label_beside_its_image_is_corrected(ending, root, open_data):
 def test_an_empty_list_is_filled(root, open_data):
     train, val = pictures(root, "{c}/{n}.png"), pictures(root, "{c}/v{n}.png")
     write(root / "val.txt", "")
-    open_data(root)
+    with pytest.raises(UserError, match="names none of the images"):
+        open_data(root)
     lines(root / "val.txt", val)
     assert has(open_data(root), train, val)
 
@@ -67,11 +68,13 @@ def test_a_link_is_redirected_to_files_of_the_same_sizes_and_times(link, root, o
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        *(({key: ""}, f"data.{key} is empty") for key in ("classes", "val", "labels", "cache_dir")),
-        *(({key: 10**30}, f"data.{key}=1.* at most") for key in ("workers", "val_per_class")),
-        ({"holdout": float("inf")}, "between 0 and 1"),
-        ({"max_unreadable": float("nan")}, "must be a share"),
-        ({"classes": float("inf")}, "must be a count"),
+        *(({key: ""}, f"data.{key} is empty") for key in ("val", "labels", "cache_dir")),
+        *(({key: 10**30}, f"data.{key}=1.* less than") for key in ("workers", "val_per_class")),
+        ({"holdout": float("inf")}, "finite"),
+        ({"max_unreadable": float("nan")}, "finite"),
+        ({"classes": float("inf")}, "a count"),
+        ({"classes": ""}, "a count"),
+        ({"data": "synthetic", "exclude": "a"}, "reads no files"),
         ({"data": "synthetic", "train_per_class": 10**8}, "draws at most"),
         ({"data": "synthetic", "train_per_class": 1000, "repeats": 10**6}, "draws at most"),
         ({"data": "synthetic", "cache_dir": "~nobody-of-this-name/c"}, "ALEXNET_CACHE"),

@@ -174,7 +174,7 @@ def test_a_set_has_its_official_splits_and_names(name, root, open_data, any_chec
     data = open_data(root, data="torchvision", name=name, size=form[0])
     assert found(data, data.train) == expected(train, names, *form)
     assert found(data, data.val) == expected(val, names, *form)
-    assert files_in(root) == before
+    assert files_in(root) == before and data.is_test_split == (val == "test")
     assert (f"test split, since {name} has no validation split" in log.text) == (val == "test")
     assert open_data(root, data="torchvision", name=name, size=form[0]).folder == data.folder
     assert log.text.count("Preparing") == 1
@@ -229,7 +229,7 @@ def test_a_set_without_splits_holds_images_out(root, open_data):
 def test_evaluation_needs_only_the_validation_files(root, open_data, any_checksum):
     places(root, "large")
     (root / "places365_train_standard.txt").unlink()
-    assert len(open_data(root, data="torchvision", name="Places365", whole=True).val) == 6
+    assert len(open_data(root, data="torchvision", name="Places365", training=False).val) == 6
 
 
 @pytest.mark.parametrize("name", ["OxfordIIITPet", "Food101"])
@@ -305,5 +305,17 @@ def test_torchvision_takes_the_arguments_of_every_set(published, root, open_data
 
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_the_real_fashion_mnist(open_data):
-    data = open_data(FASHION_MNIST, data="torchvision", name="FashionMNIST", size=28, whole=True)
+    data = open_data(
+        FASHION_MNIST, data="torchvision", name="FashionMNIST", size=28, training=False
+    )
     assert (data.classes[9], np.bincount(data.val.labels).tolist()) == ("Ankle boot", [1000] * 10)
+
+
+@pytest.mark.parametrize("name", ["EMNIST", "QMNIST", "KMNIST"])
+def test_each_of_the_mnist_family_is_asked_to_download(name, open_data, monkeypatch):
+    def download(dataset):
+        raise OSError("the server was asked")
+
+    monkeypatch.setattr(getattr(datasets, name), "download", download)
+    with pytest.raises(UserError, match=f"Cannot download {name}: the server was asked"):
+        open_data(data="torchvision", name=name)

@@ -44,29 +44,29 @@ def test_the_classes_of_a_class_map_are_never_merged(root, open_data):
     assert open_data(root).classes == names
 
 
-def test_a_table_s_spellings_are_merged_aloud_unless_it_is_named(root, open_data, warnings_of):
+def test_a_table_s_spellings_are_merged_aloud_unless_it_is_named(root, open_data, log):
     _table(root, ["Heron", "heron", "maple"] * 3)
-    assert "'Heron' and 'heron' are taken for one class" in warnings_of(root)
+    assert open_data(root).classes == ["Heron", "maple"]
+    assert "'heron' and 'Heron' are one class" in log.text
     assert open_data(root, labels="labels.csv").classes == ["Heron", "heron", "maple"]
-    assert "'heron' has 3 of the images, and 'Heron'" in warnings_of(root, labels="labels.csv")
     _table(root, ["A", "a", "b"] * 3)
     assert open_data(root).classes == ["A", "a", "b"]
 
 
 @pytest.mark.parametrize("names", [["heron", "maple"], None])
 @pytest.mark.parametrize("mark", [-1, None])
-def test_an_unlabelled_row_is_left_out_aloud(mark, names, root, open_data, warnings_of):
+def test_an_unlabelled_row_is_left_out_aloud(mark, names, root, open_data, log):
     _parquet(root / "train.parquet", [0, 1, mark] * 3, names)
     _parquet(root / "validation.parquet", [0, 1, mark], names)
-    said, data = warnings_of(root), open_data(root, size=2)
-    assert "Left out 3 images without a class" in said and "Left out 1 images" in said
+    data = open_data(root, size=2)
+    assert "Left out: 3 images that are marked as unlabelled" in log.text
     assert (len(data.classes), len(data.train), len(data.val)) == (2, 6, 2)
 
 
 @pytest.mark.parametrize("mark", [-1, "", None, "unlabeled", "NaN"])
 def test_no_mark_for_a_missing_label_is_a_class(mark, root, open_data):
     _table(root, ["heron", "maple", mark or ""] * 3)
-    with pytest.raises(UserError, match=r"no label for .*p2\.png, and 2 more"):
+    with pytest.raises(UserError, match=r"3 images have no class, such as images/p2\.png"):
         open_data(root)
     (root / "labels.csv").unlink()
     for number, label in enumerate(["heron", "maple", mark] * 3):
@@ -140,7 +140,7 @@ def test_lists_divide_one_folder(row, is_packed, root, open_data):
         )
     if is_packed:
         root = write(root.parent / "set.zip", zipped(forms.files_in(root)))
-    assert has(open_data(root, val="meta/b", whole=True), {}, parts["b"])
+    assert has(open_data(root, val="meta/b", training=False), {}, parts["b"])
     assert has(open_data(root, train="meta/a", val="meta/b"), parts["a"], parts["b"])
     assert has(open_data(root, val="meta/b"), parts["rest"], parts["b"])
     assert has(open_data(root, train="meta/a"), parts["a"])
@@ -166,8 +166,6 @@ def test_a_list_finds_the_split_folder_of_its_images(root, open_data):
     assert has(open_data(root, val="few"), _some(train, 1, 2, 3), few)
     assert has(open_data(root, val="meta/test.txt"), train, _some(test, 2))
     assert has(open_data(root, train="few", val="both"), few, both)
-    with pytest.raises(UserError, match=r"(?s)images of the other split.*data\.train=FILE"):
-        open_data(root, val="both")
 
 
 def test_a_list_is_read_within_the_folder_that_data_train_names(root, open_data):
@@ -185,7 +183,7 @@ def test_a_list_may_hold_the_labels_and_a_column_of_splits(root, open_data):
     assert has(open_data(root, val="all.csv"), _some(images, 0, 1, 2), _some(images, 3))
 
 
-def test_a_faulty_list_is_explained(root, open_data, warnings_of):
+def test_a_faulty_list_is_explained(root, open_data):
     images = pictures(root, "images/{c}/{n}.png")
     lines(root / "a", ["owl/9.png"])
     with pytest.raises(UserError, match="a names no image in"):
@@ -193,7 +191,6 @@ def test_a_faulty_list_is_explained(root, open_data, warnings_of):
     lines(root / "a", ["1.png"])
     with pytest.raises(UserError, match=r"'1\.png' could be"):
         open_data(root, val="a")
-    lines(root / "a", [*_some(images, 0), "owl/9.png"])
-    assert "1 images that a lists are not there" in warnings_of(root, val="a")
-    with pytest.raises(UserError, match="listed for training and for validation"):
+    lines(root / "a", _some(images, 0, 1))
+    with pytest.raises(UserError, match="are copies of training images"):
         open_data(root, train="a", val="a")
