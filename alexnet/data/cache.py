@@ -63,7 +63,7 @@ class Cache:
 
     def pack(self) -> Pack:
         if self.root and (self.root / pack.MANIFEST).is_file():
-            return self._named(self.root)
+            return self._shown(self._named(self.root))
         if not self._training and not self._given:  # a pack for training may have the same images
             with suppress(UserError):
                 found = Cache(self.config, self._size)._ready()
@@ -182,7 +182,7 @@ class Cache:
             made = packs[folder]
             same_root = self._downloads or set(self.roots) & set(made.roots)
             if same_root and made.settings == self._settings():
-                _say_once(f"{self.root} is not here, so its pack is used as it is.")
+                _say_once(self.root, f"{self.root} is not here, so its pack is used as it is.")
                 return self._as_it_is(self._verified(Pack(folder)))
         return None
 
@@ -295,13 +295,13 @@ def with_fewer_val(whole: Pack, keep: NDArray[np.bool_], cache_folder: Path, cop
 
 def show_plan(root: Path | None, notes: Notes) -> None:
     if root and notes.plan:
-        _say_once("\n  ".join([f"The plan for {root}:", *notes.plan]))
+        _say_once(root, "\n  ".join([f"The plan for {root}:", *notes.plan]))
     if notes.copies:
-        _say_once(f"Left out of validation: {notes.copies:,} copies of training images.")
+        _say_once(root, f"Left out of validation: {notes.copies:,} copies of training images.")
 
 
 @functools.cache
-def _say_once(message: str) -> None:
+def _say_once(root: Path | None, message: str) -> None:
     """A sweep or a comparison opens the same data for each of its runs."""
     logger.info(message)
 

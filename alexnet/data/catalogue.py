@@ -74,7 +74,9 @@ class Catalogue:
             current = stat(each.file) + real(each.place) if each.place else ""
             if each.place and (each.number != LOOSE or number % stride == 0):
                 stats[each.file] = stat(each.file)
-            digest.update(ascii((each.class_id, each.name, each.number, current)).encode())
+            digest.update(
+                ascii((each.class_id, each.name, each.number, each.size, current)).encode()
+            )
         return digest.hexdigest(), stats
 
     def describe(self) -> list[str]:

@@ -132,12 +132,13 @@ class ClassFolders:
                 )
         inner = {each for each in inner if not _mentions_masks(each)}
         are_most = 2 * sum(sizes[folder] for folder in deeper) >= sizes.total()
+        has_a_group = self.names - {self.by_folder[each] for each in sizes if each not in deeper}
         # Folders such as `day 1` and `day 2` only count. Bare numbers may be classes.
         only_count = len(set(map(names.shape, inner))) == 1 and not any(
             re.fullmatch(r"\d{1,3}|n\d{8}|(class|label).*", each, re.I) for each in inner
         )
         are_known = all(map(wordnet_id_in, self.names))
-        if are_most and len(inner) > 1 and not (only_count or are_known):
+        if (are_most or has_a_group) and len(inner) > 1 and not (only_count or are_known):
             pattern = pattern_for(each.rpartition("/")[0] for each in deeper.values())
             raise UserError(
                 f"The classes could be {display_some(self.names, 3)}, or the folders inside them: "

@@ -70,7 +70,7 @@ def class_key(name: str) -> str:
 @functools.lru_cache(1 << 16)
 def tidy(cell: str) -> str:
     """A label without what saving a table adds, such as the `.0` of a number. Empty for none."""
-    cell = " ".join(cell.split())
+    cell = " ".join(composed(cell).split())
     if _NO_VALUE.fullmatch(cell):
         return ""
     if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():

@@ -88,20 +88,22 @@ def reopen_dataset(config: DataConfig, image_size: int, saved: Mapping[str, Any]
     With the run's own keys, its pack serves whatever the readers would now say. Only if the source
     now reads as other images does the caller get those, to refuse them.
     """
-    keys = saved["config"].get("data", {})
-    is_same = all(
-        getattr(config, k) == keys.get(k, getattr(DataConfig, k, None)) for k in _IMAGE_KEYS
-    )
-    if config.verify or not (folder := find_pack(config, image_size, saved["data"])):
+    if not (own := _own_pack(config, image_size, saved)):
         return open_dataset(config, image_size)
-    own, root = Pack(folder), root_of(config)
-    if not is_same and root != folder:
-        return open_dataset(config, image_size)
-    if own.notes.version == RULES and root != folder and not is_current(folder):
+    root = root_of(config)
+    if own.notes.version == RULES and root != own.folder and not is_current(own.folder):
         with suppress(UserError):
             return open_dataset(config, image_size)
     show_plan(root, own.notes)
     return dataset_of(own, config, training=True)
+
+
+def _own_pack(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> Pack | None:
+    """The run's pack, if the keys are still the run's own or name that pack."""
+    folder = None if config.verify else find_pack(config, image_size, saved["data"])
+    keys = {"blend": 0.0} | saved["config"].get("data", {})
+    is_same = all(getattr(config, key) == keys.get(key) for key in _IMAGE_KEYS)
+    return Pack(folder) if folder and (is_same or folder == root_of(config)) else None
 
 
 def find_pack(config: DataConfig, image_size: int, stored: Mapping[str, Any]) -> Path | None:
@@ -128,16 +130,24 @@ def open_pack(folder: Path, config: DataConfig) -> Dataset:
 
 
 def pack_datasets(
-    train: MapStyle, val: MapStyle | None, config: DataConfig, image_size: int
+    train: MapStyle,
+    val: MapStyle | None,
+    config: DataConfig,
+    image_size: int,
+    saved: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Pack map-style data sets, whose items are pairs or dictionaries of an image and its label.
 
     Every item is read at each call, and a pack is reused only if it has the same contents. Labels
     keep their numbers, unless `data.classes` picks some. Without `val`, a share is held out.
+    `saved` is as for `reopen_dataset`.
     """
     config = keys_for_given(config)
     given = map_style_source("map-style data sets", train, val, config.exif_rotation)
-    found = dataset_of(Cache(config, image_size, given=given).pack(), config, training=True)
+    own = _own_pack(config, image_size, saved) if saved else None
+    if not own or own.manifest.settings.get("contents") != given[1]:
+        own = Cache(config, image_size, given=given).pack()
+    found = dataset_of(own, config, training=True)
     return replace(found, is_test_split=given[0].val_split == "test")
 
 

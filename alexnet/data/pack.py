@@ -99,6 +99,7 @@ class Notes:
     def read(cls, folder: Path) -> Self:
         with suppress(OSError, ValueError, TypeError):
             stored = {"version": 1} | json.loads((folder / NOTES).read_bytes())
+            stored["plan"] = stored.get("plan", []) + stored.get("warnings", [])  # of version 2
             return cls(**{key: stored[key] for key in cls.__annotations__ if key in stored})
         return cls()
 

@@ -322,4 +322,4 @@ def missing_parts(paths: list[str]) -> list[str]:
         for number in sorted(set(range(start, min(end, start + 100_000))) - numbers):
             text = str(number).zfill(len(first[0]) if is_padded else 0)
             missing.append(group[0][: first.start()] + text + group[0][first.end() :])
-    return missing
+    return [each for each in missing if each.rpartition("/")[0] not in missing[:100]]

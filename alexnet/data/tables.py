@@ -32,6 +32,10 @@ _OTHER_HEADERS = {
     *("url", "license", "copyright", "author", "photographer", "owner", "pred", "predicted"),
 }
 _NAME_HEADERS = {"id", "image", "img", "file", "filename", "name", "path", "imageid", "fname"}
+# A class's name, with a WordNet id before it, and a number before either of them or at the end.
+_CLASS_LINE = re.compile(
+    r"(?:(\d+)[\s,;:|\"']+)?(?:(n\d{8})[\s,;:|\"']*(?:(\d+)\s)?)?(.*?)(?:[\t,;:|]\s*(\d+))?", re.I
+)
 _MEASURE = re.compile(r"[-+\d.,e\s]*\d[.,\s][-+\d.,e\s]*\d|[\[{].*")  # a fraction, or a box
 
 
@@ -325,8 +329,7 @@ def read_class_list(document: Document) -> list[ListedClass]:
         lines = [line.strip(_PADDING + ",;{}") for line in text.splitlines()]
         lines = [line for line in lines if line and not line.startswith("#")]
         lines = re.split(r"[,;\t]", lines[0]) if len(lines) == 1 else lines
-        parts = r"(?i)(?:(\d+)[\s,;:|\"']+)?(?:(n\d{8})[\s,;:|\"']*)?(.*?)(?:[\t,;:|]\s*(\d+))?"
-        rows = [list(re.fullmatch(parts, line).groups("")) for line in lines]  # type: ignore[union-attr]
+        rows = [list(found.groups("")) for line in lines if (found := _CLASS_LINE.fullmatch(line))]
     listed = [_listed_class([str(cell).strip(_PADDING) for cell in row]) for row in rows]
     if listed and listed[0].number is None and not listed[0].wordnet_id:  # it may be a header
         said = words(listed[0].name)

@@ -89,10 +89,11 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
 
 def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | None) -> Dataset:
     side, batch_size = config.model.image_size, config.train.batch_size
+    stored = {"config": saved.config, "data": saved.data} if saved else None
     if data:
-        dataset = pack_datasets(*data, config.data, side)
-    elif saved:
-        dataset = reopen_dataset(config.data, side, {"config": saved.config, "data": saved.data})
+        dataset = pack_datasets(*data, config.data, side, stored)
+    elif stored:
+        dataset = reopen_dataset(config.data, side, stored)
     else:
         dataset = open_dataset(config.data, side)
     logger.info(f"Data: {dataset.description}")

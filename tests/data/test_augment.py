@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from alexnet.parallel.single import Single
-from alexnet.training.feed import feed
 
 from alexnet import configure
 from alexnet.data.augment import colour_offsets
 from alexnet.data.dataset import open_dataset
 from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
-from alexnet.devices import Precision
 from alexnet.parallel.collectives import Ranks
-from alexnet.training.schedule import Schedule
+from alexnet.parallel.context import ParallelContext
+from alexnet.training.run import plan_run
+from alexnet.training.trainer import Trainer
 from tests.support import SMALL
 
 
@@ -42,11 +41,11 @@ def test_colour_noise_has_a_tenth_of_each_component_s_deviation():
     [("original", 0, 1, 1.1), ("original", 20, 0, 1), ("paper", 20, 1, 1)],
 )
 def test_a_training_image_is_built_as_the_recipe_says(recipe, step, noise, divisor):
-    config, cpu = configure(*SMALL, f"recipe={recipe}"), torch.device("cpu")
+    config, cpu = configure(*SMALL, f"recipe={recipe}", "precision=fp64"), torch.device("cpu")
     dataset = open_dataset(config.data, 76)
-    schedule, statistics = Schedule.plan(config.recipe, 5, 5, 16), dataset.statistics
-    where = Single(Ranks(cpu)), Precision("fp64", cpu)
-    (batch,) = feed(config, dataset.train, statistics, schedule, *where, range(step, step + 1))
+    context = ParallelContext(plan_run(config, None, classes=10), Ranks(cpu))
+    statistics, loader = dataset.statistics, Trainer(config, dataset, context).loader
+    (batch,) = map(loader.unpack, loader.buffers(range(step, step + 1)))
     crops = Sampler(0, 80, 16, 76, 68, crops=True, mirrors=True).request(step, slice(None))
     offsets = colour_offsets(statistics, 0.1, 0, step, 16)
     for row, (index, top, left) in enumerate(

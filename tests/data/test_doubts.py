@@ -119,7 +119,7 @@ def test_a_remedy_keeps_the_patterns_that_are_set(root, open_data, remedies):
     assert has(
         open_data(root, **remedies(root, "results", exclude="*.jpg") | {"labels": None}), images
     )
-    with pytest.raises(UserError, match="data.exclude: masks matches nothing"):
+    with pytest.raises(UserError, match=r"data\.exclude: masks matches nothing"):
         open_data(root, exclude=["results", "*.jpg", "masks"])
 
 
@@ -219,5 +219,5 @@ def test_a_table_past_the_limit_is_not_read(root, open_data):
     images = pictures(root, "images/{c}{n}.png")
     table = lines(root / "labels.csv", (f"{path},{c}" for path, (_, c) in images.items()))
     os.truncate(table, 300 << 20)
-    with pytest.raises(UserError, match="labels.csv has 300 MB, and a table may have 256"):
+    with pytest.raises(UserError, match=r"labels\.csv has 300 MB, and a table may have 256"):
         open_data(root)
