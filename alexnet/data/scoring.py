@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def open_scored(
     if isinstance(taken.get("classes"), str):  # a file, which may be gone
         taken["classes"] = classes
     as_the_run = replace(config, **taken)
-    trained = Pack(folder) if (folder := find_pack(as_the_run, size, run_data)) else None
+    trained = _its_pack(as_the_run, size, keys, run_data)
     cache = Cache(config, size, training=False)
     is_in_place = _is_in_place(cache, keys, trained)
     own = trained if trained and is_in_place and _still_serves(trained, record) else None
@@ -65,6 +66,18 @@ def have_the_same_images(first: Dataset, second: Dataset) -> bool:
     return np.array_equal(first.val.source_crcs, second.val.source_crcs)
 
 
+def _its_pack(
+    config: DataConfig, size: int, keys: Mapping[str, Any], run_data: Mapping[str, Any]
+) -> Pack | None:
+    """The pack that the run trained on, in this command's cache or in the run's own."""
+    folder = find_pack(config, size, run_data)
+    if not folder and (cache_dir := keys.get("cache_dir")):
+        started_in = "" if cache_dir.startswith("~") else run_data.get("working_dir", "")
+        there = replace(config, cache_dir=str(Path(started_in, cache_dir)))
+        folder = find_pack(there, size, run_data)
+    return Pack(folder) if folder else None
+
+
 def _is_in_place(cache: Cache, keys: Mapping[str, Any], trained: Pack | None) -> bool:
     """Whether the config names the source that the run read, and reads it as the run did."""
     if any(
@@ -83,7 +96,7 @@ def _still_serves(trained: Pack, record: DataRecord) -> bool:
     """A validation split that has changed is read again. Held-out images stay those of the run."""
     if record.held_out or trained.notes.version < RULES or not trained.manifest.roots:
         return True
-    return is_current(trained.folder) or not os.path.exists(trained.manifest.roots[0])  # noqa: PTH110
+    return is_current(trained.folder) or not Path(trained.manifest.roots[0]).exists()
 
 
 def _prepared_again(

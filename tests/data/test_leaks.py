@@ -107,27 +107,30 @@ def test_a_net_is_scored_on_what_its_run_held_out(run, root, cache, tmp_path):
     test = pictures(root, "test/{c}/{n}.png")
     moved = write(tmp_path / "moved.zip", zipped(forms.files_in(root)))
     for place in (root, root / "train", moved):
-        assert scored(place) == scored(place, cache_dir=tmp_path / "empty") == held_out
+        assert scored(place) == held_out
+        shutil.rmtree(cache)
+        assert scored(place) == held_out
     assert len(fewer := scored(root, val_per_class=1, classes=2)) == 2 and {*fewer} < {*held_out}
     assert scored(root, val="test") == sorted(test.values())
     assert len(scored(root, val="train")) == 24
-    shutil.rmtree(root)
+    scored(root), shutil.rmtree(root)
     assert scored(root) == held_out
 
 
-def test_other_data_is_scored_without_the_training_images(run, root, tmp_path):
+def test_other_data_is_scored_without_the_training_images(run, root, cache, tmp_path):
     held_out, scored = run
     changed = shutil.copytree(root / "train", tmp_path / "changed")
     more = pictures(changed, "{c}/new{n}.png")
     assert scored(changed) == sorted([*held_out, *more.values()])
-    with pytest.raises(UserError, match=r"(?s)may have trained on.*data\.val="):
-        scored(changed, cache_dir=tmp_path / "empty")
-    assert len(scored(changed, cache_dir=tmp_path / "empty", val=str(changed))) == 36
     for path in changed.glob("*/*"):
         if zlib.crc32(path.read_bytes()) in dict([*held_out, *more.values()]):
             path.unlink()
     with pytest.raises(UserError, match="trained on all the images"):
+        scored(changed, cache_dir=tmp_path / "another")
+    shutil.rmtree(cache)
+    with pytest.raises(UserError, match=r"(?s)may have trained on.*data\.val="):
         scored(changed)
+    assert len(scored(changed, val=str(changed))) == 18
 
 
 def test_the_files_behind_given_data_sets_are_not_scored_whole(root, configure_data):

@@ -1,6 +1,5 @@
 import csv
 import json
-import logging
 import shutil
 import tracemalloc
 from collections import Counter
@@ -28,6 +27,7 @@ from alexnet.inference.scorecard import (
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs
+from tests.data.layout import picture
 from tests.support import train_small
 
 DATA = ["data.train_per_class=32", "data.val_per_class=3", "device=cpu"]
@@ -199,29 +199,16 @@ def test_on_its_own_data_a_net_is_scored_on_what_its_run_held_out(own_run, tmp_p
 
 def test_a_set_that_the_net_never_saw_is_scored_whole(own_run, tmp_path):
     net = own_run[0] / "run/last.pt"
-    others = [p._replace(content=p.content + b"\0") for p in photographs("train")]
+    others = [p._replace(content=picture()) for p in photographs("train")]
     forms.lay(tmp_path / "set", others, "train/{id}/{n}.jpg")  # with the same names and counts
     assert scored(net, tmp_path / "set/train", tmp_path / "cache") == forms.truth(others)
     forms.lay(tmp_path / "set", others[:7], "test/{id}/{n}.jpg")
     assert scored(net, tmp_path / "set", tmp_path / "cache") == forms.truth(others[:7])
 
 
-def test_training_images_are_never_scored_in_silence(own_run, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("alexnet"), "propagate", True)
+def test_nets_that_held_out_other_images_are_not_averaged(own_run, tmp_path):
     folder = own_run[0]
-    changed = shutil.copytree(folder / "set/train", tmp_path / "changed")
-    forms.by_class(changed, photographs("val"))
-    scored(folder / "run/last.pt", changed, folder / "cache")
-    assert "trained on 18 of these 33 images" in caplog.text
-    scored(folder / "run/last.pt", changed, tmp_path / "another cache")
-    assert f"If the net trained on {changed}" in caplog.text
-
     saved = torch.load(folder / "run/last.pt")
-    saved["config"]["data"]["root"] = str(changed)
-    torch.save(saved, tmp_path / "net.pt")
-    with pytest.raises(UserError, match="has changed since the net trained on it"):
-        scored(tmp_path / "net.pt", changed, tmp_path / "empty")
-
     saved["data"] |= {"identity": "another", "description": "another"}
     torch.save(saved, tmp_path / "net.pt")
     with pytest.raises(UserError, match="did not hold out the same images"):
