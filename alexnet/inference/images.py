@@ -14,7 +14,13 @@ from torch import Tensor
 
 from alexnet.console import progress
 from alexnet.data.dataset import Images
-from alexnet.data.decode import central_square, list_images, load_rgb, read_whole
+from alexnet.data.decode import (
+    UnreadableImageError,
+    central_square,
+    list_images,
+    load_rgb,
+    read_whole,
+)
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 
@@ -68,10 +74,13 @@ def read_square(image: AnyImage, config: ModelConfig, exif_rotation: bool) -> Te
 def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return read_whole(Path(image).expanduser(), exif_rotation)
-    if isinstance(image, Image.Image):
-        return load_rgb(image.copy(), exif_rotation)
     if isinstance(image, Tensor | np.ndarray):
-        return load_rgb(_from_array(image), exif_rotation)
+        image = _from_array(image)
+    if isinstance(image, Image.Image):
+        try:
+            return load_rgb(image, exif_rotation)
+        except (OSError, ValueError) as error:
+            raise UnreadableImageError("The image", str(error)) from error
     require(
         hasattr(image, "read") and isinstance(image.read(0), bytes),
         "An image must be a path, a file that is open in binary mode, a PIL image or a uint8 "
