@@ -1,7 +1,6 @@
 """What each rank would hold, compute and send in a training step, without starting any."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from math import prod
@@ -134,32 +133,6 @@ def _output_values(plan: Plan, layer: LayerPlan, rows: int) -> int:
 def _wide_bytes(dtype: torch.dtype) -> int:
     """The size of a weight, a gradient, a logit or a statistic, which autocast leaves in fp32."""
     return max(dtype.itemsize, 4)
-
-
-def project_step(
-    plan: Plan, batch_size: int, dtype: torch.dtype, step_ms: Mapping[str, float], rate: float
-) -> float:
-    """How many ms a measured step would take if each rank could send `rate` bytes a second.
-
-    `step_ms` has the first rank's time in each phase.
-    """
-    costs = plan_costs(plan, batch_size, dtype).ranks
-    exchanging = 1000 * max(each.activation_bytes_sent for each in costs) / rate
-    reducing = 1000 * max(each.gradient_bytes_sent for each in costs) / rate
-    step = sum(step_ms.values())
-    if plan.cuts:
-        # The stages keep their waiting, which no link would end. Each micro-batch's way there and
-        # back hides behind the work on the next, if that lasts long enough.
-        count = plan.micro_batches
-        return max(step + 2 * exchanging / count, exchanging + 2 * step / (count + 1)) + reducing
-
-    # A layer waits for its exchange, but a gradient travels while the backward pass goes on.
-    flops, values = plan.trace.training_flops(), _reduced_values(plan, stage=0)
-    passed = link_free = 0.0
-    for name, sent in reversed(values.items()):
-        passed += step_ms["backward"] * flops.get(name, 0) / sum(flops.values())
-        link_free = max(link_free, passed) + reducing * sent / max(sum(values.values()), 1)
-    return step - step_ms["communication"] + exchanging + link_free - passed
 
 
 def _shard_sizes(plan: Plan, stage: int) -> dict[str, dict[str, int]]:
