@@ -37,6 +37,7 @@ from alexnet.settings import CONF, parse
 from alexnet.signals import Stopped
 from alexnet.sweeps import Sweep
 from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder
 
 T = TypeVar("T")
 Main = Callable[[DictConfig], object]
@@ -81,7 +82,7 @@ def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None
     def job(config: DictConfig) -> object:
         return _run_job(main, command, config, sweep, typed)
 
-    passed_on += ["--multirun"] * flags.multirun + ["--cfg", flags.cfg] * bool(flags.cfg)
+    passed_on += ["--multirun"] * bool(sweep) + ["--cfg", flags.cfg] * bool(flags.cfg)
     sys.argv[1:] = [*overrides, *passed_on]
     failure = None
     try:
@@ -118,9 +119,11 @@ def _primary_config(command: str, presets: Path, name: str | None) -> str:
         return "with_own_presets"
     path = presets / f"{name.removesuffix('.yaml')}.yaml"
     require(path.is_file(), f"There is no {path}. Give the file's folder as --config-dir.")
-    values = OmegaConf.load(path)
+    values: Any = OmegaConf.load(path)
     if "defaults" in values:
         return name
+    if RunFolder(presets).machine.exists():  # the run may have moved since it saved the file
+        values["run_dir"] = str(presets)
     # These groups replace whole what the file says. The others' presets would only mix with it.
     known = keys.known_keys(command)
     groups = [{group: None} for group in ("parallel", "ablation") if group in known]

@@ -207,6 +207,8 @@ def _traits(run: Run, runs: Sequence[Run]) -> Traits:
     """The run's settings, and which variant among `runs` it has of what no key describes."""
     traits = {k: each for k, each in run.settings.items() if k not in ("run_dir", "data.cache_dir")}
     for part, fingerprint in run.fingerprints.items():
+        if not fingerprint:  # such as the frozen layers of a net that has none
+            continue
         alike = (
             other
             for other in runs

@@ -36,7 +36,7 @@ def describe_hours(seconds: float) -> str:
     if hours >= 1:
         return f"about {hours:,.1f} hours"
     rounded = f"{seconds / 60:.0f} minutes" if seconds >= 120 else f"{seconds:.0f} seconds"
-    return f"about {rounded} ({hours:.3f} hours)"
+    return f"about {rounded} ({hours:.2g} hours)"
 
 
 def mean_and_spread(values: Sequence[float]) -> tuple[float, float | None]:

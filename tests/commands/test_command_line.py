@@ -83,6 +83,8 @@ def test_help_has_examples_and_keys_that_the_command_takes(command, tmp_path):
         ("train model.input_std=[1,nan,1]", "model.input_std.1=nan must be a finite"),
         ("train recipe.weight_decay=1e40", "less than or equal"),
         ("train parallel.world_size=100000", "less than or equal to 1024"),
+        ("summary classes=1000000000", "less than or equal"),
+        ("doctor timeout=inf", "finite"),
         ("train run_dir=~no-such-user/run", "home folder"),
         ("train -m seed=0,1 +epochs=3", "train.epochs"),
         ("predict photo.jpg", "Give the image as images=photo.jpg"),

@@ -98,6 +98,8 @@ def test_a_saved_config_starts_a_run_or_a_sweep(small_run, tmp_path):
     saved = "train", f"--config-dir={small_run}", "--config-name=config"
     run_here(tmp_path, *saved, "run_dir=again")
     assert_same_run(tmp_path / "again", small_run, tolerance=0)
+    moved = (tmp_path / "again").rename(tmp_path / "moved")
+    assert "not trained again" in run_here(tmp_path, "train", "-cd", moved, "-cn", "config").stderr
     before = sorted(small_run.iterdir())
     run_here(tmp_path, *saved, "-m", "train.max_steps=1", "ablation=none,no_dropout")
     dropouts = [saved_config(run)["model"]["dropout"] for run in tmp_path.glob("runs/*/ablation*")]

@@ -7,6 +7,7 @@ import torch
 
 from alexnet import configure
 from alexnet.model.nets import net_from_weights
+from alexnet.model.network import AlexNet
 from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.arithmetic import training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet

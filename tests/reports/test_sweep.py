@@ -86,7 +86,7 @@ def test_no_best_run_is_chosen_on_a_test_split(add_run, tmp_path, capsys, keys):
 
 
 def test_only_runs_with_the_same_own_parts_are_seeds_of_one_experiment(add_run, tmp_path):
-    parts = [{"loss": [1.0]}, {"loss": [1.0 + 1e-7]}, {"loss": [2.0]}, {"net": [1.0]}, {}]
+    parts = [{"loss": [1.0]}, {"loss": [1.0 + 1e-7]}, {"loss": [2.0]}, {"net": [1.0]}, {"loss": []}]
     for seed, fingerprints in enumerate(parts):
         add_run(f"run{seed}", {"seed": seed}, fingerprints=fingerprints, top1_error=seed)
     report_sweep(tmp_path, tmp_path)
@@ -96,6 +96,15 @@ def test_only_runs_with_the_same_own_parts_are_seeds_of_one_experiment(add_run, 
         ("", "as in run3", "1"),
         ("", "", "1"),
     ]
+
+
+def test_runs_of_fit_with_another_loss_are_no_further_seeds(tmp_path, drawn):
+    for seed, smoothing in enumerate([0.1, 0.1, 0.3]):
+        loss = torch.nn.CrossEntropyLoss(label_smoothing=smoothing)
+        train_small(tmp_path / f"run{seed}", f"seed={seed}", "train.max_steps=1", loss=loss)
+    report_sweep(tmp_path, tmp_path)
+    counts = {row["settings"]: row["runs"] for row in read_table(tmp_path)}
+    assert counts == {"own loss=as in run0": "2", "own loss=as in run2": "1"}
 
 
 @pytest.mark.parametrize("difference", ["parts without fingerprints", "images", "steps"])
