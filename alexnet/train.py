@@ -19,8 +19,8 @@ def main(raw: DictConfig) -> float:
     if cli.is_search() and open_dataset(config.data, config.model.image_size).is_test_split:
         sys.exit(  # a UserError would end only this trial
             "Error: A search would choose its best trial on a test split, whose error would then "
-            "be too low.\nSearch on images that are held out of the training split: see "
-            "data.val and data.holdout in docs/data.md."
+            "be too low.\nSearch with a validation split. From a folder of training images, as in "
+            "data=folder data.root=ROOT/train, one is held out."
         )
     metrics = train(config)
     if cli.is_first_rank():

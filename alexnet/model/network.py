@@ -73,6 +73,7 @@ class AlexNet(nn.Module):
         self.fc8 = nn.Linear(width.fc7, len(classes))
 
     def forward(self, images: Tensor) -> Tensor:
+        """The logits of a batch of mean-subtracted images."""
         logits: Tensor = self.fc8(self.dropout7(self.embed(images)))
         return logits
 

@@ -83,6 +83,7 @@ def test_help_has_examples_and_keys_that_the_command_takes(command, tmp_path):
         ("train model.input_std=[1,nan,1]", "model.input_std.1=nan must be a finite"),
         ("train recipe.weight_decay=1e40", "less than or equal"),
         ("train parallel.world_size=100000", "less than or equal to 1024"),
+        ("prepare model.image_size=100000", "less than or equal"),
         ("summary classes=1000000000", "less than or equal"),
         ("doctor timeout=inf", "finite"),
         ("train run_dir=~no-such-user/run", "home folder"),
@@ -213,7 +214,7 @@ def test_a_command_replaces_its_own_files_until_they_are_edited(small_run, tmp_p
 
 @pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
 def test_a_failed_append_names_its_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("alexnet.training.loggers.JsonlLogger._files", lambda _: [])
+    monkeypatch.setattr("alexnet.training.logs._cut_after", lambda *_: None)
     (tmp_path / "steps.jsonl").symlink_to("/dev/full")
     with pytest.raises(UserError, match=r"Cannot write .*steps\.jsonl: No space"):
         train_small(tmp_path)

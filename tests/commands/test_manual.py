@@ -45,7 +45,8 @@ def shrunk(name, words):
     keys = {key: STAND_INS.get(value, value) for key, value in keys_of(words).items()}
     if "-m" in words:
         keys = {key: re.sub(r"^(\w+),.*", r"\1", value) for key, value in keys.items()}
-    if name in ("train", "prepare", "compare", "benchmark") and "sweep" not in keys:
+    is_settled = "sweep" in keys or "--config-name" in words  # by runs that were shrunk before
+    if name in ("train", "prepare", "compare", "benchmark") and not is_settled:
         small = ["data=folder", "data.root=photos", "train.batch_size=16", "device=cpu"]
         small += ["train.max_steps=2"] * (name in ("train", "compare"))
         if not keys.get("experiment", "").startswith(("cifar", "finetune")):

@@ -4,11 +4,12 @@ import re
 import shutil
 import signal
 import statistics
-from dataclasses import replace
+from itertools import product
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from alexnet.data.dataset import open_dataset
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import (
@@ -104,13 +105,15 @@ def test_a_stored_search_goes_on(tmp_path):
     assert len(finished(tmp_path / "search")) == 2
 
 
-def test_a_search_on_a_test_split_is_refused_before_any_trial(tmp_path, monkeypatch):
+def test_a_search_on_a_test_split_is_refused_before_any_trial(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
-    monkeypatch.setattr(
-        "alexnet.train.open_dataset", lambda *a: replace(open_dataset(*a), is_test_split=True)
-    )
+    draws = np.random.default_rng(0)
+    for split, name, number in product(("train", "test"), "ab", range(8)):
+        (folder := tmp_path / "set" / split / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(draws.integers(0, 256, (9, 9, 3), np.uint8)).save(folder / f"{number}.png")
+    data = "model=tiny", "data=folder", "data.root=set", "data.val=test"
     search = "hydra/sweeper=search", "recipe.momentum=interval(0.1,0.9)", "run_dir=search"
-    said = run_here(tmp_path, "train", "-m", *SMALL, *search, succeeds=False).stderr
+    said = run_here(tmp_path, "train", "-m", *data, *search, succeeds=False).stderr
     assert "test split" in said and not list(tmp_path.rglob("config.yaml"))
 
 

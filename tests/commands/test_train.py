@@ -37,7 +37,8 @@ def default():
     [f"{group}={path.stem}" for group in GROUPS for path in sorted((CONF / group).iterdir())],
 )
 def test_every_config_composes(choice, default):
-    config = configure(choice, *["data.name=MNIST"] * (choice == "data=torchvision"))
+    needs = {"data=torchvision": ["data.name=MNIST"], "ablation=one_column": ["model=tiny"]}
+    config = configure(choice, *needs.get(choice, []))
     group, name = choice.split("=")
     if group in ("experiment", "ablation"):
         assert (config == default) == (name == "none")

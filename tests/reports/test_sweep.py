@@ -110,7 +110,7 @@ def test_runs_of_fit_with_another_loss_are_no_further_seeds(tmp_path, drawn):
 @pytest.mark.parametrize("difference", ["parts without fingerprints", "images", "steps"])
 def test_what_no_key_shows_keeps_runs_apart_too(add_run, tmp_path, difference):
     for seed in (0, 1):
-        folder = add_run(f"run{seed}", {"seed": seed})
+        folder = add_run(f"run{seed}", {"seed": seed}, fingerprints={})
         saved = read_checkpoint(folder)
         if difference == "images":
             saved["data"]["identity"] = str(seed)
@@ -119,7 +119,7 @@ def test_what_no_key_shows_keeps_runs_apart_too(add_run, tmp_path, difference):
             metrics |= {"steps": 5 + 5 * seed, "history": metrics["history"][: 1 + seed]}
             (folder / "metrics.json").write_text(json.dumps(metrics))
         else:
-            saved["own_parts"] = {"loss": "<lambda>"}
+            saved |= {"own_parts": {"loss": "<lambda>"}, "fingerprints": {}}
         torch.save(saved, folder / "last.pt")
     report_sweep(tmp_path, tmp_path)
     assert [row["runs"] for row in read_table(tmp_path)] == ["1", "1"]
