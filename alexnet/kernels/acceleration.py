@@ -199,9 +199,9 @@ class CompiledBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.block, self._compiled = block, torch.compile(block.forward, dynamic=False)
-        self._stance = "default"
+        self._is_checked = False
         check_block(self, block, shape, device, dtype)
-        self._stance = "eager_on_recompile"  # so that only the graph that was checked can run
+        self._is_checked = True  # from now on, only the graph that was checked may run
         self.train(block.training)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -209,7 +209,7 @@ class CompiledBlock(nn.Module):
             return cast(Tensor, self.block(x))
         # The compiler's guards see autocast's state, and whether the input needs a gradient.
         with (
-            torch.compiler.set_stance(self._stance),
+            torch.compiler.set_stance("eager_on_recompile" if self._is_checked else "default"),
             torch.autocast(x.device.type, torch.float16, enabled=False),
         ):
             output: Tensor = self._compiled(x if x.requires_grad else x.detach().requires_grad_())

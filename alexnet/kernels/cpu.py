@@ -1,7 +1,7 @@
 """Faster ways to the same values on a CPU. Other devices and compilers get the standard ones."""
 
+from collections.abc import Callable
 from functools import cache
-from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -24,9 +24,10 @@ class BlockInPieces(Block):
 
     def forward(self, input: Tensor) -> Tensor:
         per_thread = max(1, CACHE_BYTES_PER_THREAD // (input.shape[1:].numel() * input.itemsize))
-        size, layers = per_thread * torch.get_num_threads(), super().forward
+        size = per_thread * torch.get_num_threads()
+        layers: Callable[[Tensor], Tensor] = super().forward
         if not runs_eagerly_on_cpu(input) or len(input) <= size:
-            return cast(Tensor, layers(input))
+            return layers(input)
         return torch.cat([layers(piece) for piece in input.split(size)])
 
 

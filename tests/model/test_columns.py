@@ -147,7 +147,9 @@ def test_every_command_takes_them(tmp_path, run_command):
     run_command("train", *keys, "train.epochs=1", "run_dir=run")
     run_command("visualize", "checkpoint=run", "count=2", "output=figures")
     run_command("predict", "checkpoint=run", "images=figures/kernels.png")
-    run_command("features", "checkpoint=run", "images=figures/kernels.png", "column=7")
+    run_command(
+        "features", "checkpoint=run", "images=figures/kernels.png", "column=7", "output=f.npz"
+    )
     run_command("evaluate", "checkpoint=run", "column=7", "run_dir=silenced")
     run_command("export", "checkpoint=run", "output=shared")
     (exported,) = tmp_path.glob("shared/*.safetensors")
