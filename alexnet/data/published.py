@@ -79,6 +79,9 @@ def published_set(name: str, root: Path | None = None) -> PublishedSet | None:
 
 def advise_on_published(root: Path) -> str:
     """A further line for a refusal, if the root is evidently one of these sets."""
+    for file, name in (("batches.meta.txt", "cifar10"), ("fine_label_names.txt", "cifar100")):
+        if any(root.glob(file)) or any(root.glob(f"*/{file}")):
+            return f"\nCIFAR's binary files are not read. data={name} without a root downloads it."
     names = dict.fromkeys(each.name for each in PUBLISHED if each.find(root))
     keys = " or ".join(f"data=torchvision data.name={name}" for name in names)
     return f"\nThis looks like a published set. Read it with {keys}." if names else ""

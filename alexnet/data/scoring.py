@@ -15,6 +15,7 @@ from alexnet.data.catalogue import draw
 from alexnet.data.classes import match_classes, wordnet_id_in
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig, whole_path
 from alexnet.data.dataset import Dataset, dataset_of, find_pack, open_dataset
+from alexnet.data.files import setting
 from alexnet.data.imagenet import official_number
 from alexnet.data.pack import RULES, Pack
 from alexnet.data.published import published_set
@@ -161,7 +162,10 @@ def _unseen(cache: Cache, trained: Pack | None, keys: Mapping[str, Any]) -> Pack
         return pack
     if is_a_split and published_set(cache.config.name):
         return pack
-    remedy = f"To score them all the same, name them with data.val={cache.root}."
+    remedy = (
+        "Without data and data.root, the run's own validation images are scored. To score these "
+        f"all the same, add {setting('val', str(cache.root))}."
+    )
     if name == "given" or not trained:  # `fit` gets pixels, which a file may give otherwise
         is_other_set = name == "imagenet" and not wordnet_id_in(pack.val.name(0))
         is_other_set |= bool(published_set(name)) and pack.notes.val_split != "train"

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from alexnet.data.classes import folded, is_number, tidy, wordnet_id_in
-from alexnet.data.files import LARGEST_TABLE, Document, is_within
+from alexnet.data.files import LARGEST_TABLE, Document
 from alexnet.data.names import has_image_ending, plain_split, split_in, stem, unpacked, words
 from alexnet.data.source import Entry
 from alexnet.errors import UserError
@@ -167,7 +167,8 @@ def _table(
     for line, cells in rows:
         name = cells[column] if column < len(cells) else ""
         if len(found := find(name) if name else []) > 1:  # a table speaks of the images around it
-            found = [each for each in found[:9] if is_within(each.folder, document.folder)] or found
+            around = f"{document.folder}/{name}".rpartition("/")[0].strip("/")
+            found = [each for each in found[:9] if each.folder == around] or found
         if found:
             if len(found) > 1 and not table.tie:
                 table.tie = f"{document.path}, line {line}: {name!r} could be "

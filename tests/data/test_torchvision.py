@@ -187,6 +187,18 @@ def test_a_refusal_names_the_keys_that_read_the_root(name, root, open_data):
         open_data(root)
 
 
+def test_cifar_s_binary_files_are_recognised(root, open_data):
+    write(root / "cifar-10-batches-bin/batches.meta.txt", "heron")
+    with pytest.raises(UserError, match="data=cifar10 without a root"):
+        open_data(root)
+
+
+def test_a_name_that_fits_a_photograph_and_its_mask_is_refused(root, open_data):
+    pets(root)
+    with pytest.raises(UserError, match=r"could be annotations/trimaps/.* or images/"):
+        open_data(root, train="annotations/trainval.txt")
+
+
 @pytest.mark.parametrize("level", ["", "MNIST", "MNIST/raw"])
 def test_the_root_may_be_any_level_of_torchvision_s_own_folders(level, root, open_data):
     idx_files(root / "MNIST/raw")
