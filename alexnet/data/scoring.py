@@ -56,13 +56,6 @@ def open_scored(
     return dataset_of(_unseen(cache, trained, keys), config, training=False)
 
 
-def naming_its_pack(config: DataConfig, dataset: Dataset) -> DataConfig:
-    """For other processes, which then need not find out again which images are meant."""
-    unset: dict[str, Any] = dict.fromkeys((*SUBSET_KEYS, *PART_KEYS, "options"))
-    lenient = replace(config, max_unreadable=1.0, skip_unreadable_val=True)
-    return replace(lenient, name="folder", root=str(dataset.folder), blend=0.0, repeats=1, **unset)
-
-
 def have_the_same_images(first: Dataset, second: Dataset) -> bool:
     return np.array_equal(first.val.source_crcs, second.val.source_crcs)
 

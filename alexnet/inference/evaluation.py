@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -18,9 +18,9 @@ from alexnet.console import progress
 from alexnet.data.augment import central_mean
 from alexnet.data.classes import display_some, is_number, match_classes
 from alexnet.data.config import DataConfig
-from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.dataset import Dataset, open_pack
 from alexnet.data.imagenet import official_number
-from alexnet.data.scoring import have_the_same_images, naming_its_pack, open_scored
+from alexnet.data.scoring import have_the_same_images, open_scored
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.errors import require
 from alexnet.inference.features import only_column
@@ -67,11 +67,10 @@ def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
         if plans[0].reason:
             logger.info(f"parallel=auto chose {plans[0]}: {plans[0].reason}")
         is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
-        config = replace(config, data=naming_its_pack(config.data, dataset))
         if info or plans[0].size == 1:
             rows = _predict(config, checkpoints, dataset, plans, join_group())
         else:
-            rows = launch(partial(_launched_rank, config, plans), plans[0].size)
+            rows = launch(partial(_launched_rank, config, plans, dataset.folder), plans[0].size)
 
     counts, predicted, probability, in_top5 = rows.T
     assert (counts == 1).all(), "The ranks did not score each image exactly once."
@@ -172,12 +171,10 @@ def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dat
 
 
 def _launched_rank(
-    config: EvaluationConfig, plans: list[Plan], info: RankInfo
+    config: EvaluationConfig, plans: list[Plan], pack: Path, info: RankInfo
 ) -> NDArray[np.float64]:
     keep_freed_memory()
-    checkpoints = _load(config)
-    verified = replace(config.data, verify=False)  # by the launcher
-    dataset = open_dataset(verified, checkpoints[0].model_config.image_size, training=False)
+    checkpoints, dataset = _load(config), open_pack(pack, config.data)
     with _start_rank(config, info) as join_group:
         return _predict(config, checkpoints, dataset, plans, join_group())
 
