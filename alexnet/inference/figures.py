@@ -14,7 +14,8 @@ from torchvision.utils import make_grid
 from alexnet.console import one_line
 from alexnet.data.augment import cut_views
 from alexnet.data.classes import class_name, match_classes
-from alexnet.data.dataset import Dataset, Images
+from alexnet.data.dataset import Dataset
+from alexnet.data.pack import Images
 from alexnet.inference.classifier import BATCH, Classifier
 from alexnet.inference.features import receptive_field
 from alexnet.inference.images import in_batches, stacked

@@ -13,7 +13,6 @@ from PIL import Image
 from torch import Tensor
 
 from alexnet.console import progress
-from alexnet.data.dataset import Images
 from alexnet.data.decode import (
     UnreadableImageError,
     central_square,
@@ -21,6 +20,7 @@ from alexnet.data.decode import (
     load_rgb,
     read_whole,
 )
+from alexnet.data.pack import Images
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 
