@@ -5,8 +5,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from alexnet import cli, keys
-from alexnet.files import write_json, write_text
-from alexnet.outputs import own_files
+from alexnet.files import own_files, write_json, write_text
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.run_dirs import default_run_dir

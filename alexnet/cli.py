@@ -24,7 +24,6 @@ from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
 from alexnet.files import writing
-from alexnet.inherited_keys import take_model
 from alexnet.keys import compose as compose
 from alexnet.memory import keep_freed_memory
 from alexnet.model.presets import check_ablation
@@ -145,7 +144,7 @@ def _run_job(
             keys.check(command, config)
             keys.refuse_hidden_presets(job.searchpath, job.runtime.choices)
             _settle_folder(command, config, sweep)
-            if command in ("train", "compare"):
+            if "train" in config:
                 _settle_run(config, job)
             if command == "train":
                 keys.refuse_unused(given(), _unused_keys(config, sweep))
@@ -188,12 +187,12 @@ def _settle_folder(command: str, config: DictConfig, sweep: Sweep | None) -> Non
 
 def _settle_run(config: DictConfig, job: Any) -> None:
     """Take the net of `train.init_from`, and try the ablation on it. `job` is Hydra's own node."""
-    take_model(config, job.overrides.task)
+    keys.take_model(config, job.overrides.task)
     if (ablation := job.runtime.choices.get("ablation")) not in (None, "none"):
         check_ablation(ablation, structured(RunConfig, config).model)
         overrides = [*job.overrides.hydra, *job.overrides.task, "ablation=none"]
         control = hydra.compose(job.job.config_name, overrides)
-        take_model(control, overrides)
+        keys.take_model(control, overrides)
         keys.require_an_effect(ablation, config, control, _unused_keys(config))
 
 

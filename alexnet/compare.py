@@ -5,7 +5,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet import cli, keys
-from alexnet.outputs import own_files
+from alexnet.files import own_files
 from alexnet.reports import compare
 from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
 from alexnet.reports.sweep import report_runs, report_sweep

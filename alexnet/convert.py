@@ -10,8 +10,8 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
+from alexnet.files import require_replaceable
 from alexnet.foreign import read_foreign
-from alexnet.outputs import require_replaceable
 from alexnet.settings import PathText, settings
 
 

@@ -8,14 +8,13 @@ from omegaconf import DictConfig, ListConfig
 from alexnet import cli
 from alexnet.checkpoint import Checkpoint, checkpoint_file
 from alexnet.errors import UserError, require
-from alexnet.files import write_json, write_text
+from alexnet.files import own_files, require_own_files, write_json, write_text
 from alexnet.foreign import TORCHVISION
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import describe_no_data, with_its_data
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
 from alexnet.keys import refuse_unused
-from alexnet.outputs import own_files, require_own_files
 from alexnet.reports.runs import finished_runs
 from alexnet.reports.tables import table
 from alexnet.run_dirs import default_run_dir

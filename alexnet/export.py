@@ -13,13 +13,12 @@ from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset
 from alexnet.data.scoring import open_scored
 from alexnet.errors import UserError
-from alexnet.files import write_json, write_text
+from alexnet.files import own_files, write_json, write_text
 from alexnet.inference.exporting import FILES, export
 from alexnet.inference.its_data import describe_no_data, with_its_data
 from alexnet.inference.sharing import model_card, shared_config
 from alexnet.keys import refuse_unused
 from alexnet.machine import describe_machine
-from alexnet.outputs import own_files
 from alexnet.reports.tables import table
 from alexnet.settings import PathText, settings
 

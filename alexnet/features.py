@@ -16,10 +16,10 @@ from alexnet.console import one_line, progress
 from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
 from alexnet.errors import require
+from alexnet.files import require_replaceable
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.features import is_from_write_npz, write_npz
 from alexnet.inference.images import find_images
-from alexnet.outputs import require_replaceable
 from alexnet.settings import NonNegativeInt, PathText, PositiveInt, settings
 
 logger = logging.getLogger("alexnet.features")

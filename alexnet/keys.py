@@ -6,7 +6,8 @@ The dataclasses check the values.
 import functools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, cast
@@ -18,10 +19,14 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError, require
+from alexnet.model.presets import configure_model
+from alexnet.overrides import given
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.settings import CONF, flatten
 from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder
 
 
 def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> DictConfig:
@@ -47,6 +52,44 @@ def flat_settings(config: DictConfig, *, resolve: bool = True) -> dict[str, Any]
 
 def differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> set[str]:
     return {key for key in {*first, *second} if first.get(key) != second.get(key)}
+
+
+# The `model` keys that a run takes from the checkpoint that it starts from
+
+
+def take_model(raw: DictConfig, overrides: Sequence[str] | None = None) -> None:
+    """Set the `model` keys to those of `train.init_from`, where they come with its weights.
+
+    `overrides` stand for the command line, in a program that has none.
+    """
+    if not OmegaConf.select(raw, "train.init_from"):
+        return
+    typed = given(overrides)
+    if "model" in typed or raw.model.name != "original":
+        return
+    source = _source(raw)
+    if source is None or not (raw.train.inherit_model or source.model_config.relative_keys):
+        return
+    # What an ablation or the command line has changed is applied to the checkpoint's net.
+    original = flatten(asdict(configure_model("original")), "model.")
+    changed = {key: now for key, was in original if (now := OmegaConf.select(raw, key)) != was}
+    for key, value in flatten(source.config["model"], "model."):
+        OmegaConf.update(raw, key, value, merge=False)
+    for key, value in (changed | typed).items():
+        if key.startswith("model."):
+            OmegaConf.update(raw, key, value)
+
+
+def _source(raw: DictConfig) -> Checkpoint | None:
+    """A run that is resumed no longer needs the file that it started from."""
+    paths: list[str | Path] = [str(raw.train.init_from)]
+    if raw.run_dir:
+        folder = RunFolder(str(raw.run_dir))
+        paths += [folder.last, folder.previous]
+    for path in paths:
+        with suppress(UserError):
+            return Checkpoint.load(path)
+    return None  # the run explains this, if it needs the file
 
 
 # Keys that the other settings leave unused
@@ -109,9 +152,9 @@ def _unused_in(run: RunConfig) -> dict[str, str]:
     return unused | model.unused_keys()
 
 
-def refuse_unused(given: Mapping[str, Any], unused: Mapping[str, str]) -> None:
-    """Refuse a `given` key that is `unused`, unless it is given only to be switched off."""
-    for key, value in flatten(given):
+def refuse_unused(typed: Mapping[str, Any], unused: Mapping[str, str]) -> None:
+    """Refuse a `typed` key that is `unused`, unless it is typed only to be switched off."""
+    for key, value in flatten(typed):
         if key in unused and value not in (None, []):
             raise UserError(f"{key} would have no effect, since {unused[key]}. Leave it out.")
 

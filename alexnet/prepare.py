@@ -4,12 +4,10 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
-from alexnet.inherited_keys import take_model
 from alexnet.training.config import RunConfig
 
 
 def main(config: DictConfig) -> None:
-    take_model(config)
     run = cli.structured(RunConfig, config)
     dataset = open_dataset(run.data, run.model.image_size, training=not config.val_only)
     print(dataset.description)

@@ -11,9 +11,7 @@ from alexnet import cli
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.devices import DTYPES, device_type
-from alexnet.inherited_keys import take_model
 from alexnet.keys import refuse_unused
-from alexnet.model.presets import check_ablation
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.costs import plan_costs
@@ -36,11 +34,9 @@ class SummaryConfig:
 
 
 def main(raw: DictConfig) -> None:
-    take_model(raw)
     options, config = cli.structured(SummaryConfig, raw), cli.structured(RunConfig, raw)
     model, classes, title = config.model, options.classes, config.model.title
     given = cli.given()
-    check_ablation(given.get("ablation", "none"), model)
     refuse_unused(given, model.unused_keys())
     if options.checkpoint:
         replaced = ("model", "ablation", "classes", *dict(flatten(asdict(model), "model.")))

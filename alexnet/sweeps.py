@@ -17,8 +17,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
 from alexnet.errors import require
-from alexnet.inherited_keys import take_model
-from alexnet.keys import differing_keys, flat_settings
+from alexnet.keys import differing_keys, flat_settings, take_model
 from alexnet.overrides import given
 from alexnet.reports.runs import INCIDENTAL_KEYS, run_settings, stored_settings
 from alexnet.run_dirs import default_run_dir

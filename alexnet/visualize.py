@@ -14,13 +14,12 @@ from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.scoring import open_scored
 from alexnet.devices import open_device
 from alexnet.errors import UserError, require, require_choice
-from alexnet.files import write_json
+from alexnet.files import own_files, write_json
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.images import stacked
 from alexnet.inference.its_data import describe_no_data, names_data, with_its_data
 from alexnet.keys import refuse_unused
-from alexnet.outputs import own_files
 from alexnet.seeds import generator
 from alexnet.settings import PathText, PositiveInt, Seed, settings
 

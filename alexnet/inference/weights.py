@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.errors import UserError, require
+from alexnet.files import require_replaceable
 from alexnet.foreign.files import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
 from alexnet.model.nets import BuiltInNet, empty_net
-from alexnet.outputs import require_replaceable
 
 Net = TypeVar("Net", bound=nn.Module)
 

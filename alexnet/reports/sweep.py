@@ -9,9 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from alexnet.errors import require
-from alexnet.files import write_json, write_text
+from alexnet.files import own_files, write_json, write_text
 from alexnet.machine import summarise_machine
-from alexnet.outputs import own_files
 from alexnet.records import differing_parts
 from alexnet.reports.plots import MOST_CURVES, plot_curves
 from alexnet.reports.runs import (

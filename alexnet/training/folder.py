@@ -13,8 +13,7 @@ from filelock import FileLock, Timeout
 
 from alexnet.checkpoint import Checkpoint, DamagedCheckpointError
 from alexnet.errors import UserError, require
-from alexnet.files import writing
-from alexnet.outputs import require_replaceable
+from alexnet.files import require_replaceable, writing
 from alexnet.records import Metrics, Results
 
 logger = logging.getLogger(__name__)
