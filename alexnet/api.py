@@ -71,6 +71,10 @@ def fit(
         strategy is None or isinstance(strategy, Strategy),
         'strategy must be a Strategy. Name a built-in one as in configure("parallel=split").',
     )
+    require(
+        config.parallel.link is None or strategy or config.parallel.name != "single",
+        "parallel.link would have no effect, since a single rank sends nothing. Leave it out.",
+    )
     check_callbacks(callbacks)
     parts, keys = Parts(model, loss, optimizer, augment, transform), asdict(config)
     if data and vars(config.train).get("epochs_is_a_default"):  # of the unused data=synthetic

@@ -37,6 +37,7 @@ from alexnet.signals import Stopped
 from alexnet.sweeps import Sweep
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
+from alexnet.training.resume import DEFINING_KEYS
 
 T = TypeVar("T")
 Main = Callable[[DictConfig], object]
@@ -188,7 +189,8 @@ def _settle_folder(command: str, config: DictConfig, sweep: Sweep | None) -> Non
 def _settle_run(config: DictConfig, job: Any) -> None:
     """Take the net of `train.init_from`, and try the ablation on it. `job` is Hydra's own node."""
     keys.take_model(config, job.overrides.task)
-    if (ablation := job.runtime.choices.get("ablation")) not in (None, "none"):
+    ablation = job.runtime.choices.get("ablation")
+    if ablation not in (None, "none") and not _resumes(config):
         check_ablation(ablation, structured(RunConfig, config).model)
         overrides = [*job.overrides.hydra, *job.overrides.task, "ablation=none"]
         control = hydra.compose(job.job.config_name, overrides)
@@ -202,7 +204,15 @@ def _unused_keys(config: DictConfig, sweep: Sweep | None = None) -> dict[str, st
     for other in sweep.samples if sweep else ():
         with suppress(UserError):  # that job will say so itself
             runs.append(structured(RunConfig, other))
-    return keys.unused_keys(*runs)
+    unused = keys.unused_keys(*runs)
+    if _resumes(config):
+        return {key: why for key, why in unused.items() if not key.startswith(DEFINING_KEYS)}
+    return unused
+
+
+def _resumes(config: DictConfig) -> bool:
+    """Such a run must repeat the keys that it began with, even those that have no effect."""
+    return bool(config.run_dir) and RunFolder(str(config.run_dir)).last.exists()
 
 
 def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: object) -> NoReturn:

@@ -7,8 +7,9 @@ from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.data.dataset import open_dataset
+from alexnet.reports.runs import seconds_for_whole_run
 from alexnet.reports.sweep import report_sweep
-from alexnet.reports.tables import describe_errors
+from alexnet.reports.tables import describe_errors, describe_hours
 from alexnet.training.config import RunConfig
 from alexnet.training.run import train
 
@@ -25,6 +26,8 @@ def main(raw: DictConfig) -> float:
     metrics = train(config)
     if cli.is_first_rank():
         print(describe_errors(metrics))
+        if seconds := seconds_for_whole_run(metrics):
+            print(f"At this speed, the whole run would take {describe_hours(seconds)}.")
     return float(metrics["top1_error"])
 
 

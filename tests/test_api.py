@@ -110,6 +110,7 @@ def test_another_net_does_not_resume_the_run(tmp_path, other):
         ([], {"strategy": "split"}, "must be a Strategy"),
         (["train.init_from=a.pt"], {"model": linear()}, "its own weights"),
         ([], {}, "Use 67 or more"),
+        (["parallel.link=1"], {}, "a single rank sends nothing"),
         (["train.epoks=3"], {}, "epoks"),
         (["train.epochs=many"], {}, "train.epochs"),
         (["parallel=diagonal"], {}, "pipeline"),

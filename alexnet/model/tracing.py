@@ -165,7 +165,7 @@ def left_as_it_was(net: nn.Module) -> Iterator[None]:
     A copy would not do: the user's hooks, loss and optimizer refer to this very net.
     """
     tensors = [(each, each.data, each.grad) for each in chain(net.parameters(), net.buffers())]
-    tables = [
+    tables: list[tuple[Any, Any]] = [
         (table, dict(table))
         for each in net.modules()
         for table in (vars(each), each._modules, each._buffers)

@@ -84,7 +84,7 @@ class Ranks:
         all_reduce = partial(dist.all_reduce, gradient, group=self.group)
         if self.link.is_in_control:
             return self.link.send(all_reduce, self._plain_barrier, size, "weight gradients").result
-        return cast(dist.Work, all_reduce(async_op=True)).wait
+        return all_reduce(async_op=True).wait
 
     def gather(self, part: Tensor, dim: int) -> Tensor | None:
         """A copy of all ranks' parts, on the first rank's CPU."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from alexnet.data.augment import central_mean, colour_offsets, crop, cropped_net_input, net_input
-from alexnet.data.dataset import Images
 from alexnet.data.loader import fill, load_ahead
+from alexnet.data.pack import Images
 from alexnet.data.sampling import Sampler, uncropped
 from alexnet.data.statistics import Statistics
 from alexnet.devices import DTYPES, Precision, to_device

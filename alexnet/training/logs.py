@@ -114,7 +114,7 @@ class FileLog:
                 key: value if isinstance(value, int | float) else one_line(value)
                 for key, value in flatten(asdict(config))
             }
-            self._writer.file_writer.add_summary(hparams_pb(settings, one_line(folder.path)))
+            self._writer._get_file_writer().add_summary(hparams_pb(settings, one_line(folder.path)))
             if reference.is_whole_imagenet(len(dataset.train), len(dataset.val)):
                 # TensorBoard takes a folder for a run, and draws runs with the same tags together.
                 shutil.rmtree(beside := folder.tensorboard / reference.NAME, ignore_errors=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn, profiler
 from alexnet.memory import private_bytes, release_freed_memory
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.plan import Plan
-from alexnet.records import Speed, Timeline
+from alexnet.records import Sending, Speed, Timeline
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
 TIMELINE_STEPS = 6  # on a CPU, so many are recorded, and the one of median length is kept
@@ -41,7 +41,7 @@ class Meter:
         if not with_timeline or len(self._timelines) == TIMELINE_STEPS:
             yield
             return
-        link.record = sending = []
+        link.record = sending = list[Sending]()
         with self._naming_layers(net, plan):
             yield
         link.record, computing = None, stopwatch.spans()

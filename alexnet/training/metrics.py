@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from alexnet.data.augment import cut_views, subtract_mean
-from alexnet.data.dataset import Images
 from alexnet.data.loader import load_batches
+from alexnet.data.pack import Images
 from alexnet.data.sampling import uncropped
 from alexnet.devices import Precision, to_device
 from alexnet.parallel.context import ParallelContext

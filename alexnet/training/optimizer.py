@@ -73,7 +73,7 @@ class ScheduledOptimizer(ABC):
     ) -> None:
         """`capturable` keeps the learning rates on the device, where a CUDA graph can read them."""
         self._recipe, self._context, self._capturable = recipe, context, capturable
-        self._names = {parameter: name for name, parameter in net.named_parameters()}
+        self._names: dict[Tensor, str] = {each: name for name, each in net.named_parameters()}
         self._treatments: dict[Tensor, Treatment] = {
             each: Treatment.of(name, recipe, context.plan.trace)
             for each, name in self._names.items()
@@ -165,7 +165,7 @@ class PaperSGD(ScheduledOptimizer):
                 found_inf=overflowed,
                 weight_decay=treatment.weight_decay if decays else 0.0,
                 momentum=recipe.momentum,
-                lr=self._device_rates[treatment] if self._capturable else rate,  # type: ignore[arg-type]
+                lr=self._device_rates[treatment] if self._capturable else rate,
                 dampening=0.0,
                 nesterov=False,
                 maximize=False,

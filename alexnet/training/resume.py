@@ -26,7 +26,7 @@ PASS_THE_SAME = "Pass the same to alexnet.fit"
 
 def check_same_settings(config: RunConfig, own_parts: dict[str, str], saved: Checkpoint) -> None:
     was, now = dict(saved.own_parts), dict(own_parts)
-    if not saved.fingerprints and "transform" in was and now.pop("augment", None):
+    if not saved.fingerprints and "transform" in was and now.pop("augment", ""):
         now["transform"] = was[
             "transform"
         ]  # the random one of an earlier release, in its new place

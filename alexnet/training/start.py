@@ -63,6 +63,10 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
         weights = weights_fingerprint(checkpoint.model)
         if not saved:
             inherited_weights(checkpoint, config.model, checkpoint.classes)  # refuses a misfit
+            require(
+                parts.transform is not None or "transform" not in checkpoint.own_parts,
+                f"{source} was trained with a transform. Pass that to alexnet.fit too.",
+            )
     if saved:
         require(
             saved.schedule,

@@ -8,6 +8,7 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -54,6 +55,10 @@ class Trainer(Learner):
         saved: Checkpoint | None = None,
     ) -> None:
         """`parts` are the user's own. `saved` is a checkpoint to resume."""
+        if context.ranks.is_first:  # now, or the meter would count these modules' memory
+            import_module("torch.utils.tensorboard")
+        if context.plan.cuts:
+            import_module("alexnet.parallel.pipeline")
         self.dataset, self.meter = dataset, Meter(context.ranks, config.train.batch_size)
         self.steps_per_epoch = len(dataset.train) // config.train.batch_size
         self.last_step = config.train.last_step(self.steps_per_epoch)

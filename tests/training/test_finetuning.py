@@ -48,6 +48,12 @@ def test_the_experiment_takes_the_net_and_resumes_without_its_file(small_run, ow
     assert found.mean.equal(first.mean)
 
 
+def test_a_net_s_transform_is_needed_to_fine_tune_it(tmp_path):
+    train_small(tmp_path / "a", "train.max_steps=1", transform=lambda images, step: -images)
+    with pytest.raises(UserError, match="was trained with a transform"):
+        train_small(tmp_path / "b", f"train.init_from={tmp_path / 'a'}")
+
+
 def test_the_experiment_needs_a_net(tmp_path):
     with pytest.raises(UserError, match=r"train\.init_from=FILE"):
         train_small(tmp_path, "train.inherit_model=true")

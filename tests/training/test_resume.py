@@ -1,13 +1,15 @@
 """A run that is continued is the run that was never broken."""
 
+import re
 import shutil
 
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from alexnet.errors import UserError
 from tests.data.layout import pictures
-from tests.support import assert_same_run, read_checkpoint, read_steps, train_small
+from tests.support import SMALL, assert_same_run, read_checkpoint, read_steps, train_small
 
 
 def test_a_run_changes_strategy_and_ranks_mid_epoch_and_across_a_drop(tmp_path, forked_ranks):
@@ -126,6 +128,20 @@ def test_a_length_that_the_schedule_cannot_serve_is_refused(tmp_path, recipe, le
         train_small(tmp_path, f"recipe={recipe}", f"train.epochs={epochs}")
     with pytest.raises(UserError, match=cause):
         train_small(tmp_path, f"recipe={recipe}", f"train.epochs={lengths[-1]}")
+
+
+def test_a_stored_run_may_repeat_a_key_that_has_no_effect(small_run, tmp_path):
+    saved = read_checkpoint(small_run)
+    saved["config"]["recipe"]["warmup_epochs"] = 3
+    torch.save(saved, tmp_path / "last.pt")
+    assert train_small(tmp_path, "recipe.warmup_epochs=3")["steps"] == 25
+    with pytest.raises(UserError, match="would have no effect"):
+        train_small(tmp_path / "new", "recipe.warmup_epochs=3")
+
+
+def test_a_trial_says_how_long_the_whole_run_would_take(run_command):
+    output = run_command("train", *SMALL, "train.max_steps=3").stdout
+    assert re.search(r"the whole run would take about .*hours", output)
 
 
 def test_added_epochs_leave_the_milestones_where_they_are(tmp_path, caplog):

@@ -131,7 +131,8 @@ def benchmark_cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
         paper = replace(single, model=options.paper)
         cases.append(Case("paper, single", paper, options.classes))
     for baseline in dict.fromkeys(options.baselines):
-        if baseline.startswith("stock") and not StockAlexNet.can_build(config.model):
+        has_stock_layers = config.model.layers or StockAlexNet.can_build(config.model)
+        if baseline.startswith("stock") and not has_stock_layers:
             logger.warning("Leaving out the stock baseline, which has the original layers only.")
             continue
         name = BASELINES[baseline]

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from alexnet.data.dataset import open_dataset
 from alexnet.devices import Precision, copy_to_host
 from alexnet.memory import keep_freed_memory
-from alexnet.model.nets import new_net
+from alexnet.model.initialisation import initial_weights
+from alexnet.model.nets import net_from_weights, new_net
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.environment import RankInfo
@@ -44,6 +45,9 @@ class Case:
 
     def plain_net(self) -> nn.Module:
         if self.baseline in ("stock", "stock_compiled"):
+            if self.config.model.layers:  # a CIFAR-10 net is of standard operations as it is
+                weights = initial_weights(self.config.model, self.class_ids, 0)
+                return net_from_weights(self.config.model, self.class_ids, weights)
             return StockAlexNet(self.config.model, self.class_ids)
         if self.baseline:
             return torchvision_alexnet(self.class_ids)
