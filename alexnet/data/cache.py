@@ -78,10 +78,12 @@ class Cache:
                 download(self.config)
         if self._is_absent():
             raise UserError(self._explain_absence())
-        with self.catalogue() as catalogue:
-            if earlier := self._earlier_pack(catalogue):
-                return earlier
-            with _exclusive(target := self._folder()):
+        if found := self._earlier_pack():
+            return self._shown(found)
+        with _exclusive(target := self._folder()):
+            if found := self._ready():  # another process has made it meanwhile
+                return self._shown(found)
+            with self.catalogue() as catalogue:
                 return self._bring_up_to_date(target, catalogue)
 
     @contextmanager
@@ -111,19 +113,19 @@ class Cache:
                 return Pack(folder)
         return None
 
-    def _earlier_pack(self, catalogue: Catalogue) -> Pack | None:
+    def _earlier_pack(self) -> Pack | None:
         """An earlier release's pack is never changed, since its runs resume from it."""
         with suppress(DamagedPackError):
             if not self.config.verify and is_current(folder := self._folder(is_earlier=True)):
-                found = Pack(folder)
-                if serves_in_place_of(found, catalogue):
-                    found.notes = _notes(catalogue)
-                    return self._shown(found)
+                with self.catalogue() as catalogue:
+                    if serves_in_place_of(found := Pack(folder), catalogue):
+                        found.notes = _notes(catalogue)
+                        return found
         return None
 
     def _bring_up_to_date(self, target: Path, catalogue: Catalogue) -> Pack:
         notes, (listing, stats) = _notes(catalogue), catalogue.fingerprint()
-        with suppress(DamagedPackError):  # another process made it, or only unused files changed
+        with suppress(DamagedPackError):  # perhaps only files that it does not use have changed
             found = self._verified(Pack(target))
             is_same = not self.config.verify or matches_source(found.manifest, catalogue)
             if found.manifest.listing == listing and is_same:

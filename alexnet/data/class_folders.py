@@ -56,7 +56,7 @@ class ClassFolders:
 
     def check_they_are_classes(self, files: Files, key: str, certain: set[str]) -> None:
         """`certain` are classes of the other split too, and `key` is this split's."""
-        self._check_the_level(files, key)
+        self._check_the_level(files, key, certain)
         by_words = {tuple(names.words(name)): name for name in self.names}
         for path, name in self.paths.items():
             said = names.words(name)
@@ -117,7 +117,7 @@ class ClassFolders:
             elif (twin := stems[stem]) is not image and twin.folder == image.folder:
                 copies[twin] = f"*{twin.name.removeprefix(stem)}"
 
-    def _check_the_level(self, files: Files, key: str) -> None:
+    def _check_the_level(self, files: Files, key: str, certain: set[str]) -> None:
         sizes = Counter(each.folder for each in self._split.images)
         deeper = {k: chain[1] for k, chain in self._chains.items() if len(chain) > 1}
         inner = set(map(_name, deeper.values()))
@@ -138,7 +138,9 @@ class ClassFolders:
             re.fullmatch(r"\d{1,3}|n\d{8}|(class|label).*", each, re.I) for each in inner
         )
         are_known = all(map(wordnet_id_in, self.names))
-        if (are_most or has_a_group) and len(inner) > 1 and not (only_count or are_known):
+        divide_a_class = len(set(deeper.values())) > len({self._chains[e][0] for e in deeper})
+        is_in_doubt = (are_most or has_a_group) and (divide_a_class or inner & certain)
+        if is_in_doubt and len(inner) > 1 and not (only_count or are_known):
             pattern = pattern_for(each.rpartition("/")[0] for each in deeper.values())
             raise UserError(
                 f"The classes could be {display_some(self.names, 3)}, or the folders inside them: "

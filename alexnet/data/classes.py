@@ -64,7 +64,7 @@ def folded(name: str) -> str:
 
 def class_key(name: str) -> str:
     """The same for the spellings of one class, such as `Sea lion` and `sea_lion`."""
-    return re.sub(r"[-_\s]+", " ", folded(name))
+    return re.sub(r"[-_\s]+", " ", unicodedata.normalize("NFKC", folded(name)))
 
 
 @functools.lru_cache(1 << 16)

@@ -13,7 +13,7 @@ import numpy as np
 from alexnet.data.cache import Cache, is_current, packs_in, root_of, show_plan
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
 from alexnet.data.map_style import MapStyle, map_style_source
-from alexnet.data.names import split_in
+from alexnet.data.names import is_a_test_split
 from alexnet.data.pack import MANIFEST, RULES, SKIPPED, Images, Notes, Pack
 from alexnet.data.packing import check_skipped
 from alexnet.data.published import published_set
@@ -205,7 +205,7 @@ def _validates_on_test(pack: Pack) -> bool:
     settings = pack.manifest.settings
     published = published_set(settings["name"])
     named = settings.get("val") or (published and published.val) or ""
-    return "test" in (pack.notes.val_split, split_in(Path(named).name))
+    return pack.notes.val_split == "test" or is_a_test_split(named)
 
 
 def _describe(pack: Pack, training: bool) -> str:

@@ -128,9 +128,9 @@ class Files:
         return entry
 
     def _path_of(self, whole: Path) -> str:
-        for root in (self.root, self.root.resolve()):
-            if whole.is_relative_to(root):
-                return "/".join(whole.relative_to(root).parts)
+        for path in (whole, whole.resolve()):
+            if path.is_relative_to(self.root):
+                return "/".join(path.relative_to(self.root).parts)
         return whole.as_posix()
 
     def _matching(self, whole: Path) -> tuple[list[str], list[Document]]:
@@ -186,7 +186,7 @@ class Files:
         images, documents = [], []
         for name, child in sorted(children.items()):
             path = f"{folder}/{name}" if folder else name
-            if self.is_excluded(path) or names.NO_DATA.search(name):
+            if self.is_excluded(path) or (names.NO_DATA.search(name) and not child.is_dir()):
                 continue
             if _UNFINISHED.search(name):
                 self.unreadable[path] = "is an unfinished download"

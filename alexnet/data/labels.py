@@ -17,6 +17,7 @@ from alexnet.data.classes import (
     is_number,
     match_classes,
     wordnet_id_in,
+    wordnet_ids,
 )
 from alexnet.data.config import LABEL_RULES, DataConfig
 from alexnet.data.files import Files, is_within, pattern_for, setting
@@ -80,6 +81,8 @@ class Labeller:
         """Return the source's title. `key` is the split's: train or val."""
         folders = ClassFolders(split, as_they_are=self._rule == "folders")
         known = [class_in_name(each.name) or "" for each in split.images]
+        if self.classes and not (self.aliases or wordnet_ids(self.classes)):
+            known = [""] * len(known)  # training has classes of the user's own
         val = self._splits.found.get("val") if key == "train" else None
         in_val = ClassFolders(val, as_they_are=False).names if val else set()
         labels = self._choose(split, folders, known)
@@ -104,7 +107,7 @@ class Labeller:
         if self._rule == "file_names":
             stems = (composed(names.stem(each.name)) for each in split.images)
             return Labels("the file names", "", [_TRAILING_NUMBER.sub("", e) for e in stems])
-        if self._rule == "folders" and folders.names:
+        if self._rule == "folders" and len(folders.names) > 1:
             return by_folder
         stored = Labels(STORED, "stored", [each.label or "" for each in split.images])
         if self._rule == "stored":
@@ -198,7 +201,7 @@ class Labeller:
             each: each
             if len(each) < 2 or each in listed
             else first.setdefault(class_key(each), each)
-            for each in dict.fromkeys(values)
+            for each, _ in Counter(values).most_common()
         }
         for each in (each for each in spelled if spelled[each] != each):
             self.remarks.append(f"In {path}, {each!r} and {spelled[each]!r} are one class")
@@ -350,9 +353,9 @@ def _are_classes_of_ones_own(labels: Labels, known: list[str]) -> bool:
         return True
     if not all(labels.values) or are_wordnet_ids(set(labels.values)):
         return False
-    classes, ids = len(set(labels.values)), len(set(known))
-    joins_whole_classes = classes < ids == len(set(zip(labels.values, known, strict=True)))
-    return not labels.are_numbers or joins_whole_classes or 2 * classes <= ids
+    fewer, more = sorted((len(set(labels.values)), len(set(known))))
+    joins_or_divides = fewer < more == len(set(zip(labels.values, known, strict=True)))
+    return not labels.are_numbers or joins_or_divides or 2 * fewer <= more
 
 
 def _first_conflict(ours: list[str], theirs: list[str]) -> int | None:

@@ -101,6 +101,12 @@ def plain_split(name: str) -> str | None:
     return split if (split := split_in(name)) and not other_words(name) else None
 
 
+def is_a_test_split(path: str) -> bool:
+    """As `meta/test.txt` and `test/images` are."""
+    above, name = ("", "", *Path(path).parts)[-2:]
+    return (split_in(name) or plain_split(above)) == "test"
+
+
 def is_part(name: str) -> bool:
     """A folder such as `images` or `batch_1` holds images together, and names no class."""
     return bool(_PART.fullmatch(name))

@@ -54,7 +54,7 @@ def read_root(root: Path, config: DataConfig, *, training: bool) -> Source:
     for name, split in used.items():
         _check_no_part_is_missing(files, split, titles[name], getattr(config, name))
     require(
-        not files.idle_patterns,
+        not (training and files.idle_patterns),
         f"data.exclude: {display_some(files.idle_patterns)} matches nothing in {root}. Check it.",
     )
 
@@ -174,10 +174,10 @@ def _check_no_part_is_missing(files: Files, split: Split, title: str, named: str
             parts |= {folder} if is_part and not (is_own or wordnet_id_in(name)) else set()
             folder = above
     if missing := [each for each in missing_parts(sorted(parts)) if not files.is_excluded(each)]:
-        remedy = files.excluding_paths(missing) if len(missing) <= 20 else "them in data.exclude"
+        remedy = files.excluding_paths(missing) if len(missing) <= 20 else "data.exclude"
         raise UserError(
             f"{len(missing):,} of the numbered parts are missing: {display_some(missing, 3)}.\n"
-            f"Fetch them, or go on without them by naming {remedy}. If these are no parts, "
+            f"Fetch them, or go on without them with {remedy}. If these are no parts, "
             "name the right one with data.train."
         )
 

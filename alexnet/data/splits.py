@@ -48,7 +48,7 @@ class Splits:
         if "" in self._tops.get("train", ()) and not plain_split(unpacked(files.root.name)):
             self.found["train"].called = ""
         self._apply_lists()
-        if config.val and split_in(Path(config.val).name) == "test":
+        if config.val and names.is_a_test_split(config.val):
             self.found["val"].called = "test"
 
     def tables(self, skipped_folders: Collection[str] = ()) -> Iterator[Table]:

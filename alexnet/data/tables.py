@@ -181,10 +181,6 @@ def _table(
                 table.absent.append((line, name))
         elif len(cells) >= len(header) and not any(map(is_number, cells)):  # it follows any title
             header = cells
-    if all(is_number(cells[column]) for cells in kept):  # any numbers name images like 1.jpg
-        is_about_them = len(set(table.images)) == len(kept) > max(len(table.absent) / 100, 1)
-        if table.tie or not is_about_them:
-            return None
     is_upper_case = all("".join(cells).isupper() for cells in (header or kept[0], *kept[:100]))
     for n in range(max(len(header), len(kept[0]))):
         if n != column:
@@ -193,7 +189,17 @@ def _table(
             title = header[n] if n < len(header) else ""
             table.columns.append(Column(title.lower() if is_upper_case else title, values))
     table.columns = _without_one_hot(table.columns)
-    return table
+    is_by_chance = all(is_number(cells[column]) for cells in kept) and not _is_about_them(table)
+    return None if is_by_chance else table
+
+
+def _is_about_them(table: Table) -> bool:
+    """Any column of numbers names images such as 1.jpg: a log's epochs, or a list of classes."""
+    rows = len(table.images)
+    has_each_once = len(set(table.images)) == rows > max(len(table.absent) / 100, 1)
+    telling = table.class_columns() + [each for each in table.columns if each.splits()]
+    is_telling = not table.columns or any(len(set(each.cells)) < rows for each in telling)
+    return has_each_once and is_telling and not table.tie
 
 
 def _without_one_hot(columns: list[Column]) -> list[Column]:

@@ -34,8 +34,8 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
     stored = _stored_data(saved)
     if stored.get("name") == "given":  # to `fit`, in place of the `data` keys
-        cache = {key: each for key, each in stored.items() if key == "cache_dir"}
-        stored = {"name": "folder"} | cache | dict.fromkeys(SUBSET_KEYS)
+        kept = {key: stored[key] for key in ("cache_dir", "exif_rotation") if key in stored}
+        stored = {"name": "folder"} | kept | dict.fromkeys(SUBSET_KEYS)
     elif stored:
         had_whole_paths = stored.get("root", "") is None and not published_set(stored["name"])
         if "data.root" in given and had_whole_paths:

@@ -31,6 +31,7 @@ ORDINARY = [
     ("seg_train/seg_train/{c}/{n}.png", None, ["seg_test/seg_test/{c}/{n}.png"]),
     ("{c}/day {n}/1.png", None, [".ipynb_checkpoints/{n}.png", "wandb/run/{n}.png"]),
     ("{c}/batch_{n}/IMG_1.png", None, ["@eaDir/{n}.png", "classes.txt"]),
+    ("{c}/{c} photos/{n}.png", None, []),
     ("{c}/raw/{c}_{n}.png", None, []),
     ("{c}/{c}_mask_{n}.png", None, []),
     ("train_201{n}/{c}/1.png", "val_2019/{c}/{n}.png", []),
@@ -54,12 +55,22 @@ def test_an_ordinary_set_needs_no_key(train, val, others, root, open_data):
         ["bus", "train"],
         ["class 1", "class 3"],
         ["A", "a"],
+        ["main.py", "St.M", "a.log"],
     ],
 )
 @pytest.mark.parametrize("patterns", [[PLAIN], [TRAIN, VAL]])
 def test_ordinary_classes_need_no_key(classes, patterns, root, open_data):
     images = [pictures(root, each, classes) for each in patterns]
     assert has(open_data(root, size=2), *images)
+
+
+def test_numbers_in_a_log_or_a_list_of_classes_name_no_images(root, open_data):
+    images = {k: v for n in range(12) for k, v in pictures(root, "{n}.png", [n % 2], [n]).items()}
+    lines(root / "labels.csv", ["id,label", *(f"{n},{n % 2}" for n in range(12))])
+    lines(root / "label_map.csv", ["id,label", "0,heron", "1,maple"])
+    lines(root / "val_loss.csv", ["epoch,loss", *(f"{n},0.{n + 1}1" for n in range(5))])
+    data = open_data(root)
+    assert has(data, {k: (crc, WORDS[c]) for k, (crc, c) in images.items()}) and data.held_out
 
 
 def test_an_archive_beside_its_unpacked_images_is_spare(root, open_data):

@@ -49,6 +49,8 @@ def test_a_table_s_spellings_are_merged_aloud_unless_it_is_named(root, open_data
     assert open_data(root).classes == ["Heron", "maple"]
     assert "'heron' and 'Heron' are one class" in log.text
     assert open_data(root, labels="labels.csv").classes == ["Heron", "heron", "maple"]
+    _table(root, ["HERON", "\uff48eron", "Maple", *["heron", "maple"] * 3])
+    assert open_data(root).classes == ["heron", "maple"]
     _table(root, ["A", "a", "b"] * 3)
     assert open_data(root).classes == ["A", "a", "b"]
 

@@ -125,6 +125,15 @@ def test_a_subset_s_numbers_are_not_read_by_the_list_of_all_classes(root, open_d
     assert (data.classes, data.aliases) == (["000", "001", "002"], {})
 
 
+def test_numbered_folders_may_divide_imagenet_s_classes(root, open_data):
+    for split, photos in (("train", TRAIN), ("val", VAL)):
+        for n, p in enumerate(photos):
+            write(root / split / (f"{n % 4}" * (split == "train")) / p.name, p.content)
+    write(root / "val.txt", "".join(f"{p.name} {n % 4}\n" for n, p in enumerate(VAL)))
+    data = open_data(root)
+    assert (data.classes, data.val.labels.tolist()) == (list("0123"), [0, 0, 0, 1, 1, 2, 2, 3, 3])
+
+
 def test_a_number_may_be_a_folder_s_name(root, open_data):
     numbers = dict(zip(LABELS, ["1", "2", "10"], strict=True))
     for photo in TRAIN:

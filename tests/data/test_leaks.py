@@ -75,6 +75,7 @@ def test_imagenet_s_own_splits_are_scored_as_published(folders, open_data):
         (VAL, {}, False),
         ("test/{c}/{n}.png", {}, False),
         ("test/{c}/{n}.png", {"val": "test"}, True),
+        ("test/images/{c}/{n}.png", {"val": "test/images"}, True),
         ("Testing Set/{c}/{n}.png", {"val": "Test*"}, True),
         ("test/{c}/{n}.png", {"training": False}, True),
     ],
