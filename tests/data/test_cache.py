@@ -37,7 +37,7 @@ runpy.run_module("alexnet.prepare", run_name="__main__")
 
 def _arguments(root, cache):
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", cache)]
-    return ["data=folder", f"model.image_size={SIZE}", *paths]
+    return ["data=folder", f"model.image_size={SIZE}", f"model.crop_size={SIZE}", *paths]
 
 
 def _flip_a_byte(path, position):
