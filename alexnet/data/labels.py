@@ -13,6 +13,7 @@ from alexnet.data.classes import (
     class_key,
     composed,
     display_name,
+    folded,
     imagenet_classes,
     is_number,
     match_classes,
@@ -162,8 +163,9 @@ class Labeller:
 
     def _class_column(self, table: Table, split: Split, first: Labels | None) -> list[str]:
         columns, path = table.class_columns(), table.document.path
-        if table in self._named_tables and len(table.columns) == 1:
-            columns = table.columns
+        if len(table.columns) == 1:  # it may show each class just once
+            are_classes = set(table.columns[0].cells) <= {*self.classes, *map(folded, self.classes)}
+            columns = table.columns if are_classes or table in self._named_tables else columns
         if first:
             by_image = dict(zip(split.images, first.values, strict=True))
             theirs = [by_image.get(each, "") for each in table.images]

@@ -134,6 +134,14 @@ def test_numbered_folders_may_divide_imagenet_s_classes(root, open_data):
     assert (data.classes, data.val.labels.tolist()) == (list("0123"), [0, 0, 0, 1, 1, 2, 2, 3, 3])
 
 
+def test_a_list_may_show_each_class_once(root, open_data):
+    lay(root, TRAIN, "train/{label}/{n}.jpg")
+    lay(root, once := list({p.class_id: p for p in VAL}.values()), "val/v{n}.jpg")
+    _list(root / "val.txt", once, LABELS, "v{n}.jpg")
+    data = open_data(root)
+    assert labelled(data, data.val) == truth(once, {k: str(n) for k, n in LABELS.items()})
+
+
 def test_a_number_may_be_a_folder_s_name(root, open_data):
     numbers = dict(zip(LABELS, ["1", "2", "10"], strict=True))
     for photo in TRAIN:
