@@ -10,7 +10,7 @@ from alexnet.settings import CONF
 
 COMMANDS = (
     *("train", "compare", "prepare", "evaluate", "predict", "features", "visualize"),
-    *("summary", "convert", "export", "benchmark", "doctor"),
+    *("summary", "convert", "export", "benchmark", "reproduce", "doctor"),
 )
 
 

@@ -152,7 +152,7 @@ def _run_job(
                 config.run_dir = config.run_dir or str(default_run_dir())
             return main(config)
     except Stopped as stop:
-        if command not in ("train", "compare"):
+        if command not in ("train", "compare", "reproduce"):
             raise
         _exit_to_resume(stop, command, typed, sweep.folder if sweep else config.run_dir)
     except (UserError, OSError, MemoryError) as error:

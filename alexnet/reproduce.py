@@ -1,0 +1,246 @@
+"""`python -m alexnet.reproduce`: run the paper's claims, judge them, and write one report."""
+
+import functools
+import logging
+import shlex
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from omegaconf import DictConfig
+from pydantic import Field
+
+from alexnet import __version__, cli
+from alexnet.checkpoint import Checkpoint
+from alexnet.data.dataset import open_dataset
+from alexnet.data.published import published_set
+from alexnet.errors import Diverged, require, require_choice
+from alexnet.files import require_own_files
+from alexnet.inference import figures
+from alexnet.inference.classifier import Classifier
+from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.model.presets import configure_model
+from alexnet.parallel.environment import RankInfo, rank_from_environment
+from alexnet.reports import claims, reproduction
+from alexnet.reports.benchmark.trial import Case, run_trial
+from alexnet.reports.claims import Claim, Finding
+from alexnet.reports.reproduction import Run, Trial
+from alexnet.reports.tables import describe_hours, table
+from alexnet.run_dirs import default_run_dir
+from alexnet.seeds import generator
+from alexnet.settings import PathText, Seed, settings
+from alexnet.training.config import RunConfig
+from alexnet.training.folder import RunFolder
+from alexnet.training.run import train
+
+logger = logging.getLogger("alexnet.reproduce")
+
+SMOKE = "train.epochs=2 train.batch_size=16 data.train_per_class=8 data.val_per_class=4"
+SECONDS_TO_START = 2  # of a run, roughly
+
+
+@settings
+class Roots:
+    cifar10: PathText | None
+    imagenette: PathText | None
+    imagenet: PathText | None
+
+
+@settings
+class ReproduceConfig:
+    budget: Literal["smoke", "hour", "full"]
+    run_dir: PathText
+    claims: Annotated[list[str], Field(min_length=1)] | None
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=100)] | None
+    roots: Roots
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.run_dir).expanduser().absolute()
+
+
+def main(raw: DictConfig) -> None:
+    require(not rank_from_environment(), "reproduce starts its own ranks. Use no launcher.")
+    raw.run_dir = raw.run_dir or str(default_run_dir())  # a stop names it, for resuming
+    config = cli.structured(ReproduceConfig, raw)
+    trials, folder = plan(config), cli.output_folder(config.folder)
+    require_own_files(folder, reproduction.FILES)
+    announce(trials, folder)
+    runs = [run.config for each in trials for seeds in each.runs.values() for run in seeds]
+    packs = ((run.data, run.model.image_size) for run in runs)
+    for data, size in {repr(each): each for each in packs}.values():
+        open_dataset(data, size)  # so that a fault in the images shows now, and not in hours
+
+    for trial in trials:
+        trial.finding = trial.finding or run_and_judge(trial)
+
+    words = [cli.override(f"roots.{key}", root) for key, root in vars(config.roots).items() if root]
+    for key, values in (("claims", config.claims), ("seeds", config.seeds)):
+        words += [f"{key}=[{','.join(map(str, values))}]"] if values else []
+    setting = {
+        "budget": config.budget,
+        "version": __version__,
+        "command": shlex.join(["alexnet", "reproduce", f"budget={config.budget}", *words]),
+        "left_out": sorted(claims.load_claims().keys() - {each.name for each in trials}),
+    }
+    finished = [each for each in trials if each.results]
+    nets = [configure_model("original"), *(_first_run(each).model for each in finished)]
+    alexnet = [each for each in nets if not each.layers][-1]
+    pictures = draw_nets(finished, folder / "cache" / "figures")
+    record = reproduction.write_report(trials, setting, alexnet, pictures, folder)
+    columns = "name", "published", "ours", "verdict"
+    print(table([{key.title(): each[key] for key in columns} for each in record["claims"]]))
+    print(f"\nThe report is {folder / 'report.html'}")
+
+
+# Planning
+
+
+def plan(config: ReproduceConfig) -> list[Trial]:
+    known = claims.load_claims()
+    for name in config.claims or ():
+        require_choice("claims", name, known)
+    seeds = config.seeds or []
+    require(len(set(seeds)) == len(seeds), f"seeds={seeds} repeats a seed. Give each once.")
+    for name, root in vars(config.roots).items():
+        require(not root or Path(root).expanduser().exists(), f"There is no roots.{name}={root}.")
+    chosen = [name for name in known if name in (config.claims or known)]
+    return [_plan_trial(name, known[name], config) for name in chosen]
+
+
+def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
+    if claim.data == "imagenet" and not config.roots.imagenet:
+        finding = Finding("", claims.NOT_RUN, "It needs a copy of ImageNet: roots.imagenet=FOLDER.")
+        return Trial(name, claim, None, {}, finding=finding)
+    cuts = {"smoke": f"{claim.smoke or ''} {SMOKE}".strip(), "hour": claim.hour, "full": None}
+    cut = cuts[config.budget]
+    seeds = config.seeds or range(min(claim.seeds, 1 + claim.averages) if cut else claim.seeds)
+    # Claims share a run by its name, and a run that a budget leaves whole serves `full` too.
+    parent, runs = config.folder / (config.budget if cut else "full"), {}
+    for run_name, run in claim.runs.items():
+        words = [*f"{claim.keys or ''} {run.keys or ''}".split(), *_data_keys(claim.data, config)]
+        words = list({each.split("=")[0]: each for each in words + (cut or "").split()}.values())
+        first = _configure(*words, cli.override("data.cache_dir", config.folder / "cache"))
+        runs[run_name] = [
+            Run(
+                replace(first, seed=seed, run_dir=str(parent / run_name / f"seed-{seed}")),
+                shlex.join(["alexnet", "train", *words, f"seed={seed}"]),
+            )
+            for seed in seeds
+        ]
+    return Trial(name, claim, cut, runs)
+
+
+def _data_keys(name: str, config: ReproduceConfig) -> list[str]:
+    if not (root := getattr(config.roots, name)):
+        return ["data=blended" if config.budget == "smoke" else f"data={name}"]
+    path, published, keys = Path(root).expanduser(), published_set(name), [f"data={name}"]
+    if published and not published.find(path):  # a copy of CIFAR-10 in another form
+        keys = ["data=folder", *["data.val=test"] * (path / "test").is_dir()]
+    return [*keys, cli.override("data.root", root)]
+
+
+@functools.cache
+def _configure(*words: str) -> RunConfig:
+    return cli.structured(RunConfig, cli.compose_run(words))
+
+
+def announce(trials: Sequence[Trial], folder: Path) -> None:
+    """Say how long the steps that are left will take, by timing a few steps of each net."""
+    synthetic = _configure("data=synthetic", "data.train_per_class=13", "data.val_per_class=1").data
+    synthetic = replace(synthetic, cache_dir=str(folder / "cache"))
+    speeds, counted, rows, total = {}, set(), [], 0.0
+    for trial in trials:
+        seconds = 0.0
+        for config in (run.config for seeds in trial.runs.values() for run in seeds):
+            run = RunFolder(str(config.run_dir))
+            if run.path in counted or run.metrics.exists():
+                continue
+            counted.add(run.path)
+            if (net := repr((config.model, config.precision))) not in speeds:
+                alone = replace(config, data=synthetic, parallel=config.parallel.under("single"))
+                speeds[net] = run_trial(Case(trial.name, alone, 10), 2, 2, RankInfo())
+            seconds += _seconds_left(config, trial.claim, speeds[net])
+        rows.append({"Claim": trial.name, "Time": timedelta(seconds=round(seconds))})
+        total += seconds
+    logger.info(
+        f"{table(rows)}\n\nExpected time: {describe_hours(total)} for {len(counted)} runs, "
+        "without downloading and preparing the images.\n"
+        "You can stop it at any time. The same command resumes.\n"
+    )
+
+
+def _seconds_left(config: RunConfig, claim: Claim, speed: dict[str, float]) -> float:
+    data, epochs, steps = config.data, config.train.epochs, RunFolder(str(config.run_dir)).steps
+    classes = 1000 if claim.data == "imagenet" else 10
+    train_images, val_images = (
+        (data.classes or classes) * (per_class or count / classes)
+        for per_class, count in zip(
+            (data.train_per_class, data.val_per_class), claims.IMAGES[claim.data], strict=True
+        )
+    )
+    done = steps.read_bytes().count(b"\n") * config.train.batch_size if steps.exists() else 0
+    epochs_left = max(0, epochs - done / train_images)
+    validating = (epochs_left + config.eval.views - 1) * val_images / speed["inference"]
+    return float(SECONDS_TO_START + epochs_left * train_images / speed["training"] + validating)
+
+
+# Running
+
+
+def run_and_judge(trial: Trial) -> Finding:
+    for name, seeds in trial.runs.items():
+        for run in seeds:
+            logger.info(f"\n=== {trial.name}: {name}, seed {run.config.seed} ===")
+            try:
+                train(run.config)
+            except Diverged as error:  # that is a result, and the other claims go on
+                reason = f"{name}, seed {run.config.seed}: {str(error).splitlines()[0]}"
+                verdict = claims.TOO_SHORT if trial.cut else claims.NOT_REPRODUCED
+                return Finding("A run diverged", verdict, reason)
+    folders = {
+        name: [RunFolder(str(run.config.run_dir)) for run in seeds]
+        for name, seeds in trial.runs.items()
+    }
+    trial.results = {name: [each.results() for each in folders[name]] for name in folders}
+    nets, first = [str(each.last) for each in next(iter(folders.values()))], _first_run(trial)
+    if trial.claim.averages and len(nets) > 1:
+        metrics, _ = evaluate(
+            EvaluationConfig(
+                nets, first.data, first.parallel, first.eval, first.device, first.precision, None
+            )
+        )
+        trial.average = {key: metrics[key] for key in ("nets", "top1_error", "top5_error")}
+    return trial.claim.judge(trial.results, trial.average, trial.cut)
+
+
+def draw_nets(trials: Sequence[Trial], folder: Path) -> Path:
+    """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    ranked = sorted(trials, key=lambda each: not each.cut)
+    offers = {number: _first_run(each) for each in ranked for number in each.claim.figures}
+    for number, config in offers.items():
+        path = RunFolder(str(config.run_dir)).last
+        saved = Checkpoint.load(path)
+        caption = f"{saved.describe()}."
+        if number == 3:
+            conv1 = saved.model["conv1.weight"]
+            figures.draw_filters(conv1, config.model.columns, folder / "figure3.png", caption)
+            continue
+        net, dataset = Classifier(path), open_dataset(config.data, config.model.image_size)
+        chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])
+        figures.draw_top5(net, dataset, chosen, folder / "figure4-left.png", caption)
+        figures.draw_neighbours(net, dataset, chosen[:5], folder / "figure4-right.png", caption)
+    return folder
+
+
+def _first_run(trial: Trial) -> RunConfig:
+    return next(iter(trial.runs.values()))[0].config
+
+
+if __name__ == "__main__":
+    cli.run(main, "reproduce")

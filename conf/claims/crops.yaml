@@ -1,0 +1,13 @@
+order: 7
+says: Crops and mirrors reduce overfitting (a small net on Imagenette)
+source: section 4.1
+published: No figure
+data: imagenette
+keys: experiment=ablations
+runs:
+  unchanged: {title: With crops and mirrors}
+  no_crops: {title: Without crops and mirrors, keys: ablation=no_crops}
+rule: {kind: gain}
+figures: [3]
+note: >-
+  Without them, the net sees the same central crop of each image in every epoch.

@@ -1,0 +1,12 @@
+order: 13
+says: Averaging several nets lowers the error (small nets on Imagenette)
+source: section 6
+published: By 2.6 points on ImageNet, with 5 nets
+data: imagenette
+keys: experiment=ablations
+runs:
+  unchanged: {title: One net}
+rule: {kind: average}
+averages: true
+hour: train.epochs=10
+note: The nets differ only in their seeds. Their predicted probabilities are averaged.

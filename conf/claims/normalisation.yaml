@@ -1,0 +1,13 @@
+order: 9
+says: Response normalisation lowers the error (a small net on Imagenette)
+source: section 3.3
+published: By 1.4 points on ImageNet
+data: imagenette
+keys: experiment=ablations
+runs:
+  unchanged: {title: With normalisation}
+  no_normalisation: {title: Without normalisation, keys: ablation=no_normalisation}
+rule: {kind: gain, published: 1.4}
+hour: train.epochs=10
+note: >-
+  The ablation removes both LRNs, and the spatial norm that the authors' code has after conv2.
