@@ -2,7 +2,7 @@ defaults: [command, _self_]
 
 budget: hour  # smoke takes minutes and proves nothing; full is every claim's whole schedule
 run_dir: null  # a new folder under runs/; the same one resumes
-claims: null  # some of the files in conf/claims/, such as [cifar_quick,dropout]; null is all
+claims: null  # some of the files in conf/claim/, such as [cifar_quick,dropout]; null is all
 seeds: null  # such as [0,1,2]; null is each claim's own number of seeds
 
 # Copies at hand. Without one, smoke uses synthetic images, and the other budgets download the set.

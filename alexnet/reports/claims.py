@@ -1,4 +1,4 @@
-"""The paper's claims as `conf/claims/` states them, and the rules that judge their runs."""
+"""The paper's claims as `conf/claim/` states them, and the rules that judge their runs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -196,7 +196,7 @@ class ClaimedRun:
 
 @settings
 class Claim:
-    """A file of `conf/claims/`. docs/reproduce.md explains its keys."""
+    """A file of `conf/claim/`. docs/reproduce.md explains its keys."""
 
     order: int
     says: str
@@ -234,6 +234,6 @@ class Claim:
 def load_claims() -> dict[str, Claim]:
     claims = {
         path.stem: parse(Claim, yaml.safe_load(path.read_text("utf-8")), f"{path.name}: ")
-        for path in CONF.glob("claims/*.yaml")
+        for path in CONF.glob("claim/*.yaml")
     }
     return dict(sorted(claims.items(), key=lambda each: each[1].order))
