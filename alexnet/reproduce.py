@@ -167,7 +167,7 @@ def announce(trials: Sequence[Trial], folder: Path) -> None:
         rows.append({"Claim": trial.name, "Time": timedelta(seconds=round(seconds))})
         total += seconds
     logger.info(
-        f"{table(rows)}\n\nExpected time: {describe_hours(total)} for {len(counted)} runs, "
+        f"{table(rows)}\n\nExpected time: {describe_hours(total)}, "
         "without downloading and preparing the images.\n"
         "You can stop it at any time. The same command resumes.\n"
     )

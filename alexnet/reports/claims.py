@@ -95,12 +95,13 @@ class Gain:
 
 
 def gain_interval(first: Sequence[float], second: Sequence[float]) -> tuple[float, float]:
-    from scipy.stats import ttest_ind  # slow to import
+    """Welch's 95% confidence interval for the difference of the means, from as many seeds each."""
+    from scipy.special import stdtrit  # slow to import
 
-    if not variance(first) + variance(second):  # scipy would divide by it
-        return second[0] - first[0], second[0] - first[0]
-    low, high = ttest_ind(second, first, equal_var=False).confidence_interval()
-    return float(low), float(high)
+    gain, seeds, a, b = fmean(second) - fmean(first), len(first), variance(first), variance(second)
+    freedom = (seeds - 1) * (a + b) ** 2 / (a**2 + b**2) if a + b else 1
+    margin = float(stdtrit(freedom, 0.975)) * math.sqrt((a + b) / seeds)
+    return gain - margin, gain + margin
 
 
 @settings

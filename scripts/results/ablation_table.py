@@ -31,8 +31,7 @@ Runs = list[dict]  # one per seed
 
 def read_sweep(sweep: Path) -> dict[str, Runs]:
     runs = defaultdict(list)
-    # The first release left its shorter runs in the same folder.
-    for path in sorted(sweep.glob("*experiment=ablations*/metrics.json")):
+    for path in sorted(sweep.glob("*ablation=*/metrics.json")):
         (ablation,) = re.findall(r"ablation=(\w+)", path.parent.name)
         results = RunFolder(path.parent).results()
         runs[ablation].append({key: each for key, each in results.items() if key != "losses"})

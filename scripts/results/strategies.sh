@@ -3,4 +3,5 @@
 source "$(dirname "$0")/common.sh"
 
 python -m alexnet.compare experiment=tiny 'strategies=[single,split,data,hybrid]' \
-    parallel.cores_per_rank=null "${data[@]}" "run_dir=$RUNS/strategies" output=results/strategies
+    parallel.cores_per_rank=null "${data[@]}" "run_dir=$RUNS/strategies"
+cp "$RUNS"/strategies/{comparison.*,*.png} results/strategies

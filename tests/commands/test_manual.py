@@ -64,7 +64,8 @@ def shrunk(name, words):
 
 def can_run_here(name, words):
     """The others need a cluster, published weights or minutes. They have tests of their own."""
-    return name not in ("convert", "doctor") and not any("SHARED" in each for each in words)
+    needs_a_cluster = any("SHARED" in each for each in words)
+    return name not in ("convert", "doctor", "reproduce") and not needs_a_cluster
 
 
 @pytest.fixture(scope="module")
