@@ -8,7 +8,7 @@ import posixpath
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,7 @@ class Member(NamedTuple):
     label: str | None = None  # only a Parquet file's rows have one
 
 
-def members(archive: str) -> Iterator[Member]:
+def members(archive: str) -> Generator[Member, None, None]:
     """Yield its files in their stored order, and those of the archives inside it."""
 
     def checked(read: Callable[[], bytes]) -> bytes:
@@ -66,7 +66,7 @@ def members(archive: str) -> Iterator[Member]:
 
 def fetch(entries: Iterable[Entry]) -> Iterator[bytes | None]:
     """`Source.fetch` for files. An archive is passed once for each run of rising numbers."""
-    stream: Any = (each for each in ())
+    stream = members("")  # which opens nothing until it is read
     place, number, content = "", LOOSE, b""
     try:
         for entry in entries:
@@ -130,7 +130,7 @@ def _zip_files(file: Any) -> Iterator[tuple[str, int, Callable[[], Any]]]:
 
 class _StrictHeader(tarfile.TarInfo):
     @classmethod
-    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:  # type: ignore[override]
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         """tarfile takes any bad header for the end. The real end is a block of zeros."""
         try:
             return super().fromtarfile(archive)

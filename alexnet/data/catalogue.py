@@ -142,7 +142,8 @@ class Catalogue:
             distinct = [image for image in dict.fromkeys(each) if image not in originals]
             share = max(1, round(self._config.holdout * len(distinct)))
             held_out.update(distinct[: min(share, len(distinct) - 1)])
-        train, val = defaultdict(list), defaultdict(list)
+        train: ByClass = defaultdict(list)
+        val: ByClass = defaultdict(list)
         for class_id, each in images.items():
             for image in each:
                 (val if originals.get(image, image) in held_out else train)[class_id].append(image)

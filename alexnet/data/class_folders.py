@@ -166,7 +166,7 @@ def _without_parts(chain: list[str], as_they_are: bool) -> list[str]:
     for path in chain:
         name, is_last = _name(path), path == chain[-1]
         is_shard = names.is_packed(path) and bool(re.search(r"\d", name) or names.split_in(name))
-        is_part = is_shard or names.is_part(name) or names.PARQUET.search(path)
+        is_part = is_shard or names.is_part(name) or bool(names.PARQUET.search(path))
         if as_they_are:
             is_part = is_shard and not is_last
         is_repeated = kept and composed(_name(kept[-1])) == composed(name)

@@ -33,7 +33,7 @@ def serves_in_place_of(pack: Pack, catalogue: Catalogue) -> bool:
 
 def check_without_source(pack: Pack) -> NDArray[np.bool_]:
     """Refuse what the pack itself shows to be wrong. Return which validation images are copies."""
-    classes, name = pack.manifest.classes, pack.manifest.settings["name"]
+    classes = pack.manifest.classes
     if not pack.notes.version:  # nothing has ever checked its labels
         require(
             len(set(map(other_words, classes))) > 1 or not all(map(split_in, classes)),
@@ -46,11 +46,16 @@ def check_without_source(pack: Pack) -> NDArray[np.bool_]:
                 f"The pack {pack.folder} has wrong labels: {file} is {display_name(truth or '')} "
                 f"in every copy of ImageNet, and {display_name(stated)} there.\n{_AGAIN}",
             )
-    is_official = official_number(pack.val.name(0)) or published_set(name)
-    copies = pack.copies_of(pack) & (pack.manifest.held_out or not is_official)
+    copies = copies_within(pack)
     require(
         copies.sum() <= max(1, MOST_COPIES * len(copies)) and not copies.all(),
         f"In the pack {pack.folder}, {copies.sum():,} of the {len(copies):,} validation images "
         f"are copies of training images.\n{_AGAIN}",
     )
-    return np.asarray(copies)
+    return copies
+
+
+def copies_within(pack: Pack) -> NDArray[np.bool_]:
+    """Which validation images copy a training image. An official pair stays as it is published."""
+    is_official = official_number(pack.val.name(0)) or published_set(pack.manifest.settings["name"])
+    return np.asarray(pack.copies_of(pack) & (pack.manifest.held_out or not is_official))

@@ -38,7 +38,7 @@ def read_root(root: Path, config: DataConfig, *, training: bool) -> Source:
         splits.check_lists_beside_folders()
 
     if training:
-        used = {name: found[name] for name in ("train", "val") if name in found}
+        used = {name: found[name] for name in sorted(found.keys() - {"test"})}
         require(
             "train" in used,
             f"{root} has no training images, only a {next(iter(found))} split.\nIf they are there "

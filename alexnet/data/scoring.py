@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from alexnet.data.cache import Cache, is_current, with_fewer_val
 from alexnet.data.catalogue import draw
 from alexnet.data.classes import match_classes, wordnet_id_in
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig, whole_path
 from alexnet.data.dataset import Dataset, dataset_of, find_pack, open_dataset
+from alexnet.data.earlier_packs import copies_within
 from alexnet.data.files import setting
 from alexnet.data.imagenet import official_number
 from alexnet.data.pack import RULES, Pack
@@ -52,6 +54,8 @@ def open_scored(
     own = trained if trained and is_in_place and _still_serves(trained, record) else None
     if own := own or _prepared_again(as_the_run, size, record, classes, is_in_place):
         logger.info("The net trained on this data set, so its run's validation images are scored.")
+        if own.notes.version < RULES:
+            own = _without(own, copies_within(own), cache)
         return dataset_of(_narrowed(own, config, keys), as_the_run, training=False)
     return dataset_of(_unseen(cache, trained, keys), config, training=False)
 
@@ -155,22 +159,28 @@ def _unseen(cache: Cache, trained: Pack | None, keys: Mapping[str, Any]) -> Pack
         return pack
     if is_a_split and published_set(cache.config.name):
         return pack
-    remedy = (
-        "Without data and data.root, the run's own validation images are scored. To score these "
-        f"all the same, add {setting('val', str(cache.root))}."
-    )
     if name == "given" or not trained:  # `fit` gets pixels, which a file may give otherwise
         is_other_set = name == "imagenet" and not wordnet_id_in(pack.val.name(0))
         is_other_set |= bool(published_set(name)) and pack.notes.val_split != "train"
         require(
             is_a_split or is_other_set,
             f"The net may have trained on images in {cache.root}, which has no validation split, "
-            f"and it cannot be told which.\n{remedy}",
+            f"and it cannot be told which.\nWithout data and data.root, the run's own validation "
+            f"images are scored. {_asking_for_all(cache)}",
         )
-    if not trained or not (copies := pack.copies_of(trained)).any():
+    return _without(pack, pack.copies_of(trained), cache) if trained else pack
+
+
+def _without(pack: Pack, trained_on: NDArray[np.bool_], cache: Cache) -> Pack:
+    if not (count := int(trained_on.sum())):
         return pack
-    require(not copies.all(), f"The net trained on all the images in {cache.root}.\n{remedy}")
-    logger.info(
-        f"Left out: {copies.sum():,} of the {len(copies):,} images, which the net trained on."
+    require(
+        count < len(trained_on),
+        f"The net trained on all the images to be scored in {cache.root}.\n{_asking_for_all(cache)}",
     )
-    return with_fewer_val(pack, ~copies, cache.config.cache_folder, int(copies.sum()))
+    logger.info(f"Left out: {count:,} of the {len(trained_on):,} images, which the net trained on.")
+    return with_fewer_val(pack, ~trained_on, cache.config.cache_folder, count)
+
+
+def _asking_for_all(cache: Cache) -> str:
+    return f"To score these all the same, add {setting('val', str(cache.root))}."

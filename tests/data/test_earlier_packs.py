@@ -1,5 +1,6 @@
 """The packs of the earlier releases, whose readers checked less."""
 
+import hashlib
 import json
 import shutil
 from dataclasses import asdict, replace
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from alexnet.data import cache
-from alexnet.data.dataset import reopen_dataset
+from alexnet.data.dataset import open_pack, reopen_dataset
+from alexnet.data.pack import Pack
 from alexnet.data.record import DataRecord
 from alexnet.data.scoring import open_scored
 from alexnet.errors import UserError
@@ -67,12 +69,15 @@ def test_its_runs_go_on_where_a_new_one_is_refused(
     assert open_scored(config, SIZE, run, stored, data.classes).folder == pack
 
 
-def test_a_new_run_never_validates_on_its_copies(root, earlier_pack, open_data):
+def test_a_new_run_never_validates_on_its_copies(root, earlier_pack, open_data, configure_data):
     pictures(root, "train/{c}/{n}.png")
     val = sorted(pictures(root, "val/{c}/{n}.png").values())
     shutil.copy(root / "train/heron/0.png", root / "val/heron/again.png")
     before = files_in(pack := earlier_pack(root))
-    for data in (open_data(root), open_data(pack)):
+    config = configure_data(root)
+    run = open_pack(pack, config)
+    scored = open_scored(config, SIZE, {"data": asdict(config)}, asdict(run.record), run.classes)
+    for data in (open_data(root), open_data(pack), scored):
         assert labelled(data, data.val) == val
     assert files_in(pack) == before
 
@@ -114,3 +119,12 @@ def test_a_pack_and_a_record_with_the_fields_of_plan_version_2_open(open_data, l
     stored = DataRecord.read(json.loads((folder / "record.json").read_text()))
     assert replace(record, images_crc=0) == stored
     assert "Not used: results/" in log.text
+
+
+def test_a_pack_and_a_record_with_the_fields_of_plan_version_3_open(open_data):
+    folder = Path(__file__).parents[1] / "fixtures/plan-version-3"
+    data = open_data(folder / "pack", size=2, verify=True)
+    assert data.record == DataRecord.read(json.loads((folder / "record.json").read_text()))
+    assert (data.is_test_split, data.copies, len(data.val)) == (True, 1, 3)
+    pixels = hashlib.sha256(data.train.read(0).tobytes()).digest()
+    assert Pack(data.folder).digests()[:1].tobytes() == pixels[:8]
