@@ -176,7 +176,7 @@ def _without(pack: Pack, trained_on: NDArray[np.bool_], cache: Cache) -> Pack:
         return pack
     require(
         count < len(trained_on),
-        f"The net trained on all the images to be scored in {cache.root}.\n{_asking_for_all(cache)}",
+        f"The net trained on all the images of {cache.root}.\n{_asking_for_all(cache)}",
     )
     logger.info(f"Left out: {count:,} of the {len(trained_on):,} images, which the net trained on.")
     return with_fewer_val(pack, ~trained_on, cache.config.cache_folder, count)
