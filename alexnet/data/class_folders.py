@@ -19,8 +19,9 @@ _WORKING_NAME = re.compile(
     re.I,
 )
 _DERIVED = re.compile(
-    r"(mask|seg(mentation|mented)?|trimap|gt|annotation|label|depth|thumb(nail)?)s?"
+    r"(mask|seg(mentation|mented)?|trimap|gt|(ground)?truth|annotation|label|depth|thumb(nail)?)s?"
 )
+_ALTERED = re.compile("aug|flip|rot|mirror|crop|nois", re.I)
 _LAST_WORD = re.compile(r"[-_. ]+(?!copy$)[a-z][a-z0-9]*$|(?-i:(?<=\d)[A-Z][A-Za-z]+$)", re.I)
 
 
@@ -104,6 +105,8 @@ class ClassFolders:
             inner = map(_name, self._chains[folder][1:])
             marked[folder] = next(filter(_mentions_masks, inner), "")
         stems = {names.stem(each.name): each for each in images if not marked[each.folder]}
+        numbers = {_digits(each) for each in stems if not _mentions_masks(each)} - {()}
+        is_about_masks = _mentions_masks(self.by_folder[images[0].folder])
         for image in images if stems else ():
             stem = names.stem(image.name)
             head, (prefix, _, tail) = _LAST_WORD.sub("", stem), stem.partition("_")
@@ -112,8 +115,15 @@ class ClassFolders:
             elif head != stem and head in stems:
                 added = stem.removeprefix(head)
                 (masks if _mentions_masks(added) else copies)[image] = f"*{added}.*"
-            elif tail in stems and prefix.isalpha() and not tail.isdigit():
-                (masks if _mentions_masks(prefix) else copies)[image] = f"{prefix}_*"
+            elif _mentions_masks(stem) and _digits(stem) in numbers and not is_about_masks:
+                word = next(filter(_mentions_masks, re.findall("[A-Za-z]+", stem)))
+                masks[image] = f"*{word}*.*"  # such as mask_1.png beside img_1.png
+            elif (
+                tail in stems
+                and prefix.isalpha()
+                and (_ALTERED.match(prefix) or not tail.isdigit())
+            ):
+                copies[image] = f"{prefix}_*"
             elif (twin := stems[stem]) is not image and twin.folder == image.folder:
                 copies[twin] = f"*{twin.name.removeprefix(stem)}"
 
@@ -173,6 +183,10 @@ def _without_parts(chain: list[str], as_they_are: bool) -> list[str]:
         if not is_repeated and (wordnet_id_in(name) or not is_part):
             kept.append(path)
     return kept
+
+
+def _digits(name: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\d+", name))
 
 
 def _mentions_masks(text: str) -> bool:

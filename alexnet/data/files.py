@@ -117,8 +117,8 @@ class Files:
             if any(found):
                 return found
         raise UserError(
-            f"data.{key}={text} names no images and no file, in {self.root} or in the current "
-            "folder. Check the path."
+            f"data.{key}={text} names no folder of images and no table, in {self.root} or in the "
+            "current folder. Check the path."
         )
 
     def add_loose(self, file: Path) -> Entry:
@@ -156,7 +156,7 @@ class Files:
         elif names.is_packed(place.name):
             self._add_archive(str(place), path)
         elif is_named:
-            self.documents.append(self._document(str(place), path))
+            self.documents += [self._document(str(place), path)] * (not names.is_image(place))
         else:
             raise UserError(
                 f"data.root is the file {place}, which is no tar, zip, Parquet or Arrow file.\n"

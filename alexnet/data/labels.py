@@ -24,7 +24,7 @@ from alexnet.data.config import LABEL_RULES, DataConfig
 from alexnet.data.files import Files, is_within, pattern_for, setting
 from alexnet.data.imagenet import class_in_name
 from alexnet.data.source import Entry
-from alexnet.data.splits import Split, Splits
+from alexnet.data.splits import Split, Splits, split_of
 from alexnet.data.tables import (
     ListedClass,
     Table,
@@ -92,6 +92,7 @@ class Labeller:
         if labels.title == FOLDERS and key == "train":
             folders.check_none_is_empty(self._files)
         self._require_a_label_each(split, labels)
+        self._check_for_absent_images(labels, split)
         labels = self._with_names(labels, known)
         self._learn_aliases(labels, known, split.images)
         spelled = self._in_the_first_splits_terms(sorted(set(labels.values) - {""}), in_val)
@@ -260,12 +261,26 @@ class Labeller:
             )
         if not any(labels.values):
             raise UserError(
-                f"Nothing gives a class to images such as {split.images[0].path}.\nPut a table of "
-                "their names and classes in the root, with the header `label` above the classes. "
+                f"Nothing gives a class to images such as {split.images[0].path}.\nPut a CSV file "
+                "of their names and classes in the root, with `label` above the classes. "
                 "For names such as cat.0.jpg, add data.labels=file_names. If their folder is a "
                 "class, add data.labels=folders."
                 + "".join(f"\n{each}" for each in list(self._splits.unread.values())[:2])
             )
+
+    def _check_for_absent_images(self, labels: Labels, split: Split) -> None:
+        """A table may label more images than are here, but validation must be whole."""
+        for table in self._splits.tables() if labels.key in self.used_files else ():
+            if (path := table.document.path) == labels.key and split_of(table.document):
+                if not table.absent or table in split.lists:
+                    continue
+                absent = f"{len(table.absent):,} images that {path} lists are not there"
+                require(
+                    split_of(table.document) != "val" or self._rule or self._config.exclude,
+                    f"{absent}, such as {table.absent[0][1]!r}.\nFetch them, or go on without "
+                    f"them with {setting('labels', path)}.",
+                )
+                self.remarks.append(absent)
 
     def _with_names(self, labels: Labels, known: list[str]) -> Labels:
         """Put classes in place of numbers, where something shows what they stand for."""

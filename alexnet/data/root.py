@@ -1,6 +1,7 @@
 """Reading `data.root`. Every image, split file and shard is accounted for, or the run stops."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -120,14 +121,17 @@ def _check_nothing_is_left_over(
     if config.train:
         return
     tops = {top for split in splits.found.values() for top in split.tops} | {*splits.other_tops}
+    siblings = Counter(folder.rpartition("/")[0] for folder in files.images)
     for folder, images in files.images.items():
         parts = folder.split("/")
         is_taken = any("/".join(parts[:n]) in tops for n in range(len(parts) + 1))
         in_class = [n for n, e in enumerate(parts) if composed(names.unpacked(e)) in classes]
+        if len(parts) > 1 and len(images) > 2 and siblings["/".join(parts[:-1])] > 1:
+            in_class.append(len(parts) - 1)  # these may be further classes
         if not is_taken and (in_class or images[0].label):
             top = "/".join(parts[: in_class[0]] if in_class else parts) or folder
             raise UserError(
-                f"{top} holds labelled images, and is in no split.\nLeave it out with "
+                f"{top} holds what may be classes, and is in no split.\nLeave it out with "
                 f"{files.excluding_paths([top])}, or name it: {setting('val', top)} validates on "
                 "it, and data.train takes a * for several folders."
             )
@@ -140,16 +144,14 @@ def _check_nothing_is_left_over(
             f"training images with {files.excluding_paths([path])}.",
         )
     read = labeller.used_files | {t.document.path for e in splits.found.values() for t in e.lists}
-    is_listed = any(each.lists for each in splits.found.values())
+    settled = {name for name, each in splits.found.items() if each.lists or each.tops != [""]}
     if unused := [
         each.path
         for each in files.documents
-        if each.path not in read
-        and _may_define_splits(each.path)
-        and not (split_of(each) in splits.found and (is_listed or split_of(each) == "test"))
+        if each.path not in read and _may_define_splits(each.path) and split_of(each) not in settled
     ]:
         raise UserError(
-            f"{display_some(unused)} may define the splits, but names none of the images.\n"
+            f"{display_some(unused)} may define the splits, but no rule can read them from it.\n"
             "Name lists of the images with data.train=FILE and data.val=FILE, or hold out a share "
             f"of each class with {files.excluding_paths(unused)}."
         )
@@ -157,7 +159,7 @@ def _check_nothing_is_left_over(
 
 def _may_define_splits(path: str) -> bool:
     name = path.rpartition("/")[2].partition(".")[0]
-    is_plain = names.split_in(name) == "val" and {*names.other_words(name)} <= _LIST_WORDS
+    is_plain = names.split_in(name) and {*names.other_words(name)} <= _LIST_WORDS
     return bool(_SPLIT_FILE.search(path) and (is_plain or _SPLIT_WORDS & {*names.words(path)}))
 
 

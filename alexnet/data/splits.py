@@ -17,6 +17,8 @@ from alexnet.data.source import Entry
 from alexnet.data.tables import Finder, Table, UnreadableTableError, read_table
 from alexnet.errors import UserError, require
 
+_USUAL_NAME = re.compile(r"(ilsvrc2012_img_)?(train(ing)?|val(id|idation)?|test)", re.I)
+
 Tops = dict[str, list[str]]  # for each split, the folders that hold it
 
 
@@ -285,6 +287,10 @@ def _splits_among(
             return labels == "folders" and len(named) > 1  # else it is like train_and_val/
         if names.is_packed(name):
             return True
+        if len(children) == 1 and not has_cousins:  # by itself, test_data/ is somebody's images
+            return bool(_USUAL_NAME.fullmatch(name)) and (
+                labels != "folders" or bool(children[name])
+            )
         other = names.other_words(name)
         is_nested = bool(children[name])
         if labels == "folders" and not (has_cousins and is_alone):

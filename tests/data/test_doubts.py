@@ -32,6 +32,8 @@ ORDINARY = [
     ("{c}/day {n}/1.png", None, [".ipynb_checkpoints/{n}.png", "wandb/run/{n}.png"]),
     ("{c}/batch_{n}/IMG_1.png", None, ["@eaDir/{n}.png", "classes.txt"]),
     ("{c}/{c} photos/{n}.png", None, []),
+    ("test_data/{c}/{n}.png", None, []),
+    (TRAIN, None, ["train_labels.npy"]),
     ("{c}/raw/{c}_{n}.png", None, []),
     ("{c}/{c}_mask_{n}.png", None, []),
     ("train_201{n}/{c}/1.png", "val_2019/{c}/{n}.png", []),
@@ -96,6 +98,11 @@ LEFT_OVER = [
     ("{c}/{c} ({n}).png", "{c}/{c} ({n})_mask.png", "masks or altered copies"),
     ("{c}/Scan{n}.png", "{c}/Scan{n}LungMask.png", "masks or altered copies"),
     ("{c}/{n}.jpg", "{c}/{n}.png", "masks or altered copies"),
+    (PLAIN, "{c}/ground_truth/{n}.png", "masks or altered copies"),
+    ("{c}/img_{n}.png", "{c}/mask_{n}.png", "masks or altered copies"),
+    ("{c}/{n}_img.png", "{c}/{n}_seg.png", "masks or altered copies"),
+    (PLAIN, "{c}/aug_{n}.png", "masks or altered copies"),
+    (PLAIN, "test_list.mat", "may define the splits"),
     (PLAIN, "{c}/{n}_rot90.png", "masks or altered copies"),
     ("{c}/a{n}.png", "{c}/flipped_a{n}.png", "masks or altered copies"),
     (PLAIN, "{c}/Thumbnails/{n}.png", "masks or altered copies"),
@@ -216,6 +223,17 @@ def test_a_listed_image_that_is_not_there_stops_the_run(root, open_data, remedie
     train, val = pictures(root, PLAIN), pictures(root, "{c}/v{n}.png")
     lines(root / "val.txt", ["owl/9.png", *val])
     assert has(open_data(root, **remedies(root, "'owl/9.png' in line 1")), train, val)
+
+
+def test_folders_of_further_classes_stop_the_run(root, open_data, remedies):
+    images, _ = (pictures(root, TRAIN), pictures(root, VAL)), pictures(root, "more/x{c}/{n}.png")
+    assert has(open_data(root, exclude=remedies(root, "more holds")["exclude"]), *images)
+
+
+def test_a_validation_image_that_only_its_table_has_stops_the_run(root, open_data, remedies):
+    train, val = pictures(root, TRAIN), pictures(root, "val/{c}{n}.png")
+    lines(root / "val.csv", ["file,label", "gone.png,heron", *(f"{k},{val[k][1]}" for k in val)])
+    assert has(open_data(root, **remedies(root, "such as 'gone.png'")), train, val)
 
 
 @pytest.mark.parametrize("typo", ["heron.", "herons", "hreon", "he ron", "heroin", "hero"])

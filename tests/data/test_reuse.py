@@ -32,7 +32,7 @@ def test_a_label_beside_its_image_is_corrected(ending, root, open_data):
 def test_an_empty_list_is_filled(root, open_data):
     train, val = pictures(root, "{c}/{n}.png"), pictures(root, "{c}/v{n}.png")
     write(root / "val.txt", "")
-    with pytest.raises(UserError, match="names none of the images"):
+    with pytest.raises(UserError, match="may define the splits"):
         open_data(root)
     lines(root / "val.txt", val)
     assert has(open_data(root), train, val)
