@@ -20,8 +20,8 @@ def main(raw: DictConfig) -> float:
     if cli.is_search() and open_dataset(config.data, config.model.image_size).is_test_split:
         sys.exit(  # a UserError would end only this trial
             "Error: A search would choose its best trial on a test split, whose error would then "
-            "be too low.\nSearch with a validation split. From a folder of training images, as in "
-            "data=folder data.root=ROOT/train, one is held out."
+            "be too low.\nHold some training images out instead: leave data.val out for a folder, "
+            "or set data.val=holdout for one of torchvision's sets."
         )
     metrics = train(config)
     if cli.is_first_rank():

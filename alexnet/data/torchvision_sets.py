@@ -61,7 +61,7 @@ def split_names(published: PublishedSet, config: DataConfig) -> dict[str, str]:
         f"{published.name} has no splits. Leave data.train and data.val out.",
     )
     train, val = config.train or published.train or "", config.val or published.val
-    return {"train": train} | ({"val": val} if val else {})
+    return {"train": train} | ({} if val in (None, "holdout") else {"val": val})
 
 
 def open_split(

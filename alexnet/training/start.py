@@ -112,7 +112,8 @@ def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | Non
     require(
         saved or not (dataset.is_test_split and config.recipe.plateau.drops),
         "This recipe lowers the rate when the validation error stalls, and here that is a test "
-        "split's error. Set recipe.plateau.drops=0, or validate on other images.",
+        "split's error. Set recipe.plateau.drops=0, or hold some training images out: leave "
+        "data.val out for a folder, or set data.val=holdout for one of torchvision's sets.",
     )
     return dataset
 

@@ -231,6 +231,19 @@ def test_evaluate_takes_the_named_split_of_a_downloaded_set(tmp_path, monkeypatc
     assert "no longer" not in said
 
 
+def test_a_share_of_the_training_split_can_validate_in_place_of_the_test_split(root, tmp_path):
+    idx_files(root)
+    keys = ["data=mnist", f"data.root={root}", "data.val=holdout", "train.batch_size=2"]
+    keys += ["data.train_per_class=null", "data.val_per_class=null", "train.max_steps=1"]
+    metrics = train_small(tmp_path / "run", *keys, "recipe=paper")
+    assert "held out" in metrics["data"] and not metrics["is_test_split"]
+    for keys, images in (([], 3), (["data.val=test"], 6)):
+        run_here(tmp_path, "evaluate", "checkpoint=run", f"run_dir=out{images}", *keys)
+        assert (
+            json.loads((tmp_path / f"out{images}/metrics.json").read_text())["val_images"] == images
+        )
+
+
 def test_a_set_without_splits_holds_images_out(root, open_data):
     save(root, "all", "2750/{word}/{n}.jpg")
     data = open_data(root, data="torchvision", name="EuroSAT")
