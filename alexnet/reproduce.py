@@ -38,7 +38,10 @@ from alexnet.training.run import train
 
 logger = logging.getLogger("alexnet.reproduce")
 
-SMOKE = "train.epochs=2 train.batch_size=16 data.train_per_class=8 data.val_per_class=4"
+SMOKE = (
+    "train.epochs=2 data.train_per_class=8 data.val_per_class=4 "
+    "train.batch_size=16 recipe.scale_lr=true"
+)
 SECONDS_TO_START = 2  # of a run, roughly
 
 
