@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import __version__, cli
+from alexnet import cli
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
@@ -85,7 +85,6 @@ def main(raw: DictConfig) -> None:
         words += [f"{key}=[{','.join(map(str, values))}]"] if values else []
     setting = {
         "budget": config.budget,
-        "version": __version__,
         "command": shlex.join(["alexnet", "reproduce", f"budget={config.budget}", *words]),
         "left_out": sorted(claims.load_claims().keys() - {each.name for each in trials}),
     }

@@ -85,12 +85,12 @@ def claims_table(records: Sequence[Mapping[str, Any]]) -> str:
 
 def _record(trial: Trial) -> dict[str, Any]:
     assert trial.finding
-    claim, runs = trial.claim, []
+    claim, runs = trial.claim, list[dict[str, Any]]()
     for name, results in trial.results.items():
         seeds = [
             {"seed": run.config.seed, "command": run.command}
             | {"hardware": summarise_machine(found["machine"], found["device"])}
-            | {"commit": found["machine"]["commit"]}
+            | {"version": found["machine"]["commit"] or found["machine"]["versions"].get("alexnet")}
             | {key: found.get(key) for key in RECORDED}
             for run, found in zip(trial.runs[name], results, strict=True)
         ]
