@@ -136,6 +136,7 @@ def _unused_in(run: RunConfig) -> dict[str, str]:
             "recipe.colour_divisor recipe.colour_noise_off",
             "recipe.colour_noise is 0",
         ),
+        (model.layers, "train.compile", "it compiles only AlexNet's norms"),
         (not model.dropout, "recipe.dropout_masks", "model.dropout is 0"),
         (
             parallel.name not in ("pipeline", "auto"),
