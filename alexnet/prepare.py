@@ -8,6 +8,7 @@ from alexnet.training.config import RunConfig
 
 
 def main(config: DictConfig) -> None:
+    config.model.crop_size = config.model.image_size  # a pack holds the uncropped images
     run = cli.structured(RunConfig, config)
     dataset = open_dataset(run.data, run.model.image_size, training=not config.val_only)
     print(dataset.description)

@@ -77,7 +77,12 @@ def _draw_overview(axes: "Axes", runs: Sequence[Results]) -> float:
 
 def _draw_step(axes: "Axes", ranks: Sequence[Timeline]) -> float:
     """Return the panel's height in lanes."""
-    length = _length(ranks)
+    ends = (  # of the labels, if the axis is to have room for them
+        1000 * each["start"] / (1 - (len(_describe(each)) + 1) / LETTERS_ACROSS)
+        for rank in ranks
+        for each in rank["sending"]
+    )
+    length = max([_length(ranks), *ends])
     letter, top, lanes = length / LETTERS_ACROSS, 0.0, {}
     for number, rank in enumerate(ranks[:MOST_RANKS]):
         lanes[top + 0.5] = f"rank {number} computes"
@@ -115,13 +120,12 @@ def _draw_sending(axes: "Axes", sends: Sequence[Sending], top: float, letter: fl
         width = max(end - start, letter / 3)  # so that the briefest send can be seen
         axes.barh(top + 0.25, width, 0.5, start, color=colour, edgecolor="white", linewidth=0.3)
         label = f" {_describe(send)}"
-        left = min(start, (LETTERS_ACROSS - len(label)) * letter)
-        right = left + len(label) * letter
+        right = start + len(label) * letter
         row = 1 + max((its_row for edge, its_row in placed if edge < right), default=-1)
-        placed.append((left, row))
+        placed.append((start, row))
         middle = top + 0.5 + (row + 0.6) * LABEL_ROW
         axes.plot([start, start], [top + 0.5, middle], color=colour, linewidth=0.5)
-        axes.text(left, middle, label, va="center", fontsize=7.5, color=colour)
+        axes.text(start, middle, label, va="center", fontsize=7.5, color=colour)
     return 0.5 + LABEL_ROW * max((row + 1 for _, row in placed), default=0)
 
 
