@@ -61,7 +61,8 @@ def inherited_weights(
             shape == theirs[layer],
             f"train.init_from does not fit: its {layer} is {tuple(theirs[layer])}, and this "
             f"model's is {tuple(shape)}.\n"
-            f"Use the widths, columns and crossings of the checkpoint's model ({source.model_config.name}).",
+            "Use the widths, columns and crossings of the checkpoint's model "
+            f"({source.model_config.name}).",
         )
         weights |= {key: each for key, each in source.model.items() if key.startswith(f"{layer}.")}
     # These change what the same weights compute, so the net would start out damaged.
