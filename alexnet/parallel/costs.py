@@ -116,13 +116,16 @@ def _activations_sent(
             ranks = plan.mesh.count(axes)
             sent[name] += 2 * (ranks - 1) * arriving  # an all-gather, and a reduce-scatter
             arriving *= ranks
+    first_trained = next((each for each in plan.layers if each.layer.parameters), None)
     for each in (each for each in plan.layers if each.stage == stage):
         name, rows = each.layer.name, len(plan.rows(rank, each, batch_size))
         sent[name] += _ring(plan, each.sum_axes) * _output_values(plan, each, rows) * wide
         if each.layer.type.startswith("BatchNorm"):
-            # It sums each channel's values and squares, and a count; and then their gradients.
+            # It sums each channel's values and squares, and a count. The backward pass sums their
+            # gradients, if a layer below needs them.
             channels = each.layer.output[0] // plan.mesh.count(each.output_axes)
-            sent[name] += _ring(plan, each.batch_axes) * 2 * (2 * channels + 1) * wide
+            passes = 1 if each is first_trained else 2
+            sent[name] += _ring(plan, each.batch_axes) * passes * (2 * channels + 1) * wide
     return sent
 
 
