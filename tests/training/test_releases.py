@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
+from alexnet import UserError
 from tests.support import OWN_NET, read_checkpoint, read_losses, train_small
 
 # Written by 17ddf50: `SMALL` in fp64, stopped under `split` after step 7, and unbroken.
@@ -75,3 +77,31 @@ def test_a_stored_run_s_transform_may_become_an_augmentation(tmp_path):
     shutil.copytree(THIRD / "own-parts", tmp_path, dirs_exist_ok=True)
     parts = own_parts() | {"transform": None, "augment": lambda image: image.flip(1)}
     assert train_small(tmp_path, *OWN_NET, **parts)["steps"] == 7
+
+
+# The first checkpoint with fingerprints, stopped after step 3. A change to the probe that gave the
+# same parts other fingerprints would refuse to resume such runs.
+FINGERPRINTED = RUN.with_name("fingerprinted-run-fp64")
+
+
+def fingerprinted_parts():
+    parts = own_parts()
+    net, weights = parts["model"], torch.linspace(0.5, 1.5, 10).double()
+    net.insert(1, nn.BatchNorm2d(4))
+    net[3].bias.requires_grad_(False)
+    return parts | {
+        "loss": lambda logits, labels: (
+            F.cross_entropy(logits, labels, weights) + 0.01 * net[0].weight.abs().sum()
+        ),
+        "augment": lambda image: image.flip(1) if torch.rand(()) < 0.5 else image,
+    }
+
+
+def test_a_run_with_fingerprints_resumes_with_the_same_parts_alone(tmp_path):
+    shutil.copy(FINGERPRINTED / "stopped.pt", tmp_path / "last.pt")
+    with pytest.raises(UserError, match="the loss: not the same as before"):
+        train_small(tmp_path, *OWN_NET, **fingerprinted_parts() | {"loss": F.cross_entropy})
+    train_small(tmp_path, *OWN_NET, **fingerprinted_parts())
+    ours, theirs = read_checkpoint(tmp_path), read_checkpoint(FINGERPRINTED, "unbroken.pt")
+    for key in ("model", "optimizer"):
+        torch.testing.assert_close(ours[key], theirs[key], rtol=0, atol=1e-9)
