@@ -197,22 +197,24 @@ class ClaimedRun:
 
 @settings
 class Claim:
-    """A file of `conf/claim/`. docs/reproduce.md explains its keys."""
+    """A file of `conf/claim/`."""
 
-    order: int
-    says: str
-    source: str
-    published: str
-    note: str
+    order: int  # its place in the report
+    says: str  # the paper's words, in brief
+    source: str  # where they stand
+    published: str  # the paper's figure
+    note: str  # what our runs can show
     data: Literal["cifar10", "imagenette", "imagenet"]
-    runs: dict[str, ClaimedRun]
+    runs: dict[str, ClaimedRun]  # claims share the runs that have the same name
     rule: Annotated[Error | Gain | Average | SpeedUp | Agreement, Field(discriminator="kind")]
-    keys: str | None = None
-    images: tuple[PositiveInt, PositiveInt] | None = None
+    keys: str | None = None  # for `train`, in all of its runs
+    images: tuple[PositiveInt, PositiveInt] | None = None  # to train and validate, if not all
     seeds: PositiveInt = 3
-    averages: bool = False
-    smoke: str | None = None
-    hour: str | None = None
+    averages: bool = False  # also score the average of the first run's nets
+    smoke: str | None = None  # further keys at that budget, which cuts every run
+    hour: str | None = None  # keys that cut the runs at that budget; without any, they run whole
+    # The paper's figures that the first run's net may draw. Figure 4 shows the data's images, so
+    # only CIFAR-10's claims offer it: a report must hold no ImageNet photograph.
     figures: list[Literal[3, 4]] = field(default_factory=list)
 
     def judge(self, runs: Runs, average: Results | None, cut: str | None) -> Finding:

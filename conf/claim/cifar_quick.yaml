@@ -1,4 +1,4 @@
-# docs/reproduce.md explains the keys of a claim.
+# `Claim` in alexnet/reports/claims.py explains the keys of a claim.
 order: 1
 says: A small net learns CIFAR-10 quickly
 source: the authors' code
