@@ -73,8 +73,8 @@ def take_model(raw: DictConfig, overrides: Sequence[str] | None = None) -> None:
     # What an ablation or the command line has changed is applied to the checkpoint's net.
     original = flatten(asdict(configure_model("original")), "model.")
     changed = {key: now for key, was in original if (now := OmegaConf.select(raw, key)) != was}
-    for key, value in flatten(source.config["model"], "model."):
-        OmegaConf.update(raw, key, value, merge=False)
+    for key, value in source.config["model"].items():
+        OmegaConf.update(raw, f"model.{key}", value, merge=False)
     for key, value in (changed | typed).items():
         if key.startswith("model."):
             OmegaConf.update(raw, key, value)

@@ -48,6 +48,14 @@ def test_the_experiment_takes_the_net_and_resumes_without_its_file(small_run, ow
     assert found.mean.equal(first.mean)
 
 
+def test_the_experiment_takes_a_cifar_net_s_table_of_layers(own, tmp_path):
+    alexnet.save(source := alexnet.build("cifar_local", classes=10), tmp_path / "source.pt")
+    command = ["experiment=finetune", "train.init_from=source.pt", f"data.root={own}", "run_dir=a"]
+    run_here(tmp_path, "train", *command, "train.max_steps=0")
+    found = alexnet.load(tmp_path / "a")
+    assert found.config == source.config and found.local4.weight.equal(source.local4.weight)
+
+
 def test_a_net_s_transform_is_needed_to_fine_tune_it(tmp_path):
     train_small(tmp_path / "a", "train.max_steps=1", transform=lambda images, step: -images)
     with pytest.raises(UserError, match="was trained with a transform"):
