@@ -25,7 +25,7 @@ DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size")
 NARROW = [each for each in SMALL if each.startswith("model.")]
 # What stands in for the files that a reader would have.
 STAND_INS = {"FILE_OR_FOLDER": "photos", "FOLDER": "photos", "SWEEP_FOLDER": "runs/first"}
-STAND_INS |= {"torchvision": "trained.pt", "ORIGINAL_RUN/best.pt": "trained.pt"}
+STAND_INS |= {"torchvision": "trained.pt", "ORIGINAL_RUN": "trained.pt"}
 
 
 def commands_in(text):
@@ -113,7 +113,8 @@ def test_each_data_set_that_a_command_names_is_a_preset():
 def test_each_run_dir_of_the_manual_holds_one_experiment():
     experiments = defaultdict(set)
     for name, words in COMMANDS:
-        if name == "train" and "run_dir" in keys_of(words) and "-m" not in words:
+        is_one_new_run = not {"-m", "--config-dir"} & set(words)
+        if name == "train" and "run_dir" in keys_of(words) and is_one_new_run:
             settings = flatten(asdict(configure(*words)))
             defining = [each for each in settings if each[0].startswith(DEFINING_KEYS)]
             experiments[keys_of(words)["run_dir"]].add(str(defining))
