@@ -36,7 +36,8 @@ def _launcher_job() -> str | None:
         return f"slurm-{env['SLURM_JOB_ID']}.{env.get('SLURM_STEP_ID', 0)}"
     if (name := env.get("TORCHELASTIC_RUN_ID", "none")) != "none":
         return f"torchrun-{re.sub(r'[^A-Za-z0-9_.-]', '_', name)}"
-    if "TORCHELASTIC_RUN_ID" in env:  # a job without a name: its agent outlives the restarts
+    # A job without a name goes by its first node's agent, which outlives the restarts.
+    if "TORCHELASTIC_RUN_ID" in env and env.get("GROUP_RANK", "0") == "0":
         agent = psutil.Process(os.getppid())
         return f"torchrun-{datetime.fromtimestamp(agent.create_time()):%Y-%m-%d}-{agent.pid}"
     return None

@@ -130,14 +130,14 @@ def test_configure_works_inside_a_hydra_app_and_takes_any_path():
 EDITS = {
     # A convolution more, a BatchNorm, and a conv4 that crosses the columns.
     "        self.conv5 = ": (
-        "        self.conv4b = nn.Conv2d(width.conv4, width.conv4, 3, padding=1, groups=columns)\n"
+        "        self.conv4b = nn.Conv2d(width.conv4, width.conv4, 3, padding=1, groups=2)\n"
         "        self.after_conv4b = Block(activation=activation())\n"
         "        self.norm3 = nn.BatchNorm2d(width.conv3)\n"
         "        self.conv5 = "
     ),
     "self.conv5(x)": "self.conv5(self.after_conv4b(self.conv4b(x)))",
     "self.conv3(x)": "self.norm3(self.conv3(x))",
-    "conv3, width.conv4, 3, padding=1, groups=columns": "conv3, width.conv4, 3, padding=1",
+    ', groups=groups("conv4")': "",
 }
 
 

@@ -219,7 +219,7 @@ def test_single_needs_nothing_that_only_posix_has_and_the_others_say_so(tmp_path
     sweep = ["parallel=single,split", "run_dir=runs", "data.cache_dir=cache", "-m"]
     with running("-c", WITHOUT_POSIX, *SMALL, *sweep, cwd=tmp_path) as process:
         output = process.communicate(timeout=240)[0]
-    assert output.count("Top-1 error") == 1 and "Traceback" not in output, output
+    assert output.count("\nTop-1 error") == 1 and "Traceback" not in output, output
     assert "on Windows, use WSL" in output
 
 
