@@ -47,15 +47,8 @@ def list_images(folder: Path, _above: tuple[Path, ...] = ()) -> list[Path]:
     return found
 
 
-def read_image(
-    path: Path, size: int, *, exif_rotation: bool, max_pixels: int = DEFAULT_MAX_PIXELS
-) -> Pixels:
-    """The short side scaled to `size`, and the centre cut out."""
-    content = read_bytes(path)
-    return decode(content, str(path), size, exif_rotation=exif_rotation, max_pixels=max_pixels)
-
-
 def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pixels: int) -> Pixels:
+    """The short side scaled to `size`, and the centre cut out."""
     with _opened(content, name, max_pixels) as image:
         # A large JPEG decodes faster at a fraction of its size. Twice the target hides the loss.
         image.draft(None, (2 * size, 2 * size))

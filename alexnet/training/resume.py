@@ -26,10 +26,9 @@ PASS_THE_SAME = "Pass the same to alexnet.fit"
 
 def check_same_settings(config: RunConfig, own_parts: dict[str, str], saved: Checkpoint) -> None:
     was, now = dict(saved.own_parts), dict(own_parts)
+    # A stored run without fingerprints may have had a random transform, which is `augment` now.
     if not saved.fingerprints and "transform" in was and now.pop("augment", ""):
-        now["transform"] = was[
-            "transform"
-        ]  # the random one of an earlier release, in its new place
+        now["transform"] = was["transform"]
     found = [
         f"the {part}: was {was.get(part, 'built-in')}, now {now.get(part, 'built-in')}"
         for part in was | now
