@@ -20,6 +20,8 @@ from alexnet.model.nets import BuiltInNet, net_from_weights
 from alexnet.records import Fingerprints, Speed, Validation
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
+SHIPPED = Path(__file__).with_name("trained") / "cifar10.pt"
+NAMED_NETS = SHIPPED.stem, TORCHVISION  # each of these words may stand in place of a file
 ORIGIN = "_alexnet_origin"  # the attribute in which a net remembers what it was trained with
 _CONVERT_FIRST = (
     "For torchvision's or Caffe's weights, run python -m alexnet.convert first. For the state dict "
@@ -38,7 +40,7 @@ class DamagedCheckpointError(UserError):
 def checkpoint_file(name: str | Path) -> str:
     """A run's folder stands for its last.pt, which is the net whose error the run reports."""
     folder = Path(name).expanduser()
-    if name == TORCHVISION or not folder.is_dir():
+    if name in NAMED_NETS or not folder.is_dir():
         return str(name)
     require(
         (folder / "last.pt").is_file(),
@@ -170,12 +172,20 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Open a file, a run's folder or the word `torchvision`.
+        """Open a file, a run's folder, or the net that is named `cifar10` or `torchvision`.
 
         The file is mapped, so that a rank reads into memory only the parts that it holds.
         """
-        if path == TORCHVISION:
-            return cls.of_weights(**read_foreign(path))
+        if path in NAMED_NETS:
+            here = Path(path)
+            require(
+                not (here.is_file() or any(here.glob("last.pt")) or any(here.glob("*/last.pt"))),
+                f"{path} is the name of a published net, and also of your own weights in this "
+                f"folder.\nWrite ./{path} for yours, or work in another folder.",
+            )
+            return (
+                cls.of_weights(**read_foreign(path)) if path == TORCHVISION else cls.load(SHIPPED)
+            )
         path = Path(checkpoint_file(path)).expanduser()
         is_in_a_run = path.name == "best.pt" and path.with_name("last.pt").exists()
         require(path.exists(), f"There is no checkpoint at {path}.{_NO_BEST * is_in_a_run}")

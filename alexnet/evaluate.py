@@ -6,10 +6,9 @@ from pathlib import Path
 from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
-from alexnet.checkpoint import Checkpoint, checkpoint_file
+from alexnet.checkpoint import NAMED_NETS, Checkpoint, checkpoint_file
 from alexnet.errors import UserError, require
 from alexnet.files import own_files, require_own_files, write_json, write_text
-from alexnet.foreign import TORCHVISION
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import describe_no_data, with_its_data
@@ -61,7 +60,7 @@ def main(raw: DictConfig) -> None:
 def _checkpoints_in(name: str) -> list[str]:
     """A folder of runs, such as a sweep's, stands for all that have finished."""
     folder = Path(name).expanduser()
-    if name == TORCHVISION or not folder.is_dir() or RunFolder(folder).last.exists():
+    if name in NAMED_NETS or not folder.is_dir() or RunFolder(folder).last.exists():
         return [name]
     paths = [checkpoint_file(run.path) for run in finished_runs(folder)]
     logger.info("\n  ".join([f"From {folder}:", *paths]))

@@ -23,7 +23,7 @@ hydra:
         alexnet evaluate checkpoint=runs/first eval.views=10
         alexnet evaluate checkpoint=torchvision data=imagenet data.root=/data/imagenet
 
-      checkpoint  A run's folder, a file, or the word torchvision. A list or a sweep is an ensemble
+      checkpoint  A run's folder, a file, cifar10 or torchvision. A list or a sweep is an ensemble
       data        The data set, if it is not the one that the net was trained on
       data.root   The folder that holds the images
       eval.views  1 for the central crop, or 10 for 10-crop evaluation

@@ -15,10 +15,10 @@ hydra:
     header: |
       Name the most likely classes of an image, or of each image in a folder.
 
-        alexnet predict checkpoint=torchvision images=photo.jpg
+        alexnet predict checkpoint=cifar10 images=photo.jpg
         alexnet predict checkpoint=runs/first images=photos format=json top=3
 
-      checkpoint  A run's folder, a file, or the word torchvision for its published weights
+      checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
       images      A file, or a folder that is searched to any depth
       top         The number of classes for each image
       format      table or json

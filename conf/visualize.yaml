@@ -19,9 +19,9 @@ hydra:
 
         alexnet visualize checkpoint=runs/first
         alexnet visualize checkpoint=runs/first 'figures=[patches]' layer=conv3
-        alexnet visualize checkpoint=torchvision image=photo.jpg 'figures=[kernels,features]'
+        alexnet visualize checkpoint=cifar10 image=photo.jpg 'figures=[kernels,features]'
 
-      checkpoint  A run's folder, a file, or the word torchvision for its published weights
+      checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
       figures     Some of kernels (conv1's filters), features, patches, top5 and neighbours
       layer       The convolution whose patches are drawn
       image       A photograph for the feature maps
