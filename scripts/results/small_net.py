@@ -1,4 +1,4 @@
-"""Dropout, and the way from 2012's recipe to today's, on one small net with three seeds.
+"""The way from 2012's recipe to today's, on one small net with three seeds.
 
     python scripts/results/small_net.py data=cifar10
 
@@ -10,14 +10,11 @@ import sys
 from pathlib import Path
 from statistics import fmean, stdev
 
-import numpy as np
-
 import alexnet
 from alexnet.files import write_json
 from alexnet.machine import describe_machine
 from alexnet.records import Validation
 from alexnet.reports import tables
-from alexnet.reports.plots import new_figure, save_figure
 
 RUNS = Path(os.environ.get("RUNS", "runs/results")) / "small-net"
 OUTPUT = Path("results/small-net")
@@ -68,23 +65,6 @@ def table(runs: dict[str, Histories]) -> str:
     )
 
 
-def plot_dropout(runs: dict[str, Histories]) -> None:
-    figure = new_figure(10, 3.4)
-    for axes, (key, name) in zip(figure.subplots(1, 3), COLUMNS.items(), strict=True):
-        for title, label in (
-            ("2012, without dropout", "Without dropout"),
-            ("2012", "With dropout"),
-        ):
-            values = np.array([[entry[key] for entry in history] for history in runs[title]])
-            epochs = range(1, values.shape[1] + 1)
-            axes.plot(epochs, values.mean(0), label=label)
-            axes.fill_between(epochs, values.min(0), values.max(0), alpha=0.2)
-        axes.set(title=name, xlabel="Epoch", xlim=0)
-        axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    save_figure(figure, OUTPUT / "dropout.png", "Mean and range of three seeds.")
-
-
 def main() -> None:
     runs = {
         title: [train(title, keys, seed) for seed in SEEDS] for title, keys in variants().items()
@@ -97,7 +77,6 @@ def main() -> None:
     }
     OUTPUT.mkdir(parents=True, exist_ok=True)
     write_json(OUTPUT / "curves.json", {"by_epoch": curves, "machine": describe_machine()})
-    plot_dropout(runs)
     print(table(runs))
 
 

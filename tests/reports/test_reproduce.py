@@ -20,6 +20,7 @@ from alexnet.reports.claims import IMAGES, gain_interval, load_claims
 from alexnet.reports.reproduction import claims_table
 from alexnet.reproduce import ReproduceConfig, Roots, _seconds_left, plan
 from tests.commands.here import run_here
+from tests.conftest import ROOT
 from tests.support import count_steps, running, wait_until
 
 CLAIMS = load_claims()
@@ -298,3 +299,8 @@ def test_the_report_shows_whole_in_a_wide_and_a_narrow_browser(unbroken, tmp_pat
         assert found["links"] == [True] * 5
         assert found["pictures"] == [True] * 10  # 4 for the figures, the timeline, and 5 of curves
         assert MARKUP in found["text"] and "no whole run" in found["text"]
+
+
+def test_the_table_of_our_results_is_that_of_their_record():
+    record = json.loads((ROOT / "results/paper/report.json").read_text("utf-8"))
+    assert claims_table(record["claims"]) in (ROOT / "results/README.md").read_text("utf-8")
