@@ -183,9 +183,10 @@ class Checkpoint:
                 f"{path} is the name of a published net, and also of your own weights in this "
                 f"folder.\nWrite ./{path} for yours, or work in another folder.",
             )
-            return (
-                cls.of_weights(**read_foreign(path)) if path == TORCHVISION else cls.load(SHIPPED)
-            )
+        if path == TORCHVISION:
+            return cls.of_weights(**read_foreign(path))
+        if path == SHIPPED.stem:
+            path = SHIPPED
         path = Path(checkpoint_file(path)).expanduser()
         is_in_a_run = path.name == "best.pt" and path.with_name("last.pt").exists()
         require(path.exists(), f"There is no checkpoint at {path}.{_NO_BEST * is_in_a_run}")

@@ -33,11 +33,11 @@ def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | No
         return cli.structured(schema, raw)
     is_placed = any(raw.data[key] for key in ("root", "train", "val"))
     stored = _stored_data(saved)
-    published = published_set(
-        stored.get("name", ""), root := Path(raw.data.root or "").expanduser()
-    )
-    if published and raw.data.root and not published.find(root):  # other images, or another form
-        stored = {}
+    if raw.data.root:
+        root = Path(raw.data.root).expanduser()
+        published = published_set(stored.get("name", ""), root)
+        if published and not published.find(root):  # it holds other images, or another form
+            stored = {}
     if stored.get("name") == "given":  # to `fit`, in place of the `data` keys
         kept = {key: stored[key] for key in ("cache_dir", "exif_rotation") if key in stored}
         stored = {"name": "folder"} | kept | dict.fromkeys(SUBSET_KEYS)

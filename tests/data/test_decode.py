@@ -8,15 +8,21 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 from torchvision.transforms import functional
 
-from alexnet.data.decode import UnreadableImageError, decode, list_images
+from alexnet.data.decode import (
+    DEFAULT_MAX_PIXELS,
+    UnreadableImageError,
+    decode,
+    list_images,
+    read_bytes,
+)
 from alexnet.errors import UserError
 from tests.data.forms import encode, noise, photographs, write
 
 RED = Image.new("RGB", (20, 30), (200, 30, 30))
 
 
-def read_image(path, size, exif_rotation, max_pixels=10**6):
-    content = path.read_bytes()
+def read_image(path, size, exif_rotation, max_pixels=DEFAULT_MAX_PIXELS):
+    content = read_bytes(path)
     return decode(content, str(path), size, exif_rotation=exif_rotation, max_pixels=max_pixels)
 
 
