@@ -43,6 +43,7 @@ def keys_of(words):
 def shrunk(name, words):
     """The same command with a narrow net, a few images, two steps, and one job of a sweep."""
     keys = {key: STAND_INS.get(value, value) for key, value in keys_of(words).items()}
+    keys.pop("data.classes", None)  # the photographs here have classes of their own
     if "-m" in words:
         keys = {key: re.sub(r"^(\w+),.*", r"\1", value) for key, value in keys.items()}
     is_settled = "sweep" in keys or "--config-name" in words  # by runs that were shrunk before
