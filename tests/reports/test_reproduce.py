@@ -2,6 +2,7 @@ import html
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import signal
@@ -301,6 +302,6 @@ def test_the_report_shows_whole_in_a_wide_and_a_narrow_browser(unbroken, tmp_pat
         assert MARKUP in found["text"] and "no whole run" in found["text"]
 
 
-def test_the_table_of_our_results_is_that_of_their_record():
-    record = json.loads((ROOT / "results/paper/report.json").read_text("utf-8"))
-    assert claims_table(record["claims"]) in (ROOT / "results/README.md").read_text("utf-8")
+def test_the_table_of_our_results_is_that_of_their_records():
+    table = runpy.run_path(str(ROOT / "scripts/publish_results.py"))["table_of_results"]()
+    assert "CIFAR-10" in table and table in (ROOT / "results/README.md").read_text("utf-8")
