@@ -19,7 +19,7 @@ from alexnet.kernels.convolutions import (
     DenseColumns,
     UnshuffledInput,
 )
-from alexnet.kernels.cpu import BlockInPieces, OneDnnLinear
+from alexnet.kernels.cpu import BlockInPieces, FastLinear
 from alexnet.kernels.fused import Formula, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
@@ -101,7 +101,7 @@ def accelerate(
         elif type(module) in FAST_LAYERS:
             module.__class__ = FAST_LAYERS[type(module)]
         elif device.type == "cpu" and type(module) is nn.Linear and module.bias is not None:
-            module.__class__ = OneDnnLinear
+            module.__class__ = FastLinear
         elif device.type == "cpu" and _is_plain_block(module) and _has_norm(module):
             module.__class__ = BlockInPieces
     return net

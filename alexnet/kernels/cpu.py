@@ -2,21 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.machine import cpu_name
 from alexnet.model.layers import Block
 
-CACHE_BYTES_PER_THREAD = 18 * 2**20
+CACHE_BYTES_PER_THREAD = 2 * 2**20
 LEAST_PRODUCTS_FOR_ONEDNN = 2**21  # it takes one call for each matrix of a batch
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
-    torch.backends.cpu.get_cpu_capability()
-)
-# PyTorch hands a 1×1 convolution to oneDNN, whatever the number of threads, from this batch on.
-_ONEDNN_BATCH = 16
 
 
 class BlockInPieces(Block):
@@ -31,39 +26,59 @@ class BlockInPieces(Block):
         return torch.cat([layers(piece) for piece in input.split(size)])
 
 
-class OneDnnLinear(nn.Linear):
-    """Trains as a 1×1 convolution, in which oneDNN can outrun the BLAS library.
-
-    The weights play the image and the batch plays the kernels, because oneDNN copies kernels into a
-    format of its own at each call.
-    """
-
+class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        units, inputs = self.weight.shape
-        suits = self.training and input.dtype == torch.float32 and units % _ONEDNN_BATCH == 0
-        if not (suits and input.dim() == 2 and _HAS_ONEDNN and runs_eagerly_on_cpu(input)):
-            return super().forward(input)
-        rows = self.weight.view(_ONEDNN_BATCH, 1, -1, inputs).permute(0, 3, 1, 2)
-        products = F.conv2d(rows, input[:, :, None, None]).permute(1, 0, 2, 3)
-        return products.reshape(len(input), units).contiguous() + self.bias
+        if input.dim() == 2 and _suits_onednn(input, self.weight.T):
+            return matmul(input, self.weight.T) + self.bias
+        return super().forward(input)
 
 
-def bmm(left: Tensor, right: Tensor) -> Tensor:
-    """`torch.bmm` without gradients, through oneDNN where the BLAS library is slow."""
-    is_large = left[0].numel() * right.shape[2] >= LEAST_PRODUCTS_FOR_ONEDNN
-    if not (is_large and has_slow_blas() and _HAS_ONEDNN and left.dtype == torch.float32):
-        return left.bmm(right)
-    product = torch.ops.mkldnn._linear_pointwise  # it takes plain tensors, unlike the public one
-    return torch.stack(
-        [product(a, b.T, None, "none", [], "") for a, b in zip(left, right, strict=True)]
-    )
+def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
+    """Multiply two matrices, or two batches of them, in the quicker library."""
+    if not _suits_onednn(left, right):
+        return torch.matmul(left, right, out=out)
+    product: Tensor = _OneDnnProduct.apply(left, right)
+    return product if out is None else out.copy_(product)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    if not (runs_eagerly_on_cpu(left) and has_slow_blas()) or torch.is_autocast_enabled("cpu"):
+        return False
+    is_large = left.shape[-2:].numel() * right.shape[-1] >= LEAST_PRODUCTS_FOR_ONEDNN
+    return is_large and left.dtype == right.dtype == torch.float32
+
+
+class _OneDnnProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        def multiply(a: Tensor, b: Tensor) -> Tensor:
+            b = b if b.T.is_contiguous() else b.contiguous()  # oneDNN is very slow over gaps
+            # Unlike the public operator, this one takes plain tensors.
+            return cast(Tensor, torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""))
+
+        ctx.save_for_backward(left, right if left.requires_grad else None)
+        ctx.is_transposed = right.mT.is_contiguous()
+        if right.dim() == 2:
+            return multiply(left, right)
+        return torch.stack(list(map(multiply, left, right)))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        left, right = ctx.saved_tensors
+        d_left = matmul(gradient, right.mT) if ctx.needs_input_grad[0] else None
+        if not ctx.needs_input_grad[1]:
+            return d_left, None
+        # A weight's gradient is laid out as the weight is, or autograd would copy it.
+        if ctx.is_transposed:
+            return d_left, matmul(gradient.mT, left).mT
+        return d_left, matmul(left.mT, gradient)
 
 
 @cache
 def has_slow_blas() -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, and oneDNN does not."""
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and torch.backends.mkl.is_available() and "AMD" in cpu_name()
+    """MKL takes slower routes on AMD's processors than on Intel's, and oneDNN does not."""
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return has_both and "AMD" in cpu_name()
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

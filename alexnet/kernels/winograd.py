@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from alexnet.kernels.cpu import bmm, has_slow_blas, runs_eagerly_on_cpu
+from alexnet.kernels.cpu import has_slow_blas, matmul, runs_eagerly_on_cpu
 
 # Infinity is one more. Further points would save more, and round worse than these: 5e-6 in fp32.
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
@@ -48,7 +48,8 @@ def choose_algorithm(layer: nn.Conv2d, images: int, side: int) -> Callable[..., 
         return fourier
     saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
     # On AMD's processors with AVX-512, Winograd's transforms gain little from further threads.
-    least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
+    scales_badly = has_slow_blas() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    least = LEAST_CHANNELS * (2.5 if scales_badly and torch.get_num_threads() > 1 else 1)
     # The saving grows with channels × filters, and the transforms' cost with their sum.
     is_wide_enough = saving * channels * filters / (channels + filters) >= least
     return winograd if is_wide_enough and images * count**2 >= LEAST_TILES else None
@@ -103,9 +104,9 @@ class _AlongWidth(torch.autograd.Function):
         tiles_in_all = len(of_maps) // points * slices.shape[2] // channels
         output = slices.new_empty(len(kernels), len(to_output), tiles_in_all * filters)
         for index, kernel in enumerate(kernels):
-            tiles = (of_maps @ slices[:, index]).view(points, -1, channels)
-            products = bmm(tiles, kernel)  # at each point, this sums over the channels
-            torch.mm(to_output, products.view(points, -1), out=output[index])
+            tiles = matmul(of_maps, slices[:, index]).view(points, -1, channels)
+            products = matmul(tiles, kernel)  # at each point, this sums over the channels
+            matmul(to_output, products.view(points, -1), out=output[index])
         ctx.save_for_backward(slices, kernels, of_maps, to_output)
         return output
 
@@ -117,11 +118,11 @@ class _AlongWidth(torch.autograd.Function):
         _, points, channels, filters = kernels.shape
         d_slices, d_kernels = torch.empty_like(slices), torch.empty_like(kernels)
         for index, kernel in enumerate(kernels):
-            d_products = (to_output.T @ gradient[index]).view(points, -1, filters)
-            tiles = (of_maps @ slices[:, index]).view(points, -1, channels)
-            d_kernels[index] = bmm(tiles.mT, d_products)
-            d_tiles = bmm(d_products, kernel.mT)
-            torch.mm(of_maps.T, d_tiles.view(len(of_maps), -1), out=d_slices[:, index])
+            d_products = matmul(to_output.T, gradient[index]).view(points, -1, filters)
+            tiles = matmul(of_maps, slices[:, index]).view(points, -1, channels)
+            matmul(tiles.mT, d_products, out=d_kernels[index])
+            d_tiles = matmul(d_products, kernel.mT)
+            matmul(of_maps.T, d_tiles.view(len(of_maps), -1), out=d_slices[:, index])
         return d_slices, d_kernels, None, None
 
 
@@ -167,11 +168,11 @@ def fourier(x: Tensor, weight: Tensor, bias: Tensor, groups: int) -> Tensor:
 
     def convolve(maps: Tensor, filters: Tensor) -> Tensor:
         taps = filters.permute(2, 3, 1, 0).reshape(size**2, -1)
-        kernels = (of_kernel @ taps).view(-1, len(of_width), channels, len(filters))
+        kernels = matmul(of_kernel, taps).view(-1, len(of_width), channels, len(filters))
         slices = _times_each(of_height, maps.permute(2, 1, 0, 3).reshape(side, side, -1))
         slices = slices.view(2 * side, len(kernels), -1)
         slices = _AlongWidth.apply(slices, kernels, of_width, to_width)
-        output: Tensor = to_height @ slices.view(2 * len(kernels), -1)
+        output = matmul(to_height, slices.view(2 * len(kernels), -1))
         return output.view(side, side, images, -1).permute(2, 0, 1, 3)
 
     maps = x.permute(0, 2, 3, 1).unflatten(3, (groups, channels)).unbind(3)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alexnet.kernels import norms, winograd
+from alexnet.kernels import cpu, norms, winograd
 from alexnet.kernels.acceleration import accelerate
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.model.layers import LocallyConnected
@@ -68,7 +68,7 @@ def test_the_full_size_kernels_match_the_formulas(preset, calls, monkeypatch):
     monkeypatch.setattr(winograd, "LEAST_TILES", 1)
     monkeypatch.setattr(winograd, "LEAST_FOR_FOURIER", 1)
     monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
-    monkeypatch.setattr(norms, "LONGEST_BAND", 0)
+    monkeypatch.setattr(cpu, "CACHE_BYTES_PER_THREAD", 0)
     net = accelerate(narrow(preset))
     images, keep = draw(net, 3), next_masks(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
@@ -95,39 +95,67 @@ def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("slow_blas", [False, True])
-def test_either_library_gives_the_convolution_and_repeats_it(slow_blas, monkeypatch):
-    monkeypatch.setattr("alexnet.kernels.cpu.has_slow_blas", lambda: slow_blas)
-    monkeypatch.setattr("alexnet.kernels.cpu.LEAST_PRODUCTS_FOR_ONEDNN", 0)
+@pytest.fixture(params=["BLAS", "oneDNN"])
+def either_library(request, monkeypatch):
+    if request.param == "oneDNN" and not torch.backends.mkldnn.is_available():
+        pytest.skip("This build of PyTorch has no oneDNN.")
+    monkeypatch.setattr(cpu, "has_slow_blas", lambda: request.param == "oneDNN")
+    monkeypatch.setattr(cpu, "LEAST_PRODUCTS_FOR_ONEDNN", 1)
     torch.manual_seed(0)
-    given = [torch.randn(shape) for shape in ((3, 12, 13, 13), (20, 6, 3, 3), (20,))]
 
-    def outcome(convolve, dtype):
-        inputs = [each.to(dtype).requires_grad_() for each in given]
-        maps = convolve(*inputs, groups=2)
-        return [maps, *torch.autograd.grad(maps.square().sum(), inputs)]
 
-    exact = outcome(lambda *inputs, groups: F.conv2d(*inputs, 1, 1, 1, groups), torch.float64)
-    found, again = (outcome(winograd.winograd, torch.float32) for _ in range(2))
+def assert_rounds_well_and_repeats(fast, plain, *arguments):
+    def outcome(function, dtype):
+        return results(function, *(each.to(dtype).requires_grad_() for each in arguments))
+
+    exact = outcome(plain, torch.float64)
+    found, again = (outcome(fast, torch.float32) for _ in range(2))
     assert all((a - b).norm() < 1e-5 * b.norm() for a, b in zip(found, exact, strict=True))
     assert all(map(torch.equal, found, again))
 
 
+@pytest.mark.parametrize("convolve", [winograd.winograd, winograd.fourier])
+def test_either_library_gives_the_convolution(convolve, either_library):
+    given = [torch.randn(shape) for shape in ((3, 12, 13, 13), (20, 6, 3, 3), (20,))]
+    plain = partial(F.conv2d, padding=1, groups=2)
+    assert_rounds_well_and_repeats(partial(convolve, groups=2), plain, *given)
+
+
+def test_either_library_gives_the_lrn(either_library):
+    plain = partial(local_response_norm, alpha=1e-4, columns=2)
+    fast = norms.FastLocalResponseNorm(1e-4, 2)
+    assert_rounds_well_and_repeats(fast, plain, 100 * torch.randn(2, 96, 3, 3))
+
+
+@pytest.mark.parametrize("batch", [(1,), (5,), (2, 5)])
+def test_either_library_gives_the_linear_layer(batch, either_library):
+    layer = accelerate(torch.nn.Linear(7, 3))
+
+    def fast(x, weight, bias):
+        return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)
+
+    given = [torch.randn(shape) for shape in ((*batch, 7), (3, 7), (3,))]
+    assert_rounds_well_and_repeats(fast, F.linear, *given)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(given[0]).dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize(
-    ("slow_blas", "threads", "preset", "images", "expected"),
+    ("instructions", "threads", "preset", "images", "expected"),
     [
-        (False, 2, "original", 128, "fourier winograd winograd winograd"),
-        (True, 1, "original", 128, "fourier winograd winograd winograd"),
-        (True, 2, "original", 128, "fourier winograd direct direct"),
-        (False, 2, "original", 1, "direct direct direct direct"),
-        (False, 2, "tiny", 128, "direct direct direct direct"),
-        (False, 2, "cifar_local", 128, "fourier"),
+        ("AVX2", 2, "original", 128, "fourier winograd winograd winograd"),
+        ("AVX512", 1, "original", 128, "fourier winograd winograd winograd"),
+        ("AVX512", 2, "original", 128, "fourier winograd direct direct"),
+        ("AVX2", 2, "original", 1, "direct direct direct direct"),
+        ("AVX2", 2, "tiny", 128, "direct direct direct direct"),
+        ("AVX2", 2, "cifar_local", 128, "fourier"),
     ],
 )
-def test_only_layers_that_gain_take_a_fast_algorithm(
-    slow_blas, threads, preset, images, expected, monkeypatch
+def test_only_layers_that_gain_on_amd_take_a_fast_algorithm(
+    instructions, threads, preset, images, expected, monkeypatch
 ):
-    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
+    monkeypatch.setattr(winograd, "has_slow_blas", lambda: True)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     net = empty_net(configure_model(preset), "ab")
     chosen = [
@@ -142,14 +170,14 @@ def test_only_layers_that_gain_take_a_fast_algorithm(
     st.integers(1, 4),
     st.integers(33, 50),
     st.integers(1, 2),
-    st.integers(1, 400),
+    st.sampled_from([0, norms.LONGEST_BAND]),
     st.sampled_from([1, 3, 5, 7, 9, 101]),
 )
-def test_the_lrn_in_blocks_is_the_plain_one(images, width, columns, block, size):
+def test_the_fast_lrn_is_the_plain_one(images, width, columns, longest_band, size):
     torch.manual_seed(0)
     x = (100 * torch.randn(images, width * columns, 3, 3, dtype=torch.float64)).requires_grad_()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(norms, "VALUES_PER_THREAD", block)
+        patch.setattr(norms, "LONGEST_BAND", longest_band)
         found = results(norms.FastLocalResponseNorm(1e-4, columns, size=size), x)
     expected = results(lambda x: local_response_norm(x, 1e-4, columns, size=size), x)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
