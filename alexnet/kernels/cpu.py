@@ -27,9 +27,11 @@ class BlockInPieces(Block):
 
 
 class FastLinear(nn.Linear):
+    """Multiplies in oneDNN where that is the quicker library."""
+
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 2 and _suits_onednn(input, self.weight.T):
-            return matmul(input, self.weight.T) + self.bias
+            return cast(Tensor, _OneDnnProduct.apply(input, self.weight.T)) + self.bias
         return super().forward(input)
 
 
@@ -76,9 +78,10 @@ class _OneDnnProduct(torch.autograd.Function):
 
 @cache
 def has_slow_blas() -> bool:
-    """MKL takes slower routes on AMD's processors than on Intel's, and oneDNN does not."""
+    """MKL leaves AVX-512 unused on AMD's processors, and oneDNN does not."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return has_both and "AMD" in cpu_name()
+    return has_avx512 and has_both and "AMD" in cpu_name()
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

@@ -48,8 +48,7 @@ def choose_algorithm(layer: nn.Conv2d, images: int, side: int) -> Callable[..., 
         return fourier
     saving = (side * size / (count * TILE_SIDES[size])) ** 2 - PRODUCT_PRICE
     # On AMD's processors with AVX-512, Winograd's transforms gain little from further threads.
-    scales_badly = has_slow_blas() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    least = LEAST_CHANNELS * (2.5 if scales_badly and torch.get_num_threads() > 1 else 1)
+    least = LEAST_CHANNELS * (2.5 if has_slow_blas() and torch.get_num_threads() > 1 else 1)
     # The saving grows with channels × filters, and the transforms' cost with their sum.
     is_wide_enough = saving * channels * filters / (channels + filters) >= least
     return winograd if is_wide_enough and images * count**2 >= LEAST_TILES else None

@@ -141,21 +141,32 @@ def test_either_library_gives_the_linear_layer(batch, either_library):
 
 
 @pytest.mark.parametrize(
-    ("instructions", "threads", "preset", "images", "expected"),
+    ("name", "instructions", "expected"),
+    [("AMD EPYC", "AVX512", True), ("AMD EPYC", "AVX2", False), ("Intel Xeon", "AVX512", False)],
+)
+def test_mkl_is_slow_only_on_amd_with_avx512(name, instructions, expected, monkeypatch):
+    monkeypatch.setattr(cpu, "cpu_name", lambda: name)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
+    for library in (torch.backends.mkl, torch.backends.mkldnn):
+        monkeypatch.setattr(library, "is_available", lambda: True)
+    assert cpu.has_slow_blas.__wrapped__() is expected
+
+
+@pytest.mark.parametrize(
+    ("slow_blas", "threads", "preset", "images", "expected"),
     [
-        ("AVX2", 2, "original", 128, "fourier winograd winograd winograd"),
-        ("AVX512", 1, "original", 128, "fourier winograd winograd winograd"),
-        ("AVX512", 2, "original", 128, "fourier winograd direct direct"),
-        ("AVX2", 2, "original", 1, "direct direct direct direct"),
-        ("AVX2", 2, "tiny", 128, "direct direct direct direct"),
-        ("AVX2", 2, "cifar_local", 128, "fourier"),
+        (False, 2, "original", 128, "fourier winograd winograd winograd"),
+        (True, 1, "original", 128, "fourier winograd winograd winograd"),
+        (True, 2, "original", 128, "fourier winograd direct direct"),
+        (False, 2, "original", 1, "direct direct direct direct"),
+        (False, 2, "tiny", 128, "direct direct direct direct"),
+        (False, 2, "cifar_local", 128, "fourier"),
     ],
 )
-def test_only_layers_that_gain_on_amd_take_a_fast_algorithm(
-    instructions, threads, preset, images, expected, monkeypatch
+def test_only_layers_that_gain_take_a_fast_algorithm(
+    slow_blas, threads, preset, images, expected, monkeypatch
 ):
-    monkeypatch.setattr(winograd, "has_slow_blas", lambda: True)
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
+    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     net = empty_net(configure_model(preset), "ab")
     chosen = [
