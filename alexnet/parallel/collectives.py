@@ -82,9 +82,14 @@ class Ranks:
         require_sendable(gradient, self.device)
         self.link.count(size := self._ring_bytes(gradient))
         all_reduce = partial(dist.all_reduce, gradient, group=self.group)
-        if self.link.is_in_control:
+        if self.link.is_emulated:
             return self.link.send(all_reduce, self._plain_barrier, size, "weight gradients").result
-        return all_reduce(async_op=True).wait
+        stop_timing = self.link.start_timing(size, "weight gradients")
+        work = all_reduce(async_op=True)
+        if self.link.record is None:
+            return work.wait
+        timed = work.get_future().then(lambda _: stop_timing())
+        return lambda: (work.wait(), timed.wait())
 
     def gather(self, part: Tensor, dim: int) -> Tensor | None:
         """A copy of all ranks' parts, on the first rank's CPU."""
@@ -141,11 +146,13 @@ class Ranks:
         """Run a collective of a training step, in which this rank sends `size` bytes."""
         self.link.count(size)
         exchange = partial(collective, *tensors, group=self.group)
-        if self.link.is_in_control:
-            what = "activation gradients" if is_backward_pass() else "activations"
+        what = "activation gradients" if is_backward_pass() else "activations"
+        if self.link.is_emulated:
             self.link.send(exchange, self._plain_barrier, size, what).result()
         else:
+            stop_timing = self.link.start_timing(size, what)
             exchange()
+            stop_timing()
 
 
 def is_backward_pass() -> bool:

@@ -19,13 +19,27 @@ class Link:
         self._thread = ThreadPoolExecutor(1, "alexnet-link")  # it sends one thing at a time
 
     @property
-    def is_in_control(self) -> bool:
+    def is_emulated(self) -> bool:
         """Whether exchanges must go through `send`. Otherwise they go straight to PyTorch."""
-        return bool(self._stopwatch.phase) and (self.gbits is not None or self.record is not None)
+        return bool(self._stopwatch.phase) and self.gbits is not None
 
     def count(self, size: float) -> None:
         if self._stopwatch.phase:
             self.bytes_sent += size
+
+    def start_timing(self, size: float, what: str, layer: str | None = None) -> Callable[[], None]:
+        """Return the function that adds this exchange to the record, once it is complete."""
+        record, start = self.record, time.perf_counter()
+        layer = self._stopwatch.layer if layer is None else layer
+
+        def stop() -> None:
+            if record is not None:  # an exchange waits for those before it
+                begun, end = max([start, *(each["end"] for each in record)]), time.perf_counter()
+                record.append(
+                    {"start": begun, "end": end, "layer": layer, "what": what, "bytes": round(size)}
+                )
+
+        return stop
 
     def send(
         self, exchange: Callable[[], object], barrier: Callable[[], object], size: float, what: str
@@ -39,15 +53,11 @@ class Link:
 
         def transmit() -> None:
             barrier()
-            start = time.perf_counter()
+            start, stop_timing = time.perf_counter(), self.start_timing(size, what, layer)
             exchange()
             if self.gbits:
                 time.sleep(max(0, start + 8 * size / (self.gbits * 1e9) - time.perf_counter()))
-            end = time.perf_counter()
+            stop_timing()
             barrier()
-            if self.record is not None:
-                self.record.append(
-                    {"start": start, "end": end, "layer": layer, "what": what, "bytes": round(size)}
-                )
 
         return self._thread.submit(transmit)

@@ -129,21 +129,26 @@ class _Stage(PipelineStage):
     def get_bwd_recv_ops(self, bwd_chunk_id: int) -> list[dist.P2POp]:
         return self._receive(super().get_bwd_recv_ops(bwd_chunk_id))
 
+    @property
+    def _sends_by_itself(self) -> bool:
+        """What the schedule sends can be neither slowed down nor timed."""
+        return self.ranks.link.is_emulated or self.ranks.link.record is not None
+
     def _send(self, sends: list[dist.P2POp], what: str) -> list[dist.P2POp]:
         """Return the sends that are left to the schedule."""
         link = self.ranks.link
         for each in sends:
             require_sendable(each.tensor, self.ranks.sending_device)
             link.count(each.tensor.nbytes)
-            if link.is_in_control:
+            if self._sends_by_itself:
                 send = partial(dist.send, dst=each.peer, group=each.group)
                 maps, token = partial(send, each.tensor), partial(send, torch.zeros(1))
                 self.under_way.append(link.send(maps, token, each.tensor.nbytes, what))
-        return [] if link.is_in_control else sends
+        return [] if self._sends_by_itself else sends
 
     def _receive(self, receives: list[dist.P2POp]) -> list[dist.P2POp]:
         """The link's barrier is a token here, which comes before the maps and again after them."""
-        if not (receives and self.ranks.link.is_in_control):
+        if not (receives and self._sends_by_itself):
             return receives
         (maps,) = receives
         before, after = (

@@ -45,9 +45,26 @@ def start_rank(
 
         def join_group() -> Ranks:
             opened = open_device(device, info.local_rank, deterministic)
+            if opened.type == "cpu":
+                stack.enter_context(batch_scheduling())
             return stack.enter_context(rendezvous.join(opened, backend))
 
         yield join_group
+
+
+@contextmanager
+def batch_scheduling() -> Iterator[None]:
+    """Put this thread, and those that it starts, under Linux's SCHED_BATCH policy.
+
+    Under the default policy, a thread that wakes preempts the one that is running. On a rank with
+    one core, gloo's threads then stall a small exchange for a whole time slice.
+    """
+    with ExitStack() as stack:
+        with suppress(AttributeError, OSError):  # the system lacks the policy, or forbids it
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:  # any other is the user's choice
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 class Rendezvous:

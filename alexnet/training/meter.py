@@ -1,6 +1,6 @@
 """What training costs a rank: time by phase, traffic and memory, and a timeline of one step."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -16,7 +16,8 @@ from alexnet.parallel.plan import Plan
 from alexnet.records import Sending, Speed, Timeline
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
-TIMELINE_STEPS = 6  # on a CPU, so many are recorded, and the one of median length is kept
+CPU_WARM_UP_STEPS = 3
+STEPS_PER_SAMPLE = 8  # on a CPU, the first so many get a closer look, and then one in so many
 PROFILED_STEPS = 3
 
 
@@ -29,7 +30,7 @@ class Meter:
         self._seconds: dict[str, float] = defaultdict(float)
         self._readings = self.steps = self._peak_bytes = self._snapshot_bytes = 0
         self._bytes_per_step = self.validation_seconds = 0.0
-        self._timelines: list[Timeline] = []
+        self._timelines: deque[Timeline] = deque(maxlen=32)
         release_freed_memory()
         self._idle_bytes = private_bytes()
 
@@ -38,7 +39,7 @@ class Meter:
         """Time one step, from the wait for its data on."""
         stopwatch, link = self._ranks.stopwatch, self._ranks.link
         stopwatch.switch("data")
-        if not with_timeline or len(self._timelines) == TIMELINE_STEPS:
+        if not (with_timeline and self._is_sampled):
             yield
             return
         link.record = sending = list[Sending]()
@@ -85,9 +86,11 @@ class Meter:
     def read(self, steps: int) -> None:
         """Account for the steps since the last reading."""
         self._readings += 1
-        # The first reading paid for warming up, and the timeline's steps for being recorded.
-        if self._readings in (2, len(self._timelines) + 1):
+        # The steps that warm up count only until there is a later one.
+        if self._readings <= 1 + (1 if self._on_gpu else CPU_WARM_UP_STEPS):
             self._seconds.clear()
+            while len(self._timelines) > 1:
+                self._timelines.popleft()
             self.steps = self._peak_bytes = 0
         self.steps += steps
         for phase, seconds in self._ranks.stopwatch.read().items():
@@ -97,12 +100,17 @@ class Meter:
         # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
         # On a GPU, only the reserved memory includes that of CUDA graphs.
         if self._on_gpu:
-            used = torch.cuda.max_memory_reserved()
-        else:
+            self._peak_bytes = max(self._peak_bytes, torch.cuda.max_memory_reserved())
+        elif self._is_sampled:
             used = private_bytes() - self._idle_bytes - self._snapshot_bytes
-        self._peak_bytes = max(self._peak_bytes, used)
+            self._peak_bytes = max(self._peak_bytes, used)
         if self._on_gpu and self._readings == 1:  # cuDNN's autotuning tries large workspaces
             self.forget_other_work()
+
+    @property
+    def _is_sampled(self) -> bool:
+        """A timeline, or the size of the memory, would cost a small net's every step too much."""
+        return self._readings < STEPS_PER_SAMPLE or self._readings % STEPS_PER_SAMPLE == 0
 
     @property
     def images_per_second(self) -> float:
@@ -117,8 +125,10 @@ class Meter:
 
     def summary(self) -> Speed:
         """All ranks must call this together."""
-        own = self._peak_bytes, self.share("communication"), self._timelines[1:] or self._timelines
-        peaks, idle_shares, timelines = zip(*self._ranks.all_gather_object(own), strict=True)
+        mean = sum(self._seconds.values()) / self.steps
+        gaps = [abs(each["computing"][-1]["end"] - mean) for each in self._timelines]
+        own = self._peak_bytes, self.share("communication"), gaps
+        peaks, idle_shares, all_gaps = zip(*self._ranks.all_gather_object(own), strict=True)
         speed: Speed = {
             "images_per_second": self.images_per_second,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
@@ -127,10 +137,9 @@ class Meter:
             "idle_share": fmean(idle_shares),
             "validation_seconds": self.validation_seconds,
         }
-        if steps := sorted(
-            zip(*timelines, strict=True), key=lambda s: s[0]["computing"][-1]["end"]
-        ):
-            speed["timeline"] = typical = list(steps[(len(steps) - 1) // 2])
+        if gaps:  # the timeline is that of the step whose length is nearest to the mean
+            nearest = min(range(len(gaps)), key=lambda n: max(each[n] for each in all_gaps))
+            speed["timeline"] = typical = self._ranks.all_gather_object(self._timelines[nearest])
             speed["sending_ms"] = 1000 * sum(s["end"] - s["start"] for s in typical[0]["sending"])
         return speed
 

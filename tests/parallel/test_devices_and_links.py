@@ -3,11 +3,12 @@
 import json
 import os
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
 
-from alexnet import configure
+from alexnet import Callback, configure
 from alexnet.errors import UserError
 from alexnet.machine import usable_cores
 from alexnet.parallel.launch import launch
@@ -67,3 +68,18 @@ def test_the_timeline_follows_the_layers_up_and_down(small_run):
     named = [(each["phase"], each["layer"]) for each in timeline["computing"] if each["layer"]]
     assert named == [("forward", n) for n in layers] + [("backward", n) for n in layers[::-1]]
     assert not timeline["sending"]
+
+
+@pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="needs Linux's scheduler")
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_a_rank_on_a_cpu_has_the_batch_policy_while_it_trains(tmp_path, monkeypatch, is_allowed):
+    before, seen = os.sched_getscheduler(0), set()
+    if not is_allowed:
+        monkeypatch.setattr(os, "sched_setscheduler", Mock(side_effect=PermissionError))
+
+    class Watch(Callback):
+        def on_step_end(self, record):
+            seen.add(os.sched_getscheduler(0))
+
+    train_small(tmp_path, "train.max_steps=1", callbacks=[Watch()])
+    assert seen == {os.SCHED_BATCH if is_allowed else before} and os.sched_getscheduler(0) == before
