@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from alexnet.parallel.strategy import Division, Strategy
     from alexnet.training.callbacks import Callback
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AlexNet",
     "Callback",

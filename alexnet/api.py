@@ -22,7 +22,10 @@ from alexnet.training.start import GivenData
 
 
 def configure(*overrides: str) -> RunConfig:
-    """The config that `python -m alexnet.train` makes from the same words."""
+    """The config that `python -m alexnet.train` makes from the same words.
+
+    Unlike that command, it never chooses `experiment=first` by itself.
+    """
     from alexnet import cli  # importing it sets Hydra up
 
     raw = cli.compose_run(overrides)

@@ -19,7 +19,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from alexnet import keys
+from alexnet import first_run, keys
 from alexnet.console import log_to_console
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
@@ -71,6 +71,12 @@ def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None
     presets = Path(flags.config_dir or CONF).expanduser().absolute()
     require(presets.is_dir(), f"There is no folder {presets}. --config-dir takes one of presets.")
     name = _primary_config(command, presets, flags.config_name)
+    is_first_run = name == command and first_run.is_first_run(command, given(overrides))
+    speaks = is_first_run and not (flags.cfg or passed_on) and is_first_rank()
+    if is_first_run:
+        overrides.insert(0, first_run.OVERRIDE)
+    if speaks:
+        print(first_run.OPENING, file=sys.stderr)
     if presets != CONF:  # Hydra looks into the user's folder first, and then into ours
         overrides.append(f"hydra.searchpath=[{quoted(str(CONF))}]")
     with keys.presets_in(presets):
@@ -96,6 +102,8 @@ def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None
         after_sweep(sweep.folder)
     if failure:
         raise failure
+    if speaks and command != "prepare":
+        print(first_run.NEXT_STEPS.format(command=command))
 
 
 def _flags() -> argparse.ArgumentParser:
@@ -222,7 +230,8 @@ def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: objec
         line = shlex.join(
             ["python", "-m", f"alexnet.{command}", *kept, override("run_dir", folder)]
         )
-        print(f"Stopped by {stop.signal.name}. To resume:\n{line}", file=sys.stderr, flush=True)
+        aim = "resume" if given().get("train.save", True) else "start the unfinished run again"
+        print(f"Stopped by {stop.signal.name}. To {aim}:\n{line}", file=sys.stderr, flush=True)
     # submitit requeues the job from its handler, which had to wait until the run was saved.
     handler = signal.getsignal(stop.signal)
     if callable(handler) and stop.signal != signal.SIGINT:

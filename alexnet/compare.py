@@ -66,7 +66,7 @@ def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> No
     report = cli.output_folder(output) if output else folder
     with own_files(report, compare.FILES):
         print(compare.write_report(run_comparison(configs), report))
-    print(f"\nSaved in {report}")
+    print(f"\nSaved in {report}. comparison.md there has the times, the memory and the plots.")
 
 
 if __name__ == "__main__":

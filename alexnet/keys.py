@@ -136,6 +136,8 @@ def _unused_in(run: RunConfig) -> dict[str, str]:
             "recipe.colour_divisor recipe.colour_noise_off",
             "recipe.colour_noise is 0",
         ),
+        (run.data.classes, "data.max_classes", "data.classes takes its place"),
+        (not run.train.save, "train.checkpoint_minutes", "train.save is false"),
         (model.layers, "train.compile", "it compiles only AlexNet's norms"),
         (not model.dropout, "recipe.dropout_masks", "model.dropout is 0"),
         (

@@ -16,6 +16,11 @@ def differing_parts(first: Fingerprints, second: Fingerprints) -> list[str]:
     return [part for part in first | second if not agree(first.get(part, []), second.get(part, []))]
 
 
+def has_top5(classes: int | None) -> bool:
+    """Among five classes or fewer, the top-5 error is always 0. A stored run may lack the count."""
+    return classes is None or classes > 5
+
+
 class Step(TypedDict):
     """A line of `steps.jsonl`."""
 
@@ -75,8 +80,8 @@ class Speed(TypedDict):
     bytes_sent_per_step: NotRequired[int]  # by the first rank
     peak_memory_bytes: NotRequired[int]  # of the largest rank
     idle_share: NotRequired[float]  # of a step, in which a rank waits for others; mean over ranks
-    # On a CPU, from the first few steps: the time that the first rank's link is busy, whether the
-    # rank waits or computes meanwhile; and a typical step on each rank.
+    # On a CPU, from a step of about the mean length: the time in which the first rank has an
+    # exchange under way, whether it waits or computes meanwhile; and that step on each rank.
     sending_ms: NotRequired[float]
     timeline: NotRequired[list[Timeline]]
     validation_seconds: NotRequired[float]  # of the latest validation on one view
@@ -107,7 +112,11 @@ class Metrics(Speed, Setting):
     is_test_split: NotRequired[bool]  # the errors are a test split's, so nothing is chosen by them
     batch_size: int
     data: str
+    images: NotRequired[str]  # their identity
+    classes: NotRequired[int]
     storage: str
+    weight_bytes: NotRequired[int]  # this and the next are counted, for the largest rank
+    activation_bytes: NotRequired[int]
     history: list[Validation]
 
 

@@ -2,6 +2,7 @@
 defaults:
   - train
   - model@paper: paper  # timed beside model=original; paper=null leaves it out
+  - override data: synthetic
   - _self_
 
 strategies: [single, split, data, hybrid, pipeline]  # those that cannot run here are left out

@@ -5,7 +5,7 @@ parallel:
   cores_per_rank: 1  # as if each had a device; null gives every strategy all the cores
 
 strategies: [single, split, data]
-ranks: null  # such as [1,2,4,8]: each strategy on each number that suits it, with a plot of the scaling
+ranks: null  # such as [1,2,4,8]: each strategy on each number that suits it
 links: null  # such as [0.1,1,10]: each strategy on an emulated link of each speed, in Gbit/s
 seeds: null  # such as [0,1,2]: each strategy from each, with mean and spread in one report
 # These train nothing. A sweep's folder: its finished runs, averaged over their seeds.
@@ -18,7 +18,8 @@ hydra:
     header: |
       Train under several strategies and compare them, or tabulate runs that exist.
 
-        alexnet compare experiment=first 'strategies=[single,split,data]'
+        alexnet compare
+        alexnet compare experiment=subset data.root=photos 'strategies=[single,split,hybrid]'
         alexnet compare sweep=runs/grid
 
       strategies  Some of single, split, data, hybrid, pipeline and auto

@@ -3,7 +3,7 @@ defaults:
   - _self_
   - model: original
   - recipe: original
-  - data: synthetic
+  - data: blended
   - parallel: single
   - experiment: null
   - ablation: null
@@ -18,6 +18,7 @@ train:
   epochs: ${recipe.epochs}
   batch_size: 128  # over all ranks
   max_steps: null  # stop, evaluate and save here; the schedule stays as it is
+  save: true  # false writes the logs and metrics.json, but no checkpoint to use or to resume
   checkpoint_minutes: 10  # saves on this timer as well as at each epoch's end
   keep_epochs: []  # such as [0,10,50]: each is kept as epoch-N.pt, and 0 is the initial net
   init_from: null  # a checkpoint whose weights to start from
@@ -40,13 +41,14 @@ hydra:
     header: |
       Train AlexNet on one device or several, or resume a run.
 
-        alexnet train experiment=tiny data=imagenette run_dir=runs/first
+        alexnet train
+        alexnet train experiment=subset data.root=photos run_dir=runs/photos
         alexnet train experiment=imagenet data.root=/data/imagenet parallel=split run_dir=runs/2012
 
-      experiment        A bundle of the keys below, such as imagenet (the 2012 run), tiny or finetune
+      experiment        A bundle of the keys below, such as imagenet (the 2012 run), subset or finetune
       model             The net, such as original, paper or tiny
       recipe            The learning rates and the augmentation, such as original, short or modern
-      data              The images, such as synthetic (the default), imagenette, imagenet, cifar10 or folder
+      data              The images, such as blended (generated), imagenette, imagenet, cifar10 or folder
       data.root         The folder that holds them
       parallel          How the work is divided: single, split, data, hybrid, pipeline or auto
       train.epochs      The length of the run; the recipe's schedule stretches to it
@@ -56,4 +58,5 @@ hydra:
       device            auto, cpu or cuda
       run_dir           The run's folder. If it holds a checkpoint, the run is resumed
 
+      With no key for the net, the data or the recipe, it runs experiment=first.
       With -m, a list such as seed=0,1,2 makes a run for each value.

@@ -26,7 +26,8 @@ def blur(images: Tensor, step: int) -> Tensor:
 
 config = alexnet.configure("experiment=tiny", "run_dir=runs/blur", *sys.argv[1:])
 config.train.keep_epochs = list(range(config.train.epochs + 1))
-alexnet.fit(config, transform=blur)
+metrics = alexnet.fit(config, transform=blur)
+print(f"The top-1 error is {metrics['top1_error']:.1f}%.")
 
 print("The colour share is 0 for grey filters, and 0.67 for random ones.")
 for epoch in config.train.keep_epochs:

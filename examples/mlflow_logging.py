@@ -30,4 +30,5 @@ class Tracker(alexnet.Callback):
 
 config = alexnet.configure("experiment=first", "parallel=split", *sys.argv[1:])
 with mlflow.start_run():  # with wandb.init():
-    alexnet.fit(config, callbacks=[Tracker()])
+    metrics = alexnet.fit(config, callbacks=[Tracker()])
+print(f"The top-1 error is {metrics['top1_error']:.1f}%.")

@@ -28,8 +28,9 @@ class Polygons(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> tuple[Image.Image, int]:
         draws, label = random.Random(self.seeds[index]), index % 3
         image = Image.new("RGB", (76, 76))
-        circle, angle = (38, 38, draws.uniform(20, 30)), draws.uniform(0, 360)
-        ImageDraw.Draw(image).regular_polygon(circle, (3, 4, 6)[label], angle, fill="white")
+        circle = draws.uniform(34, 42), draws.uniform(34, 42), draws.uniform(20, 30)
+        angle, colour = draws.uniform(0, 360), tuple(draws.choices(range(128, 256), k=3))
+        ImageDraw.Draw(image).regular_polygon(circle, (3, 4, 6)[label], angle, fill=colour)
         return image, label
 
 
@@ -38,7 +39,7 @@ def focal_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return ((1 - torch.exp(-losses)) ** 2 * losses).mean()
 
 
-keys = "model=tiny", "model.image_size=76", "model.crop_size=67", "recipe=short", "train.epochs=6"
+keys = "model=tiny", "model.image_size=76", "model.crop_size=67", "recipe=short", "train.epochs=20"
 metrics = alexnet.fit(
     alexnet.configure(*keys, "train.batch_size=32", *sys.argv[1:]),
     data=(Polygons(range(600)), Polygons(range(600, 750))),

@@ -16,8 +16,11 @@ columns_then_rows = alexnet.Strategy(
     fc=alexnet.Division(batch=["rank"]),
 )
 
-keys = "experiment=first", "precision=fp64", "train.max_steps=10", *sys.argv[1:]
+keys = "experiment=first", "precision=fp64", "train.epochs=5", *sys.argv[1:]
 for name, strategy in {"single": None, "columns_then_rows": columns_then_rows}.items():
     metrics = alexnet.fit(alexnet.configure(*keys, f"run_dir=runs/{name}"), strategy=strategy)
     loss, sent = metrics["history"][-1]["loss"], metrics["bytes_sent_per_step"] / 1e6
-    print(f"{name}: a validation loss of {loss:.8f}, with {sent:.2f} MB sent per step")
+    print(
+        f"{name}: a validation loss of {loss:.8f}, top-1 error {metrics['top1_error']:.1f}%, "
+        f"with {sent:.2f} MB sent per step"
+    )

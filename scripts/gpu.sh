@@ -41,13 +41,13 @@ PYTHON
 )
 
 out="results/$name" patience=$((cores < 8 ? 5 : 1))
-size=(device=cuda)
+size=(device=cuda data=synthetic)
 # Making a JPEG costs as much as decoding dozens, so a few are made and then repeated.
 images=(data.classes=1000 data.train_per_class=1 data.val_per_class=1 data.repeats=128)
 if [ "${1:-}" = --cpu ]; then
     shift
     out=runs/gpu-rehearsal patience=10 gpus=0
-    size=(device=cpu model=tiny model.image_size=76 model.crop_size=68 train.batch_size=16)
+    size=(device=cpu data=synthetic model=tiny model.image_size=76 model.crop_size=68 train.batch_size=16)
     images=(data.train_per_class=4 data.val_per_class=2 data.repeats=4)
 elif ((gpus == 0)); then
     echo "PyTorch sees no GPU. Run python -m alexnet.doctor to find out why." >&2

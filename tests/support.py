@@ -15,6 +15,7 @@ from alexnet import cli, configure, fit
 SMALL = [
     "model=tiny",
     "recipe=short",
+    "data=synthetic",
     "model.image_size=76",
     "model.crop_size=68",
     "model.widths={conv1:12,conv2:12,conv3:8,conv4:8,conv5:8,fc6:32,fc7:32}",

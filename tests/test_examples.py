@@ -1,7 +1,8 @@
-"""Each of `examples/` runs, at a small size."""
+"""Each of `examples/` runs as it is typed, and at a small size."""
 
 import os
 import re
+import subprocess
 import sys
 
 import nbformat
@@ -23,16 +24,17 @@ def run_example(tmp_path, monkeypatch, capsys, forked_ranks):
     return run
 
 
-def test_each_example_has_a_test_and_a_line_in_the_manual():
-    texts = [(ROOT / each).read_text("utf-8") for each in (__file__, "docs/python.md")]
+def test_each_example_has_a_line_in_the_manual():
     for example in (*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*.ipynb")):
-        assert all(example.name in text for text in texts)
+        assert example.name in (ROOT / "docs/python.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("name", "steps"), [("own_net.py", 10), ("own_data.py", 2)])
-def test_the_examples_of_own_parts_train(run_example, tmp_path, name, steps):
-    assert "top-1 error" in run_example(name, "run_dir=run")
-    assert len(read_losses(tmp_path / "run")) == steps
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_learns_with_no_key_added(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    printed = subprocess.check_output([sys.executable, path], cwd=tmp_path, text=True)
+    assert float(re.findall(r"top-1 error (?:is )?([\d.]+)%", printed)[-1]) < 45
 
 
 def test_the_plain_loop_gives_the_trainer_s_losses(run_example, tmp_path):
@@ -53,7 +55,7 @@ def test_the_blur_curriculum_starts_from_random_filters(run_example):
 
 
 def test_the_own_strategy_computes_the_single_run(run_example):
-    single, own = re.findall(r"loss of (\S+), with (\S+) MB", run_example("own_strategy.py"))
+    single, own = re.findall(r"loss of (\S+),.* with (\S+) MB", run_example("own_strategy.py"))
     assert single[0] == own[0] and float(single[1]) == 0 < float(own[1])
 
 
@@ -71,10 +73,9 @@ def test_mlflow_gets_every_step(run_example, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, tmp_path):
     notebook = nbformat.read(ROOT / "examples/tour.ipynb", as_version=4)
-    notebook.cells[1].source += f"\nKEYS = {[*SMALL, 'train.epochs=2']}\nprint(alexnet.__file__)"
+    notebook.cells[1].source += "\nprint(alexnet.__file__)"
     env = os.environ | {"PYTHONPATH": str(installed_wheel), "IPYTHONDIR": str(tmp_path)}
     env.pop("MPLBACKEND", None)
     NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=env)
@@ -83,6 +84,7 @@ def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, t
     texts = ["".join(each.get("text", "") for each in cell) for cell in outputs]
     assert texts[0].startswith(str(installed_wheel))
     # The ranks' progress bar and messages appear below the cell, and so do those of `single`.
-    assert re.search(r"Training: +\d+%\|", texts[1]) and "Epoch 2/2" in texts[1]
+    assert re.search(r"Training: +\d+%\|", texts[1]) and "Epoch 6/6" in texts[1]
+    assert float(re.search(r"The top-1 error is ([\d.]+)%", texts[1])[1]) < 45
     assert re.search(r"(?s)parallel=single.*Training: +\d+%\|.*parallel=data", texts[3])
     assert sum("image/png" in each.get("data", {}) for cell in outputs for each in cell) == 2

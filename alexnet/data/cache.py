@@ -37,7 +37,10 @@ from alexnet.files import write_json
 
 logger = logging.getLogger(__name__)
 
-_CONTENT_KEYS = ("name", "storage", "holdout", "subset_seed", "exif_rotation", "max_pixels")
+_CONTENT_KEYS = (
+    *("name", "storage", "holdout", "subset_seed", "exif_rotation", "max_pixels"),
+    *("classes", "train_per_class", "val_per_class"),
+)
 _PATH_KEYS = ("train", "val", "labels")
 
 
@@ -207,7 +210,7 @@ class Cache:
     def _settings(self) -> dict[str, Any]:
         """All that decides a pack's content, beside the source's files."""
         config = self.config
-        found = {key: getattr(config, key) for key in _CONTENT_KEYS + SUBSET_KEYS}
+        found = {key: getattr(config, key) for key in _CONTENT_KEYS}
         found |= {"size": self._size, "training": self._training}
         if config.name == "synthetic":
             found["generator"] = synthetic.VERSION
@@ -218,7 +221,7 @@ class Cache:
         if self.root and not self._training:
             found["whole"] = True
         # Only where they are set, so that packs from before these keys are still found.
-        later = (*PART_KEYS, "blend", "options")
+        later = (*PART_KEYS, "blend", "options", "max_classes")
         return found | {key: getattr(config, key) for key in later if getattr(config, key)}
 
     def _folder(self, *, is_earlier: bool = False) -> Path:

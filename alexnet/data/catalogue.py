@@ -38,7 +38,7 @@ class Catalogue:
             splits = {"train": train, "val": val} if train else {"val": val}
             require_whole_imagenet({k: _sizes(each) for k, each in splits.items()})
         require(
-            self.held_out or not train or config.holdout == DEFAULT_HOLDOUT,
+            self.held_out or not train or config.holdout in (DEFAULT_HOLDOUT, None),
             f"data.holdout would do nothing, since {self._root} has a validation split.\n"
             "Leave that key out.",
         )
@@ -85,7 +85,7 @@ class Catalogue:
         lines = [f"Classes: {len(self.classes):,}, such as {examples}"]
         if self.train:
             lines.append(f"Training: {len(self.train):,} images {origins.get('train', '')}")
-        held_out = f"held out, {100 * self._config.holdout:g}% of each class"
+        held_out = f"held out, {100 * self._share_held_out:.3g}% of each class"
         where = held_out if self.held_out else origins.get("val", "")
         lines.append(f"Validation: {len(self.val):,} images {where}")
         if self.untrained:
@@ -100,6 +100,8 @@ class Catalogue:
         wanted, seed = self._config.classes, self._config.subset_seed
         ids = sorted(found, key=functools.partial(draw, seed))
         ordered = self.source.classes or sorted(ids, key=os.fsencode)
+        if not wanted and len(ids) > (self._config.max_classes or len(ids)):
+            wanted = self._config.max_classes
         if isinstance(wanted, list):
             places = match_classes(wanted, ids, self.source.aliases)
             missing = [name for name, n in zip(wanted, places, strict=True) if n is None]
@@ -134,13 +136,25 @@ class Catalogue:
         seed = self._config.subset_seed  # without the ending, which some forms change
         return sorted(images, key=lambda e: (draw(seed, e.name.rsplit(".", 1)[0]), _tie(e)))
 
+    @property
+    def _share_held_out(self) -> float:
+        train, val = self._config.train_per_class or 1, self._config.val_per_class or 1
+        return self._config.holdout or val / (train + val)
+
     def _hold_out(self, images: ByClass) -> tuple[ByClass, ByClass]:
         """The share is drawn from the distinct files, and a file's copies go where it goes."""
-        images = {class_id: self._drawn(each) for class_id, each in images.items()}
+        counts = self._config.train_per_class, self._config.val_per_class
+        require(
+            self._config.holdout or all(counts),
+            "data.holdout=null goes by data.train_per_class and data.val_per_class.\n"
+            "Give both of those, or a share such as data.holdout=0.1.",
+        )
+        limit = None if self._config.holdout else sum(filter(None, counts))
+        images = {class_id: self._drawn(each)[:limit] for class_id, each in images.items()}
         originals, held_out = self._originals([e for each in images.values() for e in each]), set()
         for each in images.values():
             distinct = [image for image in dict.fromkeys(each) if image not in originals]
-            share = max(1, round(self._config.holdout * len(distinct)))
+            share = max(1, round(self._share_held_out * len(distinct)))
             held_out.update(distinct[: min(share, len(distinct) - 1)])
         train: ByClass = defaultdict(list)
         val: ByClass = defaultdict(list)

@@ -10,7 +10,7 @@ from alexnet.data.published import PUBLISHED, published_set
 from alexnet.errors import UserError, require
 from alexnet.settings import Integer, NonNegativeInt, Number, PathText, PositiveInt, Seed, settings
 
-SUBSET_KEYS = ("classes", "train_per_class", "val_per_class")
+SUBSET_KEYS = ("classes", "max_classes", "train_per_class", "val_per_class")
 PART_KEYS = ("train", "val", "labels", "exclude")
 LABEL_RULES = ("folders", "file_names", "stored")  # the values of data.labels that are no paths
 DEFAULT_HOLDOUT = 0.1
@@ -56,7 +56,7 @@ class DataConfig:
     classes: Annotated[Any, BeforeValidator(_checked_classes)]
     train_per_class: PositiveInt | None
     val_per_class: PositiveInt | None
-    holdout: Annotated[Number, Field(gt=0, lt=1)]
+    holdout: Annotated[Number, Field(gt=0, lt=1)] | None
     subset_seed: Seed
     exif_rotation: bool | None
     max_pixels: Annotated[Integer, Field(ge=1)]
@@ -73,6 +73,8 @@ class DataConfig:
     blend: UpToAll = 0.0
     repeats: Annotated[PositiveInt, Field(le=10**6)] = 1
     options: dict[str, Any] | None = None
+    max_classes: Annotated[PositiveInt, Field(ge=2)] | None = None
+    drawn_per_class: Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] | None = None
 
     @property
     def cache_folder(self) -> Path:
@@ -94,7 +96,8 @@ class DataConfig:
         )
         require(
             not is_synthetic or not any(getattr(self, key) for key in ("root", "url", *PART_KEYS)),
-            "data=synthetic reads no files. For data.root, add data=folder or data=imagenet.",
+            "The generated images need no files. For data.root, add data=folder or data=imagenet, "
+            "or experiment=subset for a first try.",
         )
         require(is_synthetic or not self.blend, "data.blend is for data=synthetic.")
         require(is_synthetic or self.repeats == 1, "data.repeats is for data=synthetic.")

@@ -153,7 +153,7 @@ def pack_datasets(
 
 def keys_for_given(config: DataConfig) -> DataConfig:
     """The `data` keys without those that name another source than the given data sets."""
-    unset: dict[str, Any] = dict.fromkeys(("root", "url", "options", *PART_KEYS))
+    unset: dict[str, Any] = dict.fromkeys(("root", "url", "options", "drawn_per_class", *PART_KEYS))
     return replace(config, name="given", blend=0.0, repeats=1, **unset)
 
 
@@ -211,7 +211,8 @@ def _validates_on_test(pack: Pack) -> bool:
 def _describe(pack: Pack, training: bool) -> str:
     made, settings = pack.manifest, pack.manifest.settings
     train = f"{made.train_images:,} training and " if training else ""
-    held_out = f" ({100 * settings['holdout']:g}% of each class held out)" if made.held_out else ""
+    share = f"{100 * settings['holdout']:g}%" if settings["holdout"] else "a part"
+    held_out = f" ({share} of each class held out)" if made.held_out else ""
     cut = " (cut to the training classes)" if pack.notes.is_cut else ""
     skipped = len(made.skipped_val) + (len(made.skipped_train) if training else 0)
     return (

@@ -60,12 +60,14 @@ _COLOURS = {
 
 
 def with_default_counts(config: DataConfig) -> DataConfig:
-    """They are not in the YAML file, where they would also cut the data sets given to `fit`."""
+    """The presets leave these keys null, or they would also cut the data sets given to `fit`."""
+    train, val = config.drawn_per_class or (128, 32)  # runs from before that key had these
     return replace(
         config,
-        classes=config.classes or 10,
-        train_per_class=config.train_per_class or 128,
-        val_per_class=config.val_per_class or 32,
+        classes=config.classes or config.max_classes or 10,
+        train_per_class=config.train_per_class or train,
+        val_per_class=config.val_per_class or val,
+        drawn_per_class=None,
     )
 
 

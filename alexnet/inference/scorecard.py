@@ -18,7 +18,7 @@ from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.model.config import ModelConfig
 from alexnet.model.presets import configure_model
 from alexnet.records import differing_parts
-from alexnet.reports.tables import describe_views, table
+from alexnet.reports.tables import describe_views, says_something, table
 from alexnet.settings import flatten
 
 SHOWN = 10  # of the hardest classes, and of the most confused pairs
@@ -81,7 +81,7 @@ class Predictions:
     def metrics(self) -> dict[str, Any]:
         total, images = len(self.true), np.bincount(self.true)
         misses = {"top1": self.predicted != self.true, "top5": ~self.in_top5}
-        metrics: dict[str, Any] = {"val_images": total}
+        metrics: dict[str, Any] = {"val_images": total, "classes": len(self.classes)}
         per_class = {
             label: {**self._named(label), "images": int(images[label])}
             for label in images.nonzero()[0].tolist()
@@ -199,7 +199,9 @@ def describe_protocol(metrics: dict[str, Any]) -> list[str]:
 
 def describe_scorecard(metrics: dict[str, Any]) -> str:
     lines, published = describe_protocol(metrics), metrics["published"]
-    for key, title in (("top1", "Top-1"), ("top5", "Top-5")):
+    titles = {"top1": "Top-1", "top5": "Top-5"}
+    titles = {key: title for key, title in titles.items() if says_something(key, [metrics])}
+    for key, title in titles.items():
         low, high = metrics[f"{key}_interval"]
         line = f"{title} error {metrics[f'{key}_error']:.2f}% (95% interval {low:.2f}–{high:.2f})"
         if published:
@@ -209,8 +211,7 @@ def describe_scorecard(metrics: dict[str, Any]) -> str:
         {
             "Hardest classes": display_name(each["id"]),
             "Images": each["images"],
-            "Top-1 error %": f"{each['top1_error']:.1f}",
-            "Top-5 error %": f"{each['top5_error']:.1f}",
+            **{f"{titles[key]} error %": f"{each[f'{key}_error']:.1f}" for key in titles},
         }
         for each in sorted(metrics["per_class"], key=lambda each: -each["top1_error"])[:SHOWN]
     ]

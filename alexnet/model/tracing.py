@@ -75,6 +75,11 @@ class Layer:
         return self.kind in (Kind.CONVOLUTION, Kind.LINEAR)
 
     @property
+    def has_own_output(self) -> bool:
+        """Activation functions, dropout and reshaping do not count: they can work in place."""
+        return bool(self.parameters) or "Norm" in self.type or "Pool" in self.type
+
+    @property
     def multiply_adds(self) -> int:
         """Of one image's forward pass through a convolution or a fully connected layer."""
         if not self.is_weighted:

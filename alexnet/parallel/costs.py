@@ -24,7 +24,9 @@ class RankCosts:
     parameters: dict[str, int]  # by layer, of the layers that it holds
     images: int  # that it loads
     flops: float
-    memory_bytes: int  # a rough estimate
+    weight_bytes: int  # without their gradients and momentum
+    activation_bytes: int  # the layers' outputs that it holds at once, without their gradients
+    memory_bytes: int  # a rough estimate of all that it needs
     activation_bytes_sent: int  # with their gradients
     gradient_bytes_sent: int  # of the weights; an all-reduce counts as a ring
     bytes_sent_by_layer: dict[str, int]  # both of those, for the layers that send any
@@ -85,6 +87,7 @@ def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> R
     sent = {name: activations.get(name, 0) + gradients.get(name, 0) for name in outputs}
 
     in_flight = min(1, (len(plan.cuts) + 1 - stage) / plan.micro_batches)
+    own_outputs = (outputs[each.layer.name] for each in held if each.layer.has_own_output)
     # A parameter has its gradient and its momentum beside it, and under autocast a narrow copy.
     per_parameter = 3 * wide + dtype.itemsize * (dtype.itemsize < wide)
     return RankCosts(
@@ -92,6 +95,8 @@ def _rank_costs(plan: Plan, rank: int, batch_size: int, dtype: torch.dtype) -> R
         parameters,
         images=len(plan.rows(rank, plan.layers[0], batch_size)) if stage == 0 else 0,
         flops=work,
+        weight_bytes=wide * sum(parameters.values()),
+        activation_bytes=round(in_flight * sum(own_outputs)),
         memory_bytes=round(per_parameter * sum(parameters.values()) + in_flight * maps),
         activation_bytes_sent=round(sum(activations.values())),
         gradient_bytes_sent=round(sum(gradients.values())),

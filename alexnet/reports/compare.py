@@ -1,25 +1,29 @@
 """The comparison of strategies as tables, plots and raw numbers."""
 
+import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from alexnet.console import one_line
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_cores, summarise_machine
 from alexnet.parallel.stopwatch import PHASES
 from alexnet.reports import costs
+from alexnet.reports.findings import describe_findings, megabytes
 from alexnet.reports.plots import Results, plot_curves
 from alexnet.reports.runs import describe_whole_time, seconds_for_whole_run
 from alexnet.reports.strategies import COMPARED_STEPS
 from alexnet.reports.tables import (
     MEASURES,
+    Row,
     describe_views,
     markdown,
     mean_and_spread,
     plus_minus,
+    says_something,
     table,
 )
 from alexnet.reports.timeline import plot_timelines
@@ -39,54 +43,59 @@ AVERAGED = (
 GTX_580_BYTES = 3 * 2**30
 TIMES = (
     "Milliseconds on the first rank. Waiting is the time in which it computes nothing, because it "
-    "needs the other ranks or the link. Sending is the time in which its link is busy. That is no "
-    "part of the sum: a rank may send while it computes, or while it waits. Idle is waiting as a "
-    "share of the step, averaged over the ranks. Scaling efficiency is the speed for each device, "
-    "as a share of the speed on one device."
+    "needs the other ranks or the link. Sending is the time in which it has an exchange under way. "
+    "That is no part of the sum: a rank may send while it computes, or while it waits. Idle is "
+    "waiting as a share of the step, averaged over the ranks. Scaling efficiency is the speed for "
+    "each device, as a share of the speed on one device."
 )
-CPU_MEMORY_CAVEAT = (
-    "The last column is judged by the memory used on a CPU. A GPU may need less, so a net that "
-    "is marked as too large may still fit the card."
+MEMORY = (
+    "The weights and activations are those of the largest rank, counted from the layers' sizes. "
+    "Training adds a gradient for each of them, and the weights' momentum. The peak is measured, "
+    "and includes those and all buffers. On a CPU, it overstates what a GPU needs."
 )
 
 
 def write_report(runs: Sequence[Results], folder: Path) -> str:
-    """Write `comparison.md` with its plots, CSV and JSON. Return the tables.
+    """Write `comparison.md` with its plots, CSV and JSON. Return its opening, for a terminal.
 
     A strategy's runs from several seeds share a row, with their mean and spread.
     """
-    groups: dict[str, list[Results]] = defaultdict(list)
+    by_name: dict[str, list[Results]] = defaultdict(list)
     for run in runs:
-        groups[costs.name_of(run)].append(run)
-    means, setting = list(map(_mean_run, groups.values())), _describe_setting(runs)
-    names = _name_cells(means)
-    results = [name | _result(group) for name, group in zip(names, groups.values(), strict=True)]
-    times = [name | _times(run) for name, run in zip(names, means, strict=True)]
-    tables = "\n\n".join(
-        [
-            "# Strategies compared",
-            markdown(setting),
-            table(results, "markdown"),
-            _describe_differences(runs),
-            *costs.describe_fastest(means),
-            *describe_whole_time(runs, "comparison"),
-            "## Where a step's time goes",
-            TIMES,
-            table(times, "markdown"),
-            *dict.fromkeys(f"Ranks: {r['grid']}." for r in means if r["parallel"] == "pipeline"),
-            *([CPU_MEMORY_CAVEAT] if runs[0]["device"] == "cpu" else []),
-        ]
-    )
-    write_json(folder / "comparison.json", runs)
-    rows = [
-        name | _result(group, spread_apart=True)
-        for name, group in zip(names, groups.values(), strict=True)
+        by_name[costs.name_of(run)].append(run)
+    groups = list(by_name.values())
+    means, setting = list(map(_mean_run, groups)), _describe_setting(runs)
+    findings = describe_findings(runs, means)
+    notes = [setting, *describe_whole_time(runs, "comparison")]
+
+    def named(rows: Iterable[Row]) -> list[Row]:
+        return [{**name, **row} for name, row in zip(_name_cells(means), rows, strict=True)]
+
+    headline = named(map(_headline, groups))
+    sections = [
+        "# Strategies compared",
+        markdown(" ".join(findings)),
+        table(headline, "markdown"),
+        *map(markdown, notes),
+        "## Memory and agreement",
+        MEMORY,
+        table(named(_details(group, runs) for group in groups), "markdown"),
+        "## Where a step's time goes",
+        TIMES,
+        table(named(map(_times, means)), "markdown"),
+        *dict.fromkeys(f"Ranks: {r['grid']}." for r in means if r["parallel"] == "pipeline"),
     ]
+    write_json(folder / "comparison.json", runs)
+    rows = named(_measures(each, spread_apart=True) | _details(each, runs) for each in groups)
     write_text(folder / "comparison.csv", table(rows, "csv"))
-    _draw(list(groups.values()), means, folder, setting)
+    _draw(groups, means, folder, setting)
     shown = [f"![{title}]({name})" for name, title in PICTURES.items() if (folder / name).exists()]
-    write_text(folder / "comparison.md", "\n\n".join([tables, "## Plots", *shown]) + "\n")
-    return tables
+    write_text(folder / "comparison.md", "\n\n".join([*sections, "## Plots", *shown]) + "\n")
+    return "\n\n".join([_wrapped(findings), table(headline), _wrapped(notes)])
+
+
+def _wrapped(sentences: Sequence[str]) -> str:
+    return "\n".join(textwrap.fill(one_line(each), 100) for each in sentences)
 
 
 def _draw(groups: list[list[Results]], means: list[Results], folder: Path, caption: str) -> None:
@@ -100,7 +109,7 @@ def _draw(groups: list[list[Results]], means: list[Results], folder: Path, capti
         plot_timelines(recorded, folder / "timeline.png", caption)
     if len(costs.links_of(means)) > 1:
         costs.plot_links(means, folder / "links.png", caption)
-    if len({run["world_size"] for run in means}) > 1:
+    if len({run["world_size"] for run in means}) > 2:
         costs.plot_scaling(means, folder / "scaling.png", caption)
 
 
@@ -131,19 +140,6 @@ def _describe_setting(runs: Sequence[Results]) -> str:
     return setting
 
 
-def _describe_differences(runs: Sequence[Results]) -> str:
-    difference = max(
-        abs(ours - theirs)
-        for run, other in product(runs, runs)
-        if run["seed"] == other["seed"]
-        for ours, theirs in zip(run["losses"][:3], other["losses"], strict=False)
-    )
-    return (
-        f"In the first 3 steps, the losses differ by at most {difference:.1e}. Training amplifies "
-        "such rounding from step to step; `precision=fp64` keeps it small."
-    )
-
-
 def _name_cells(runs: Sequence[Results]) -> list[dict[str, object]]:
     rows = [{"Strategy": run["parallel"], "Ranks": run["world_size"]} for run in runs]
     for row, run in zip(rows, runs, strict=True):
@@ -152,15 +148,35 @@ def _name_cells(runs: Sequence[Results]) -> list[dict[str, object]]:
     return rows
 
 
-def _result(group: Sequence[Results], *, spread_apart: bool = False) -> dict[str, object]:
+def _headline(group: Sequence[Results]) -> dict[str, object]:
+    idle = [title for key, (title, _) in MEASURES.items() if not says_something(key, group)]
+    row, run = {k: each for k, each in _measures(group).items() if k not in idle}, group[0]
+    sizes = {"MB held": _held_bytes(run), "MB sent": run["bytes_sent_per_step"]}
+    return row | {title: None if size is None else megabytes(size) for title, size in sizes.items()}
+
+
+def _held_bytes(run: Results) -> int | None:
+    return run["weight_bytes"] + run["activation_bytes"] if "weight_bytes" in run else None
+
+
+def _measures(group: Sequence[Results], *, spread_apart: bool = False) -> dict[str, object]:
     """`spread_apart` gives each standard deviation a column of its own."""
-    run, row = _mean_run(group), dict[str, object]()
+    row: dict[str, object] = {}
     for key, (title, style) in MEASURES.items():
         mean, spread = mean_and_spread([each[key] for each in group])
         row[title] = plus_minus(mean, None if spread_apart else spread, style)
         if spread_apart and spread is not None:
             row[f"{title}, standard deviation"] = format(spread, style)
+    return row
+
+
+def _details(group: Sequence[Results], runs: Sequence[Results]) -> dict[str, object]:
+    run, row = _mean_run(group), dict[str, object]()
+    for key, title in (("weight_bytes", "Weights"), ("activation_bytes", "Activations")):
+        row[f"{title}, MB per rank"] = f"{run[key] / 1e6:.2f}" if key in run else None
     row["Peak MB per rank"] = f"{run['peak_memory_bytes'] / 1e6:.0f}"
+    if max(each["peak_memory_bytes"] for each in runs) > GTX_580_BYTES / 2:
+        row["Fits a GTX 580 (3 GB)"] = "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no"
     row["MB sent per step"] = f"{run['bytes_sent_per_step'] / 1e6:.2f}"
     if "loss_difference" in run:
         difference = max(each["loss_difference"] for each in group)
@@ -180,5 +196,4 @@ def _times(run: Results) -> dict[str, object]:
         "Sending": known("sending_ms", ".1f"),
         "Idle": known("idle_share", ".0%"),
         "Scaling efficiency": known("scaling_efficiency", ".0%"),
-        "Fits a GTX 580 (3 GB)": "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no",
     }

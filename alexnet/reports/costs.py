@@ -40,7 +40,18 @@ def plot_costs(runs: Sequence[Results], path: Path, caption: str) -> None:
     (speed, time), (memory, traffic) = figure.subplots(2, 2, sharey=True)
     names = list(map(name_of, runs))
     for axes, (title, key, unit) in zip((speed, memory, traffic), PANELS, strict=True):
-        bars = axes.barh(names, [run[key] / unit for run in runs], color="slategrey")
+        values = np.array([run[key] / unit for run in runs])
+        if axes is memory and all("weight_bytes" in run for run in runs):
+            # In a small net, the peak would show little but the libraries' buffers.
+            weights, maps = np.array([(r["weight_bytes"], r["activation_bytes"]) for r in runs]).T
+            axes.barh(names, weights / unit, color="slategrey", label="weights")
+            bars = axes.barh(
+                names, maps / unit, left=weights / unit, color="0.8", label="activations"
+            )
+            axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2)
+            title = "Held per rank, MB"
+        else:
+            bars = axes.barh(names, values, color="slategrey")
         axes.bar_label(bars, fmt="{:,.1f}", padding=3)
         axes.set_title(title)
         axes.margins(x=0.15)

@@ -10,6 +10,7 @@ import numpy as np
 
 from alexnet.console import one_line
 from alexnet.files import atomic_write
+from alexnet.reports.tables import says_something
 from alexnet.training import reference
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 Results = Mapping[str, Any]  # as `records.Results`
 
+CURVES = {"loss": "Loss", "top1_error": "Top-1 error, %", "top5_error": "Top-5 error, %"}
 MOST_CURVES = 10  # beyond that, the colours repeat
 MARKERS = "osD^v<>PX*"  # curves often coincide, and must all stay visible
 LOSS_POINTS = 60
@@ -58,9 +60,10 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
     on the whole of ImageNet gets the reference curve beside it.
     """
     figure = new_figure(11, 3.8)
-    loss, top1, top5 = figure.subplots(1, 3, sharex=True)
-    panels = {"loss": loss, "top1_error": top1, "top5_error": top5}
     every_run = [run for runs in groups.values() for run in runs]
+    keys = [key for key in CURVES if says_something(key, every_run)]
+    panels = dict(zip(keys, figure.subplots(1, len(keys), sharex=True), strict=True))
+    loss, top1 = panels["loss"], panels["top1_error"]
     in_epochs = all(steps_per_epoch(run) or not run["losses"] for run in every_run)
     handles = []
     for index, (name, runs) in enumerate(groups.items()):
@@ -79,11 +82,11 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
     handles = handles if len(groups) > 1 else []
     if in_epochs and any(map(_is_on_whole_imagenet, every_run)):
         curve, caption = reference.reference_curve(), f"{caption} {reference.CREDIT}"
-        for key in ("top5_error", "top1_error"):
+        for key in keys[1:]:
             panels[key].plot(curve["epoch"], curve[key], color="0.6", label=reference.NAME)
         handles.append(top1.lines[-1])
-    for axes, title in ((loss, "Loss"), (top1, "Top-1 error, %"), (top5, "Top-5 error, %")):
-        axes.set(title=title, xlabel="Epoch" if in_epochs else "Step", xlim=(0, None))
+    for key, axes in panels.items():
+        axes.set(title=CURVES[key], xlabel="Epoch" if in_epochs else "Step", xlim=(0, None))
         tidy(axes)
     _add_legends(figure, handles)
     method = "Validation is on one view."

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from alexnet.checkpoint import Checkpoint
+from alexnet.data.synthetic import with_default_counts
 from alexnet.errors import UserError, require
 from alexnet.records import Fingerprints
 from alexnet.reports.plots import steps_per_epoch
@@ -28,7 +29,7 @@ INCIDENTAL_KEYS = {
     *("data.cache_dir", "data.workers", "data.verify"),
     *("train.max_steps", "train.checkpoint_minutes", "train.keep_epochs", "train.profile"),
     *("train.kernels", "train.cuda_graph", "train.compile", "train.unshuffle_conv1"),
-    *("train.dense_columns", "parallel.backend"),
+    *("train.dense_columns", "train.save", "parallel.backend"),
 }
 _UNREADABLE = (UserError, OSError, ValueError, TypeError, LookupError, yaml.YAMLError)
 
@@ -86,7 +87,10 @@ def run_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         types = {each.name: each.type for each in fields(schema)}
         return {key: known(types[key], value) for key, value in values.items() if key in types}
 
-    return dict(flatten(asdict(parse(RunConfig, known(RunConfig, config)))))
+    run = parse(RunConfig, known(RunConfig, config))
+    if run.data.name == "synthetic":
+        run.data = with_default_counts(run.data)
+    return dict(flatten(asdict(run)))
 
 
 def stored_settings(folder: Path) -> dict[str, Any] | None:

@@ -5,8 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, cast
 
+import torch
 from pydantic import Field
 
+from alexnet.devices import device_type
 from alexnet.errors import UserError, require
 from alexnet.machine import count_devices, usable_cores
 from alexnet.parallel.environment import rank_from_environment
@@ -18,6 +20,7 @@ from alexnet.training.run import own_cores, plan_run, train
 
 logger = logging.getLogger(__name__)
 
+ALONE = {"single", "auto"}  # the strategies that one GPU serves
 COMPARED_STEPS = 20  # later, rounding differences grow into the spread between seeds
 
 
@@ -49,6 +52,7 @@ def plan_comparison(config: RunConfig, comparison: Comparison, folder: Path) -> 
         rank_from_environment() is None, "compare starts its own ranks. Run it without a launcher."
     )
     require(config.train.max_steps != 0, "train.max_steps=0 leaves nothing to compare.")
+    config = _on_one_kind_of_device(config, comparison)
     if comparison.ranks:
         named = _over_ranks(config, comparison.strategies, comparison.ranks)
     else:
@@ -82,6 +86,21 @@ def run_comparison(configs: list[RunConfig]) -> list[Compared]:
         runs.append(cast(Compared, {**folder.results(), "seed": config.seed}))
     singles = {run["seed"]: run for run in runs if run["parallel"] == "single"}
     return [_beside(singles[run["seed"]], run) if singles else run for run in runs]
+
+
+def _on_one_kind_of_device(config: RunConfig, comparison: Comparison) -> RunConfig:
+    """`device=auto` takes the CPU for all runs, if a GPU cannot serve them all."""
+    if config.device != "auto" or device_type("auto") == "cpu":
+        return config
+    most_ranks = max(comparison.ranks or [1 if set(comparison.strategies) <= ALONE else 2])
+    if comparison.links or config.parallel.link:
+        reason = "Only a CPU emulates a link"
+    elif most_ranks > torch.cuda.device_count() == 1 and config.parallel.backend != "gloo":
+        reason = "Two ranks would need two GPUs, and this machine has one"
+    else:
+        return config
+    logger.warning(f"{reason}, so the whole comparison runs on the CPU.")
+    return replace(config, device="cpu")
 
 
 def _cores_for_all(config: RunConfig, most_ranks: int) -> int | None:

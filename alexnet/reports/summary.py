@@ -9,7 +9,7 @@ from torch import nn
 from alexnet.model.config import ModelConfig
 from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import SPATIAL_WINDOW, SpatialNorm
-from alexnet.model.tracing import Kind, Trace
+from alexnet.model.tracing import Trace
 from alexnet.parallel.costs import Costs, RankCosts
 from alexnet.reports.tables import table
 
@@ -40,8 +40,7 @@ def summarise_layers(config: ModelConfig, trace: Trace, rank: RankCosts) -> list
         field, spacing = field + (window - 1) * spacing, spacing * _size(module, "stride")
         sent += rank.bytes_sent_by_layer.get(layer.name, 0)  # a `Crossing` sends for the next row
         reads_all_channels = layer.groups == 1 and layer is not trace.layers[0]
-        is_norm = layer.kind is Kind.ACROSS_CHANNELS
-        if layer.parameters or is_norm or (window > 1 and len(layer.output) > 1):
+        if layer.has_own_output:
             rows.append(
                 LayerSummary(
                     name=re.sub(r"after_\D*(\w*)\.(\w+)", r"\2\1", layer.name),  # as in pool1

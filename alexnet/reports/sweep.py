@@ -27,6 +27,7 @@ from alexnet.reports.tables import (
     markdown,
     mean_and_spread,
     plus_minus,
+    says_something,
     table,
 )
 from alexnet.training.folder import RunFolder
@@ -63,7 +64,8 @@ def report_sweep(sweep: Path, output: Path) -> None:
         numbers.append({"settings": label, "runs": len(seeds)})
         for key, (title, style) in MEASURES.items():
             mean, spread = mean_and_spread([run.results[key] for run in seeds])
-            cells[-1][title] = plus_minus(mean, spread, style)
+            if says_something(key, (run.results for run in runs)):
+                cells[-1][title] = plus_minus(mean, spread, style)
             numbers[-1] |= {f"{key}_mean": mean, f"{key}_std": spread}
 
     views = " or ".join(sorted({describe_views(run.results["views"]) for run in runs}))
@@ -101,6 +103,7 @@ def report_runs(folders: Sequence[Path], output: Path) -> None:
             {
                 title: format(known[key], style) if key in known else None
                 for key, (title, style) in RUN_COLUMNS.items()
+                if says_something(key, (each.results for each in runs))
             }
         )
     notes = [_describe_setting(runs)]

@@ -4,12 +4,13 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from tabulate import tabulate
 
 from alexnet.console import one_line
+from alexnet.records import has_top5
 
 Row = Mapping[str, object]
 
@@ -20,11 +21,16 @@ MEASURES = {  # of a run, each with its heading and format
 }
 
 
+def says_something(key: str, runs: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether to show this key of their results."""
+    return "top5" not in key or any(has_top5(run.get("classes")) for run in runs)
+
+
 def describe_errors(metrics: Mapping[str, Any]) -> str:
-    return (
-        f"Top-1 error {metrics['top1_error']:.2f}%, top-5 error {metrics['top5_error']:.2f}% "
-        f"({describe_views(metrics['views'])}) on {metrics['data']}"
-    )
+    errors = f"Top-1 error {metrics['top1_error']:.2f}%"
+    if says_something("top5_error", [metrics]):
+        errors += f", top-5 error {metrics['top5_error']:.2f}%"
+    return f"{errors} ({describe_views(metrics['views'])}) on {metrics['data']}"
 
 
 def describe_views(views: int) -> str:

@@ -36,7 +36,8 @@ def plot_timelines(runs: Sequence[Results], path: Path, caption: str) -> None:
     for axes, run in zip(panels, runs, strict=True):
         heights.append(_draw_step(axes, run["timeline"]))
         name = name_of(run) + " (emulated)" * bool(run.get("link"))
-        title = f"{name}: a step of {_length(run['timeline']):,.0f} ms"
+        length, mean = _length(run["timeline"]), sum(run["step_ms"].values())
+        title = f"{name}: a step of {length:,.1f} ms, where the mean is {mean:,.1f} ms"
         axes.set_title(title, loc="left", fontweight="bold")
     for axes in figure.axes:
         axes.xaxis.set_major_formatter("{x:,g} ms")

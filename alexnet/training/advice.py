@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from alexnet.devices import Precision, device_type
+from alexnet.records import Validation
 from alexnet.training.config import RunConfig
 from alexnet.training.schedule import PAPER_BATCH_SIZE
 
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 PAPER_RATE = 0.01
 EPOCHS_AT_CHANCE = 3
+FEWEST_STEPS = 200  # the nets here stay near chance for up to about so many steps from their start
 DRIVER_FILE = Path("/dev/nvidiactl")
 
 
@@ -54,12 +56,64 @@ def warn_of_slow_arithmetic(config: RunConfig, precision: Precision) -> None:
         )
 
 
-def warn_if_still_at_chance(errors: list[float], chance: float) -> None:
-    """`errors` has the top-1 error of each epoch. The check comes after 3, 6, 12, … of them."""
-    spans, rest = divmod(len(errors), EPOCHS_AT_CHANCE)
-    if not rest and spans.bit_count() == 1 and min(errors[-EPOCHS_AT_CHANCE:]) >= chance:
+def warn_of_too_few_steps(config: RunConfig, images: int) -> None:
+    """For a net that starts from random weights. `train.max_steps` cuts a run short on purpose."""
+    steps = config.train.epochs * (images // config.train.batch_size)
+    if steps < FEWEST_STEPS and config.train.max_steps is None:
         logger.warning(
-            f"After {len(errors)} epochs the net is no better than guessing. Check the labels in "
-            "the data's plan, and lower recipe.lr. model=paper can stay at chance for long; "
-            "try model.init.bias=0.1 or model=original."
+            f"This run's {steps} steps may be too few to learn anything. "
+            + _more_steps(config, images)
         )
+
+
+def warn_if_at_chance(
+    config: RunConfig, history: list[Validation], chance: float, images: int, is_last: bool
+) -> None:
+    """At a run's end, and after 3, 6, 12, … epochs if it has had the steps to learn by then."""
+    latest = history[-1]
+    spans, rest = divmod(latest["epoch"], EPOCHS_AT_CHANCE)
+    is_due = not rest and int(spans).bit_count() == 1 and latest["step"] >= FEWEST_STEPS
+    judged = [latest] if is_last else history[-EPOCHS_AT_CHANCE:]
+    if (is_last or is_due) and min(each["top1_error"] for each in judged) >= chance:
+        logger.warning(
+            f"After {latest['step']:,} steps the net is no better than guessing. "
+            + _likeliest_cause(config, history, chance, images)
+        )
+
+
+def _likeliest_cause(
+    config: RunConfig, history: list[Validation], chance: float, images: int
+) -> str:
+    latest, model, rate = history[-1], config.model, config.recipe.lr
+    guessing = -math.log(1 - chance / 100)  # about the loss of a net that guesses
+    if latest.get("train_top1_error", 100) < 0.7 * chance:
+        return (
+            f"It has learnt its {images:,} training images, so those are too few, or the "
+            "validation images or their labels are unlike them. Check the data's plan."
+        )
+    if max(each["loss"] for each in history) > 10 * (guessing + 1):
+        return f"Its loss has shot up, so the rate is too high. Lower recipe.lr={rate:g}."
+    if latest["step"] < FEWEST_STEPS:
+        remedy = _more_steps(config, images)
+        if latest["epoch"] < config.train.epochs:
+            remedy = "Raise train.max_steps, or leave it out."
+        return f"Most likely those are too few steps. {remedy}"
+    if rate < PAPER_RATE / 100:
+        return f"Most likely the rate is too low. Raise recipe.lr={rate:g}."
+    if not model.layers and model.init.upper_conv_std <= 0.01 and model.init.bias >= 1:
+        return (
+            "The paper's initial weights can keep it there for long. Try model.init.bias=0.1, or "
+            "the authors' model.init.upper_conv_std=0.03."
+        )
+    return (
+        f"Most likely the rate is too high for these images, so lower recipe.lr={rate:g}. "
+        "Otherwise, check the labels in the data's plan."
+    )
+
+
+def _more_steps(config: RunConfig, images: int) -> str:
+    epochs = math.ceil(FEWEST_STEPS / (images // config.train.batch_size))
+    return (
+        f"A net often needs {FEWEST_STEPS}, which takes train.epochs={epochs} in a new run, a "
+        "smaller train.batch_size, or more images."
+    )

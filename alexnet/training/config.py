@@ -84,11 +84,16 @@ class TrainConfig:
     dense_columns: bool = False
     inherit_model: bool = False
     keep_epochs: list[NonNegativeInt] = field(default_factory=list)
+    save: bool = True
 
     def __post_init__(self) -> None:
         require(
             all(epoch <= self.epochs for epoch in self.keep_epochs),
             f"train.keep_epochs={self.keep_epochs} must lie from 0 to train.epochs={self.epochs}.",
+        )
+        require(
+            self.save or not self.keep_epochs,
+            "train.keep_epochs asks for checkpoints, and train.save=false for none. Leave one out.",
         )
 
     def last_step(self, steps_per_epoch: int) -> int:

@@ -79,9 +79,9 @@ class RunFolder:
             "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
         }
 
-    def require_no_results(self) -> None:
+    def require_no_results(self, unless: object = False) -> None:
         require(
-            not self.metrics.exists(),
+            unless or not self.metrics.exists(),
             f"{self.path} holds the results of a finished run, but no checkpoint to go on from.\n"
             "Choose another run_dir, or move that folder away.",
         )

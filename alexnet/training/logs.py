@@ -18,7 +18,7 @@ from alexnet.console import one_line, progress
 from alexnet.data.dataset import Dataset
 from alexnet.files import writing
 from alexnet.model.filters import filter_sheets
-from alexnet.records import Step, Validation
+from alexnet.records import Step, Validation, has_top5
 from alexnet.settings import flatten
 from alexnet.training import advice, reference
 from alexnet.training.config import RunConfig
@@ -57,12 +57,12 @@ class ConsoleLog(ExitStack):
         epoch, step = record["epoch"], record["step"]
         line = (
             f"Epoch {round(epoch, 2):g}/{self._config.train.epochs}: "
-            f"top-1 error {record['top1_error']:.2f}%, top-5 {record['top5_error']:.2f}%, "
+            f"top-1 error {record['top1_error']:.2f}%{self._describe_top5(record['top5_error'])}, "
             f"validation loss {record['loss']:.3f}"
         )
         if "train_top1_error" in record:
             top1, top5 = record["train_top1_error"], record["train_top5_error"]
-            line += f"; in training {top1:.2f}%, top-5 {top5:.2f}%"
+            line += f"; in training {top1:.2f}%{self._describe_top5(top5)}"
         if self._has_reference and epoch >= 1:
             line += f"; CaffeNet's top-1 {reference.reference_error(epoch):.1f}%"
         if step:
@@ -77,9 +77,14 @@ class ConsoleLog(ExitStack):
             drops = sum(drop < step for drop in self._schedule.state.lr_drops)
             if lag := reference.describe_lag(epoch, record["top1_error"], drops):
                 logger.warning(lag)
-        if step and epoch.is_integer():
-            errors = [each["top1_error"] for each in history if each["epoch"].is_integer()]
-            advice.warn_if_still_at_chance(errors, error_at_chance(self._dataset.val.labels))
+        if step:
+            chance, images = error_at_chance(self._dataset.val.labels), len(self._dataset.train)
+            advice.warn_if_at_chance(
+                self._config, history, chance, images, is_last=step == self._steps.stop
+            )
+
+    def _describe_top5(self, error: float) -> str:
+        return f", top-5 {error:.2f}%" if has_top5(len(self._dataset.classes)) else ""
 
     def _describe_speed(self) -> str:
         meter = self._meter

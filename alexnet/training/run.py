@@ -13,7 +13,7 @@ from typing import Any
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import log_to_file
 from alexnet.data.dataset import Dataset, open_pack
-from alexnet.devices import device_type
+from alexnet.devices import DTYPES, device_type
 from alexnet.errors import require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
@@ -21,6 +21,7 @@ from alexnet.model.tracing import Trace, trace_alexnet, trace_net
 from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
+from alexnet.parallel.costs import plan_costs
 from alexnet.parallel.environment import RankInfo, rank_from_environment
 from alexnet.parallel.launch import launch, pickled, require_cores
 from alexnet.parallel.plan import Plan
@@ -92,11 +93,14 @@ def train(
             trace, identity = start.examine(config, parts, trace, dataset, weights, saved)
             if strategy or config.parallel.name != "single":
                 trace = start.with_obstacles(trace, config, parts, dataset)
-            if parts.model is not None and callbacks:  # they would meet its fused layers
+            # Callbacks would meet a fused copy, and only a checkpoint brings its weights back.
+            if parts.model is not None and (callbacks or not config.train.save):
                 trace = replace(trace, is_built_in=False)
 
             plan = plan_run(config, info, strategy, trace)
-            finished = start.open_folder(config, plan, dataset, checkpoint, saved)
+            finished = start.open_folder(config, plan, dataset, identity, checkpoint, saved)
+            if not (finished or config.train.init_from or parts.model is not None):
+                advice.warn_of_too_few_steps(config, len(dataset.train))
             job = Job(config, plan, identity, checkpoint, finished)
             del saved
 
@@ -148,6 +152,11 @@ def _refuse_a_misfit(
 ) -> None:
     plan = plan_run(config, info, strategy, trace)
     config.recipe.check_against([layer.name for layer in plan.trace.weighted])
+    require(
+        config.train.save or not trace or (plan.size == 1 and not own_cores(config)),
+        "Other processes hand your net its weights back through a checkpoint. Leave "
+        "train.save=false out, or train in this process, with parallel=single.",
+    )
     if not info and (cores := own_cores(config)):
         require_cores(plan.size, cores)
 
@@ -236,7 +245,10 @@ def _train_rank(
         job.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
 
     score = trainer.fit(callbacks, job.folder)
+    if parts.model is not None and not config.train.save:
+        trainer.checkpoint().load_into(parts.model)  # `alexnet.save` needs its mean and classes
 
+    costs = plan_costs(plan, config.train.batch_size, DTYPES[trainer.precision.name]).ranks
     metrics: Metrics = {
         "top1_error": score.top1_error,
         "top5_error": score.top5_error,
@@ -252,7 +264,11 @@ def _train_rank(
         "routes": trainer.kernels(),
         "batch_size": config.train.batch_size,
         "data": dataset.description,
+        "images": dataset.identity,
+        "classes": len(dataset.classes),
         "storage": dataset.storage,
+        "weight_bytes": max(each.weight_bytes for each in costs),
+        "activation_bytes": max(each.activation_bytes for each in costs),
         **trainer.speed(),
         "fingerprints": job.identity.fingerprints,
         "history": trainer.history,

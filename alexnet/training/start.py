@@ -23,7 +23,7 @@ from alexnet.machine import describe_machine
 from alexnet.model.nets import BuiltInNet, empty_net
 from alexnet.model.tracing import Trace, trace_alexnet
 from alexnet.parallel.plan import Plan
-from alexnet.records import Metrics
+from alexnet.records import Metrics, differing_parts
 from alexnet.training import advice, resume
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
@@ -73,6 +73,11 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
             f"The checkpoint in {config.run_dir} holds only weights. Start from it in a new "
             "run_dir, with train.init_from.",
         )
+        require(
+            config.train.save,
+            f"The checkpoint in {config.run_dir} would fall behind its logs under "
+            "train.save=false. Leave that key out, or use a new run_dir.",
+        )
         resume.check_same_start(config, weights, saved)
         resume.check_same_settings(config, _describe_functions(config, parts), saved)
         return saved.fingerprints.get(resume.STARTING_WEIGHTS)
@@ -85,7 +90,7 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
         "Your loss takes the place of the one that recipe.label_smoothing belongs to. Set "
         "recipe.label_smoothing=0, and smooth the labels in your loss.",
     )
-    RunFolder(str(config.run_dir)).require_no_results()
+    RunFolder(str(config.run_dir)).require_no_results(unless=_repeats_an_unsaved_run(config, parts))
     if config.recipe.optimizer == "sgd" and parts.optimizer is None:
         advice.warn_of_an_unscaled_rate(config)
     return weights
@@ -156,7 +161,12 @@ def with_obstacles(trace: Trace, config: RunConfig, parts: Parts, dataset: Datas
 
 
 def open_folder(
-    config: RunConfig, plan: Plan, dataset: Dataset, path: Path | None, saved: Checkpoint | None
+    config: RunConfig,
+    plan: Plan,
+    dataset: Dataset,
+    identity: Identity,
+    path: Path | None,
+    saved: Checkpoint | None,
 ) -> Metrics | None:
     """Say what will run, and write it down. For a run that has finished, return its metrics."""
     folder, train = RunFolder(str(config.run_dir)), config.train
@@ -169,10 +179,17 @@ def open_folder(
             logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
             return metrics
         logger.info(f"Resuming after step {saved.step}.")
+    elif metrics := folder.finished(train.last_step(steps_per_epoch), config.eval.views):
+        has_its_parts = not differing_parts(metrics["fingerprints"], identity.fingerprints)
+        folder.require_no_results(unless=has_its_parts and metrics["images"] == dataset.identity)
+        logger.info("This run has finished, so it is not trained again.")
+        return metrics
     elif train.init_from:
         names = inherited_weights(Checkpoint.load(train.init_from), config.model, dataset.classes)
         layers = ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
         logger.info(f"Taking {layers} from {train.init_from}; any other layer is new.")
+    if not saved:
+        folder.require_no_results()
     schedule = Schedule.of_run(config, steps_per_epoch, saved)
     logger.info(f"Schedule: {train.epochs} epochs; {schedule.describe(steps_per_epoch)}.")
     if plan.reason:
@@ -185,6 +202,14 @@ def open_folder(
     if dataset.skipped:
         write_text(folder.skipped, "\n".join(dataset.skipped) + "\n")
     return None
+
+
+def _repeats_an_unsaved_run(config: RunConfig, parts: Parts) -> bool:
+    """Its results can be returned again, unless a net is waiting for the trained weights."""
+    path = RunFolder(str(config.run_dir)).config
+    stored = yaml.safe_load(path.read_text()) if path.exists() else {}
+    is_same = stored | {"run_dir": config.run_dir} == asdict(config)
+    return is_same and not config.train.save and parts.model is None
 
 
 def _is_built_by_the_keys(model: nn.Module, config: RunConfig, classes: list[str]) -> bool:

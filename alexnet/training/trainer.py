@@ -212,11 +212,14 @@ class Trainer(Learner):
         """Ranks have their own clocks and get signals at different times, so they must agree."""
         if self._saver.has_just_finished():
             self.meter.forget_other_work()
-        votes = self.ranks.all_gather_object((self._stop.signal_number, is_due))
-        signals, timers = zip(*votes, strict=True)
+        votes = torch.zeros(2, self.ranks.size, dtype=torch.int64)  # a column for each rank
+        votes[:, self.ranks.rank] = torch.tensor([self._stop.signal_number or 0, is_due])
+        if self.ranks.size > 1:
+            votes = self.ranks.all_reduce(votes.to(self.ranks.device))
+        signals, timers = votes.tolist()
         if any(signals):
             self.save(in_background=False)  # so that a second Ctrl-C can interrupt it
-            if self._folder:
+            if self._folder and self.config.train.save:
                 logger.info(f"Stopped after step {self.steps_done}, and saved {self._folder.last}.")
             self.ranks.barrier()
             raise Stopped(max(signals))
@@ -229,11 +232,18 @@ class Trainer(Learner):
         is_finite = all(each.isfinite().all() for each in self.net.parameters())
         if not all(self.ranks.all_gather_object(is_finite)):
             self.diverge(f"The weights are no longer finite after step {self.steps_done}")
+        if not self.config.train.save:
+            self.meter.forget_other_work()
+            return
         self._saver.wait()  # so that only one snapshot is in memory
         snapshot = self.checkpoint()
         if plot_weights:
             self._files.weights(snapshot)
         self._files.flush()  # a checkpoint must not count on log lines that could be lost
+        # On cores that stand in for a GPU, writing would take its time from the next steps.
+        in_background &= (
+            is_asynchronous(self.ranks.device) or not self.config.parallel.cores_per_rank
+        )
         held_bytes = self._saver.save(snapshot, is_best, in_background)
         del snapshot
         self.meter.forget_other_work(held_bytes)

@@ -3,6 +3,5 @@
 defaults: [synthetic, _self_]
 
 data:
-  train_per_class: 256
-  val_per_class: 100
+  drawn_per_class: [256, 100]
   blend: 0.65

@@ -14,9 +14,12 @@ options: null  # for data=torchvision: further arguments of its class, such as {
 
 # Counts that cut a repeatable subset. null takes all.
 classes: null  # or a list of ids, or a file of them
+max_classes: null  # where classes is null, takes so many, or all if there are fewer
 train_per_class: null
 val_per_class: null
-holdout: 0.1  # share of each class that validates, where there is no validation split
+# Where there is no validation split, the share of each class that validates. null draws
+# train_per_class + val_per_class images of each class, and divides them in that ratio.
+holdout: 0.1
 subset_seed: 0  # draws the subset and the held-out images; the run's seed does not
 
 exif_rotation: null  # null is true, unless the classes are WordNet ids

@@ -5,8 +5,7 @@ defaults: [folder@_global_.data, _self_]
 data:
   name: synthetic
   classes: null  # null is 10
-  train_per_class: null  # null is 128
-  val_per_class: null  # null is 32
+  drawn_per_class: [128, 32]  # to train and validate, where train_per_class or val_per_class is null
   blend: 0.0  # mixes a second class into each image, at a random share up to this
   repeats: 1  # of each training image in an epoch; long epochs from few images, for timing
 

@@ -1,7 +1,9 @@
 import os
 import shutil
 import zlib
+from pathlib import Path
 
+import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
@@ -10,6 +12,7 @@ from alexnet.data import imagenet, packing
 from alexnet.data.config import DataConfig
 from alexnet.errors import UserError
 from tests.data.forms import LABELS, labelled, photographs, truth, write
+from tests.data.layout import pictures
 
 
 def _names(images):
@@ -160,3 +163,22 @@ def test_the_same_images_keep_the_identity_that_the_releases_gave_them(root, ope
     for n in range(24):
         write(root / f"{'abc'[n % 3]}/{'day 2/' * (n > 17)}{n % 9}.ppm", b"P6 1 1 255\n%03d" % n)
     assert open_data(root, size=1).identity == "07a02e85266b450b"
+
+
+def test_max_classes_takes_all_if_there_are_fewer_and_gives_way_to_classes(folders, open_data):
+    assert len(open_data(folders, max_classes=10).classes) == 3
+    assert open_data(folders, max_classes=2).classes == open_data(folders, classes=2).classes
+    assert len(open_data(folders, max_classes=2, classes=3).classes) == 3
+
+
+def test_a_subset_without_a_validation_split_reads_only_its_images(root, open_data, monkeypatch):
+    pictures(root, "{c}/{c}{n}.bmp", numbers=range(30))
+    pictures(root, "{c}/{c}{n}.bmp", ["rare"], range(3))
+    read, read_bytes = set(), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read.add(path.name) or read_bytes(path))
+    data = open_data(root, holdout=None, train_per_class=6, val_per_class=3)
+    assert np.bincount(data.train.labels).tolist() == [6, 6, 6, 2]
+    assert np.bincount(data.val.labels).tolist() == [3, 3, 3, 1]
+    assert {e for e in read if e.endswith(".bmp")} == {*_names(data.train), *_names(data.val)}
+    with pytest.raises(UserError, match="Give both"):
+        open_data(root, holdout=None, train_per_class=6)

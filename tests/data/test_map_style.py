@@ -190,3 +190,9 @@ def test_a_photograph_is_turned_upright_as_predict_turns_it(key, pack):
 def test_a_set_that_calls_itself_a_test_split_is_one(pack):
     assert pack(items(6), having(items(3, 1), split="test")).is_test_split
     assert not pack(items(6), having(items(3, 1), split="val")).is_test_split
+
+
+def test_the_counts_of_the_generated_images_do_not_cut_a_given_set(configure_data):
+    many = [(noise(n, 2, 2), n % 2) for n in range(600)]
+    data = pack_datasets(many, None, configure_data(data="blended"), 2)
+    assert len(data.train) + len(data.val) == 600

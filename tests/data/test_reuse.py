@@ -74,7 +74,7 @@ def test_a_link_is_redirected_to_files_of_the_same_sizes_and_times(link, root, o
         ({"max_unreadable": float("nan")}, "finite"),
         ({"classes": float("inf")}, "a count"),
         ({"classes": ""}, "a count"),
-        ({"data": "synthetic", "exclude": "a"}, "reads no files"),
+        ({"data": "synthetic", "exclude": "a"}, "need no files"),
         ({"data": "synthetic", "train_per_class": 10**8}, "draws at most"),
         ({"data": "synthetic", "train_per_class": 1000, "repeats": 10**6}, "draws at most"),
         ({"data": "synthetic", "cache_dir": "~nobody-of-this-name/c"}, "ALEXNET_CACHE"),

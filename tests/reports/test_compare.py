@@ -4,11 +4,13 @@ import re
 import statistics
 
 import pytest
+import torch
 from PIL import Image
 
 from alexnet import configure
 from alexnet.errors import UserError
 from alexnet.machine import usable_cores
+from alexnet.parallel.stopwatch import PHASES
 from alexnet.reports.compare import write_report
 from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
 from alexnet.reports.tables import table
@@ -38,6 +40,14 @@ def test_compare_reports_what_the_runs_did(tmp_path, run_command):
     for name, run in runs.items():
         assert run["loss_difference"] < 1e-9
         assert run["peak_memory_bytes"] > 0
+        # Each rank has all ten of fc8's biases.
+        halved = {"split": sum(sizes.values()), "hybrid": sum(sizes.values()) - kernels}.get(
+            name, 10
+        )
+        assert run["weight_bytes"] / 8 == sum(sizes.values()) - (halved - 10) / 2
+        assert run["activation_bytes"] / runs["single"]["activation_bytes"] == pytest.approx(
+            1 / run["world_size"], rel=0.01
+        )
         assert run["cores_per_rank"] == (1 if usable_cores() > 1 else None)
         assert (run["step_ms"]["communication"] > 0) == (name != "single")
         assert sum(run["step_ms"].values()) == pytest.approx(16_000 / run["images_per_second"])
@@ -70,8 +80,11 @@ def test_compare_over_numbers_of_ranks(tmp_path, forked_ranks, caplog):
     assert "Leaving out pipeline on 3 ranks" in caplog.text
     assert all(run["loss_difference"] < 1e-9 for run in runs)
     assert all(0 < run["idle_share"] < 1 for run in runs[1:])
-    assert "pipeline on 2 replicas × 2 stages, cut after conv1" in write_report(runs, tmp_path)
-    assert "scaling.png" in (tmp_path / "comparison.md").read_text()
+    assert "under data on 4 ranks" in " ".join(write_report(runs, tmp_path).split())
+    report = (tmp_path / "comparison.md").read_text()
+    assert (
+        "pipeline on 2 replicas × 2 stages, cut after conv1" in report and "scaling.png" in report
+    )
     Image.open(tmp_path / "scaling.png").verify()
 
 
@@ -106,7 +119,7 @@ def test_compare_over_links_changes_no_loss_and_tells_the_cost(tmp_path, forked_
     slow, fast = json.loads((tmp_path / "out/comparison.json").read_text())
     assert (slow["link"], fast["link"]) == (0.01, 1) and slow["losses"] == fast["losses"]
     assert slow["sending_ms"] >= 1000 * 8 * slow["bytes_sent_per_step"] / 0.01e9
-    assert "emulated" in text and "the whole comparison would take" in text
+    assert "emulated" in text and "the whole comparison would take" in " ".join(text.split())
     Image.open(tmp_path / "out/links.png").verify()
 
 
@@ -124,6 +137,8 @@ def made_up(small_run):
             **{"parallel": strategy, "link": link, "world_size": 2 if link else 1, "seed": 0},
             **{"images_per_second": 16 / (computing + sending), "sending_ms": 1000 * sending},
             **{"timeline": [rank] * (2 if link else 1), "planned_steps": 3600},
+            "step_ms": dict.fromkeys(PHASES, 0)
+            | {"backward": 1000 * computing, "communication": 1000 * sending},
             "validation_seconds": 0,
         }
 
@@ -135,7 +150,7 @@ def test_the_report_marks_where_the_fastest_strategy_changes(made_up, tmp_path, 
     runs = [made_up("single", None, 2, 0)]
     for strategy, *costs in (("split", 1.5, 0.1), ("data", 1, 1.6)):
         runs += [made_up(strategy, link, *costs) for link in (0.1, 1, 10)]
-    text = write_report(runs, tmp_path)
+    text = " ".join(write_report(runs, tmp_path).split())
     assert (
         "the fastest is single, then split on 2 ranks from about 0.2 Gbit/s, "
         "then data on 2 ranks from about 3 Gbit/s." in text
@@ -143,7 +158,7 @@ def test_the_report_marks_where_the_fastest_strategy_changes(made_up, tmp_path, 
     (axes,) = next(f.axes for f, _ in drawn if "Emulated" in f.axes[0].get_xlabel())
     marks = [line.get_xdata()[0] for line in axes.lines if line.get_linestyle() == ":"]
     assert marks == pytest.approx([0.2, 3], rel=0.01)
-    assert len(drawn) == 5 and all("emulated" in caption for _, caption in drawn)
+    assert len(drawn) == 4 and all("emulated" in caption for _, caption in drawn)
 
 
 def test_the_timeline_has_two_lanes_a_rank_and_a_trial_tells_the_hours(made_up, tmp_path, drawn):
@@ -159,7 +174,41 @@ def test_the_timeline_has_two_lanes_a_rank_and_a_trial_tells_the_hours(made_up, 
     # 3,600 steps of 2 seconds, and as many of 2.6.
     rows = csv.DictReader((tmp_path / "comparison.csv").read_text().splitlines())
     assert [float(row["Whole run, hours"]) for row in rows] == [2, 2.6]
-    assert "the whole comparison would take about 4.6 hours" in text
+    assert "the whole comparison would take about 4.6 hours" in " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("split", "data", "finding"),
+    [
+        (1, 1.6, "fastest is split, at 2.00 times the speed of single, mainly because a rank "),
+        (1, 1.6, "spends 1,000.0 ms of a step computing instead of 2,000.0 ms"),
+        (1.02, 1, "fastest is data (with split within 5%)"),
+        (1.95, 3, "No strategy is clearly the fastest"),
+        (4, 3, "fastest is single, at 1.50 times the speed of data"),
+    ],
+)
+def test_the_findings_follow_the_speeds(made_up, tmp_path, drawn, split, data, finding):
+    times = {"single": 2, "split": split, "data": data}
+    runs = [made_up(name, None, seconds, 0) for name, seconds in times.items()]
+    assert finding in " ".join(write_report(runs, tmp_path).split())
+
+
+def test_the_report_tells_a_disagreement_and_leaves_out_what_says_nothing(made_up, tmp_path, drawn):
+    single, data = (made_up(name, None, 1, 0) | {"classes": 5} for name in ("single", "data"))
+    assert write_report([single, data], tmp_path).startswith("The strategies agree")
+    report = (tmp_path / "comparison.md").read_text()
+    assert "Top-5" not in report and "GTX" not in report and len(drawn[0][0].axes) == 2
+    data |= {"losses": [1.01 * each for each in data["losses"]], "peak_memory_bytes": 4e9}
+    assert write_report([single, data], tmp_path).startswith("The strategies do not agree")
+    assert "GTX" in (tmp_path / "comparison.md").read_text()
+
+
+def test_with_one_gpu_the_comparison_runs_on_the_cpu_and_says_so(tmp_path, monkeypatch, caplog):
+    config = configure("experiment=first")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    runs = plan_comparison(config, Comparison(["single", "split", "data"]), tmp_path)
+    assert [each.device for each in runs] == ["cpu"] * 3 and "runs on the CPU" in caplog.text
+    assert plan_comparison(config, Comparison(["single"]), tmp_path)[0].device == "auto"
 
 
 def test_users_text_stays_text():
@@ -183,4 +232,4 @@ def test_each_strategy_gets_its_mean_and_spread_over_seeds(tmp_path, forked_rank
         assert (row["Top-5 error %"], row["Top-5 error %, standard deviation"]) == (mean, spread)
         assert f"{mean} ± {spread}" in text
         assert float(row["Loss difference, 20 steps"]) < 1e-9  # from single's with the same seed
-    assert float(re.search(r"differ by at most (\S+)\. ", text)[1]) < 1e-9
+    assert float(re.search(r"differ by at most (\S+), ", text)[1]) < 1e-9

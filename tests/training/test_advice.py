@@ -67,12 +67,41 @@ def test_chance_allows_for_luck_and_for_a_common_class():
     assert error_at_chance(np.arange(10_000) // 9000) == pytest.approx(9)
 
 
-def test_epochs_at_chance_bring_a_warning_and_are_no_plateau(tmp_path, warnings):
+def test_epochs_at_chance_are_no_plateau_and_the_end_names_the_cause(tmp_path, warnings):
     train_small(tmp_path, "recipe=paper", "recipe.lr=1e-6", "recipe.plateau.patience=1")
     assert {step["lr"] for step in read_steps(tmp_path)} == {1e-6}
-    assert ["After 3 epochs the net is no better" in each for each in warnings] == [True]
-    advice.warn_if_still_at_chance([90, 90, 70], 81)
-    assert len(warnings) == 1
+    start, end = warnings
+    assert "25 steps may be too few" in start and "train.epochs=40" in start
+    assert "no better than guessing. Most likely those are too few steps" in end
+
+
+def history(error, step=1000, epoch=10.0, loss=2.3, in_training=90):
+    entry = {"step": step, "epoch": epoch, "top1_error": error, "loss": loss}
+    return [entry | {"train_top1_error": in_training}] * 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "found", "cause"),
+    [
+        ([], {"step": 20}, "train.epochs=100"),
+        ([], {"step": 20, "epoch": 0.5}, "train.max_steps"),
+        ([], {"in_training": 5}, "has learnt its 256 training images"),
+        ([], {"loss": 500}, "has shot up"),
+        (["recipe.lr=1e-6"], {}, "too low"),
+        (["model=paper"], {}, "paper's initial weights"),
+        ([], {}, "too high"),
+    ],
+)
+def test_the_likeliest_cause_of_chance(keys, found, cause, warnings):
+    config = configure("experiment=tiny", *keys)
+    advice.warn_if_at_chance(config, history(90, **found), 85, 256, is_last=True)
+    assert [cause in each for each in warnings] == [True]
+
+
+@pytest.mark.parametrize(("step", "epoch", "warns"), [(60, 3.0, 0), (300, 3.0, 1), (400, 4.0, 0)])
+def test_a_run_under_way_is_judged_once_it_could_have_learnt(step, epoch, warns, warnings):
+    advice.warn_if_at_chance(configure(), history(90, step, epoch), 85, 256, is_last=False)
+    assert len(warnings) == warns
 
 
 @pytest.mark.parametrize(
@@ -87,5 +116,6 @@ def test_epochs_at_chance_bring_a_warning_and_are_no_plateau(tmp_path, warnings)
     ],
 )
 def test_few_validation_images_do_not_make_a_good_net_a_guess(labels, error, warns, warnings):
-    advice.warn_if_still_at_chance([error] * 3, error_at_chance(np.array(labels)))
+    chance = error_at_chance(np.array(labels))
+    advice.warn_if_at_chance(configure(), history(error), chance, 256, is_last=True)
     assert len(warnings) == warns

@@ -4,10 +4,12 @@ import json
 import shutil
 
 import pytest
+import torch
 
+from alexnet import build, configure, load
 from alexnet.errors import UserError
 from alexnet.run_dirs import default_run_dir
-from tests.support import read_checkpoint, train_small
+from tests.support import SMALL, read_checkpoint, read_steps, train_small
 
 
 def test_runs_that_one_process_starts_in_a_row_get_their_own_folders(tmp_path, monkeypatch):
@@ -65,3 +67,31 @@ def test_a_kept_epoch_is_a_checkpoint_to_resume_from_and_is_not_overwritten(tmp_
         train_small(tmp_path, "train.keep_epochs=[1]", "seed=1")
     train_small(tmp_path, "train.max_steps=7")
     assert [each["step"] for each in read_checkpoint(tmp_path)["history"]] == [5, 7]
+
+
+def test_an_unsaved_run_has_the_same_results_and_is_returned_for_the_same_keys(small_run, tmp_path):
+    metrics = train_small(tmp_path, "train.save=false")
+    assert not list(tmp_path.glob("*.pt*")) and read_steps(tmp_path) == read_steps(small_run)
+    before = records(tmp_path)
+    assert train_small(tmp_path, "train.save=false") == metrics
+    for others in (["train.save=false", "seed=1"], ["train.save=false", "train.epochs=6"], []):
+        with pytest.raises(UserError, match="another run_dir"):
+            train_small(tmp_path, *others)
+    assert records(tmp_path) == before
+
+
+def test_a_checkpoint_does_not_fall_behind_its_logs(small_run, tmp_path):
+    run, _ = without([], small_run, tmp_path / "run")
+    with pytest.raises(UserError, match="would fall behind"):
+        train_small(run, "train.save=false", "train.epochs=6")
+
+
+def test_an_unsaved_run_leaves_the_weights_in_the_user_s_net(small_run, tmp_path):
+    keys = configure(*SMALL).model.to_dict()
+    net = build(keys.pop("name"), 10, **keys)
+    with pytest.raises(UserError, match="through a checkpoint"):
+        train_small(tmp_path, "train.save=false", "parallel=data", model=net)
+    train_small(tmp_path, "train.save=false", model=net)
+    trained = load(small_run)
+    assert net.classes == trained.classes
+    torch.testing.assert_close(net.state_dict(), trained.state_dict(), atol=1e-3, rtol=0)
