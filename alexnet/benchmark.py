@@ -5,12 +5,13 @@ from typing import Any
 from omegaconf import DictConfig
 
 from alexnet import cli, keys
-from alexnet.files import own_files, write_json, write_text
+from alexnet.files import outputs, require_own_files, write_json, write_text
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.run_dirs import default_run_dir
 from alexnet.training.config import RunConfig
 
+FILES = ["benchmark.json", "benchmark.md"]
 UNUSED_KEYS = {
     **dict.fromkeys(("parallel", "parallel.name"), "strategies takes its place"),
     "train.max_steps": "steps takes its place",
@@ -31,11 +32,12 @@ def main(raw: DictConfig) -> None:
     output = cli.output_folder(options.output or config.run_dir or default_run_dir())
 
     def save(results: dict[str, Any]) -> None:
-        write_json(output / "benchmark.json", results)
-        write_text(output / "benchmark.md", describe_benchmark(results) + "\n")
+        with outputs(output, FILES) as drafts:
+            write_json(drafts / "benchmark.json", results)
+            write_text(drafts / "benchmark.md", describe_benchmark(results) + "\n")
 
-    with own_files(output, ["benchmark.json", "benchmark.md"]):
-        results = run_benchmark(config, options, cases, save)
+    require_own_files(output, FILES)
+    results = run_benchmark(config, options, cases, save)
     print(f"{describe_benchmark(results)}\n\nSaved in {output}")
 
 

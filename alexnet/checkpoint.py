@@ -1,5 +1,6 @@
 """The checkpoint file: one format for every strategy, of tensors and plain types only."""
 
+import base64
 import json
 import pickle
 from dataclasses import MISSING, asdict, dataclass, field, fields
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from alexnet.data.seen import TrainingSet
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
 from alexnet.files import atomic_write
@@ -73,6 +75,9 @@ class Checkpoint:
     fingerprints: Fingerprints = field(default_factory=dict)  # of those parts and the net
     # In place of `momentum`: each parameter's state in a `torch.optim` optimizer.
     optimizer: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    trained_on: list[TrainingSet] | None = None  # also through every `train.init_from`
+    part_states: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # such as a loss's
+    unsaved_state: list[str] = field(default_factory=list)  # the parts that keep more than that
 
     def __post_init__(self) -> None:
         self.config = {**self.config, "model": asdict(self._model_keys)}  # with the optional keys
@@ -124,6 +129,11 @@ class Checkpoint:
         return Statistics(self.mean.clone(), self.pca_components.clone(), self.pca_scales.clone())
 
     @property
+    def mirrors(self) -> bool:
+        """Whether the net has learnt that a mirror image is of the same class."""
+        return bool(self.config.get("recipe", {}).get("mirrors", True))
+
+    @property
     def has_transform(self) -> bool:
         """Whether the net's input went through a transform, which only the user's code has."""
         return "transform" in self.own_parts
@@ -151,13 +161,14 @@ class Checkpoint:
         if isinstance(getattr(net, "classes", []), list):  # a user's net may keep a count there
             vars(net)["classes"] = list(self.classes)
         vars(net)[ORIGIN] = {
-            "config": {"data": self.config.get("data", {}), "model": self.config["model"]},
+            "config": {k: each for k, each in self.config.items() if k != "converted_from"},
+            "trained_on": self.trained_on,
             "classes": list(self.classes),
             "data": self.data,
             "mean": self.mean.clone(),
             "step": self.step,
             "own_parts": {k: each for k, each in self.own_parts.items() if k == "transform"},
-            "fingerprints": {k: each for k, each in self.fingerprints.items() if k == "transform"},
+            "fingerprints": {k: each for k, each in self.fingerprints.items() if "transform" in k},
         }
 
     def save(self, path: Path, *, keep_old_as: Path | None = None) -> None:
@@ -238,4 +249,17 @@ class Checkpoint:
             mean=F.pad(mean, (spare // 2, spare - spare // 2) * 2, mode="replicate"),
             model=weights,
             step=origin.get("step", 0),
+            trained_on=origin.get("trained_on") and list(map(_decoded, origin["trained_on"])),
         )
+
+
+def encoded(trained: TrainingSet) -> dict[str, Any]:
+    """As an export's JSON has it."""
+    digests = trained["digests"]
+    text = None if digests is None else base64.b64encode(digests.numpy().tobytes()).decode()
+    return {**trained, "digests": text}
+
+
+def _decoded(stored: dict[str, Any]) -> dict[str, Any]:
+    content = bytearray(base64.b64decode(stored["digests"] or ""))
+    return stored | {"digests": torch.frombuffer(content, dtype=torch.int64) if content else None}

@@ -21,9 +21,10 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from alexnet import first_run, keys
 from alexnet.console import log_to_console
+from alexnet.data.config import DataConfig
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
-from alexnet.files import writing
+from alexnet.files import write_text, writing
 from alexnet.keys import compose as compose
 from alexnet.memory import keep_freed_memory
 from alexnet.model.presets import check_ablation
@@ -147,12 +148,13 @@ def _run_job(
     log_to_console()
     keep_freed_memory()
     configure_pillow()
-    job = HydraConfig.get()
+    job, folder = HydraConfig.get(), None
     try:
         with keys.config_errors(command):
             keys.check(command, config)
             keys.refuse_hidden_presets(job.searchpath, job.runtime.choices)
             _settle_folder(command, config, sweep)
+            folder = RunFolder(config.run_dir) if sweep and command == "train" else None
             if "train" in config:
                 _settle_run(config, job)
             if command == "train":
@@ -171,6 +173,10 @@ def _run_job(
             sys.exit(f"Error: {message}")
         # The sweep goes on. At its end, Hydra names the first job that failed and raises this.
         print(f"Error: {message}", file=sys.stderr)
+        if folder and not folder.config.exists():  # so that the job keeps its row in the table
+            with suppress(UserError), keys.config_errors():
+                write_text(folder.config, OmegaConf.to_yaml(config, resolve=True))
+                folder.note_failure(message)
         raise UserError(message) from None
 
 
@@ -242,13 +248,17 @@ def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: objec
 # What a running command may ask
 
 
-def structured(schema: type[T], config: DictConfig) -> T:
-    """Check the keys of `config` that a dataclass has fields for, and build it."""
+def structured(schema: type[T], config: DictConfig, **settled: object) -> T:
+    """Check the keys of `config` that a dataclass has fields for, and build it.
+
+    `settled` has the fields that the command has worked out by itself.
+    """
     with keys.config_errors():
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
     names = [field.name for field in fields(cast(Any, schema))]
-    return parse(schema, {name: values[name] for name in names if name in values})
+    known = {name: values[name] for name in names if name in values}
+    return parse(schema, known | settled, "data." if schema is DataConfig else "")
 
 
 def output_folder(path: str | Path) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet import cli, keys
-from alexnet.files import own_files
+from alexnet.files import outputs, require_own_files
 from alexnet.reports import compare
 from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
 from alexnet.reports.sweep import report_runs, report_sweep
@@ -64,8 +64,10 @@ def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> No
         replaced["parallel.world_size"] = "it is for data, hybrid and auto, and ranks is for all"
     keys.refuse_unused(cli.given(), keys.unused_keys(*configs) | replaced)
     report = cli.output_folder(output) if output else folder
-    with own_files(report, compare.FILES):
-        print(compare.write_report(run_comparison(configs), report))
+    require_own_files(report, compare.FILES)
+    runs = run_comparison(configs)
+    with outputs(report, compare.FILES) as drafts:
+        print(compare.write_report(runs, drafts))
     print(f"\nSaved in {report}. comparison.md there has the times, the memory and the plots.")
 
 

@@ -10,7 +10,7 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.console import one_line
 from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
-from alexnet.files import require_replaceable
+from alexnet.files import outputs
 from alexnet.foreign import read_foreign
 from alexnet.settings import PathText, settings
 
@@ -31,11 +31,10 @@ class ConvertConfig:
 def main(raw: DictConfig) -> None:
     config = cli.structured(ConvertConfig, raw)
     output = Path(config.output).expanduser()
-    require_replaceable(output, _is_a_conversion(output))
-    cli.output_folder(output.parent)
     classes = _read_classes(Path(config.classes).expanduser()) if config.classes else None
-    checkpoint = Checkpoint.of_weights(**read_foreign(config.source, classes, config.key))
-    checkpoint.save(output)
+    with outputs(output.parent, [output.name], _is_a_conversion) as drafts:
+        checkpoint = Checkpoint.of_weights(**read_foreign(config.source, classes, config.key))
+        checkpoint.save(drafts / output.name)
     parameters = sum(each.numel() for each in checkpoint.model.values())
     print(one_line(f"{checkpoint.describe()}: {parameters:,} parameters."))
     print(one_line(f"Its {len(checkpoint.classes):,} classes: {display_some(checkpoint.classes)}."))

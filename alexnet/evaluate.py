@@ -7,14 +7,14 @@ from omegaconf import DictConfig, ListConfig
 
 from alexnet import cli
 from alexnet.checkpoint import NAMED_NETS, Checkpoint, checkpoint_file
-from alexnet.errors import UserError, require
-from alexnet.files import own_files, require_own_files, write_json, write_text
+from alexnet.errors import require
+from alexnet.files import outputs, write_json, write_text
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.figures import draw_confusion
-from alexnet.inference.its_data import describe_no_data, with_its_data
+from alexnet.inference.its_data import data_for
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
 from alexnet.keys import refuse_unused
-from alexnet.reports.runs import finished_runs
+from alexnet.reports.runs import runs_of_sweep
 from alexnet.reports.tables import table
 from alexnet.run_dirs import default_run_dir
 from alexnet.training.folder import RunFolder
@@ -33,9 +33,7 @@ def main(raw: DictConfig) -> None:
     first = Checkpoint.load(checkpoints[0])
     first.require_no_transform()
     raw.checkpoint = names
-    config = with_its_data(EvaluationConfig, raw, first)
-    if config is None:
-        raise UserError(describe_no_data(checkpoints[0]))
+    config = cli.structured(EvaluationConfig, raw, data=data_for(raw, first))
     config.checkpoint = checkpoints
     folder = RunFolder(config.run_dir or default_run_dir())
     require(
@@ -44,16 +42,18 @@ def main(raw: DictConfig) -> None:
         "Choose another run_dir, such as a folder inside it.",
     )
     output = cli.output_folder(folder.path)
-    require_own_files(output, FILES)
-    metrics, predictions = evaluate(config)
     if not cli.is_first_rank():
+        evaluate(config)
         return
-    with own_files(output, FILES):
-        write_json(output / "metrics.json", metrics)
-        write_text(output / "classes.csv", table(metrics["per_class"], "csv"))
-        write_text(output / "predictions.csv", table(predictions.rows_by_image(), "csv"))
-        write_text(output / "confusion.csv", table(predictions.rows_by_pair(), "csv"))
-        draw_confusion(predictions, output / "confusion.png", " ".join(describe_protocol(metrics)))
+    with outputs(output, FILES) as drafts:
+        metrics, predictions = evaluate(config)
+        write_json(drafts / "metrics.json", metrics)
+        write_text(drafts / "classes.csv", table(metrics["per_class"], "csv"))
+        write_text(drafts / "predictions.csv", table(predictions.rows_by_image(), "csv"))
+        write_text(drafts / "confusion.csv", table(predictions.rows_by_pair(), "csv"))
+        draw_confusion(predictions, drafts / "confusion.png", " ".join(describe_protocol(metrics)))
+    if config.training_images and not metrics["training_images"]:
+        logger.info("None of these images is known to have trained the net. data.val names others.")
     print(f"{describe_scorecard(metrics)}\n\nSaved in {output}")
 
 
@@ -62,7 +62,12 @@ def _checkpoints_in(name: str) -> list[str]:
     folder = Path(name).expanduser()
     if name in NAMED_NETS or not folder.is_dir() or RunFolder(folder).last.exists():
         return [name]
-    paths = [checkpoint_file(run.path) for run in finished_runs(folder)]
+    paths = []
+    for run in runs_of_sweep(folder):
+        if run.has_results:
+            paths.append(checkpoint_file(run.path))
+        else:
+            logger.warning(f"{run.path} is not a finished run, and is left out.")
     logger.info("\n  ".join([f"From {folder}:", *paths]))
     return paths
 

@@ -9,13 +9,12 @@ from pydantic import Field
 from alexnet import cli
 from alexnet.checkpoint import Checkpoint, checkpoint_file
 from alexnet.console import one_line
-from alexnet.data.config import DataConfig
-from alexnet.data.dataset import Dataset
-from alexnet.data.scoring import open_scored
-from alexnet.errors import UserError
-from alexnet.files import own_files, write_json, write_text
+from alexnet.data.config import whole_path
+from alexnet.data.seen import training_sets
+from alexnet.files import outputs, write_json, write_text
 from alexnet.inference.exporting import FILES, export
-from alexnet.inference.its_data import describe_no_data, with_its_data
+from alexnet.inference.its_data import data_for
+from alexnet.inference.scored_images import open_scored
 from alexnet.inference.sharing import model_card, shared_config
 from alexnet.keys import refuse_unused
 from alexnet.machine import describe_machine
@@ -41,22 +40,23 @@ def main(raw: DictConfig) -> None:
     config = cli.structured(ExportConfig, raw)
     checkpoint = Checkpoint.load(config.checkpoint)
     checkpoint.require_no_transform()
+    cache_folder = whole_path(str(raw.data.cache_dir))
+    checkpoint.trained_on = training_sets(checkpoint, cache_folder)  # while their pack is at hand
     formats, dataset = set(config.formats), None
     if "int8" in formats:
         formats.add("onnx")
-        dataset = _open_scored(raw, checkpoint)
+        dataset = open_scored(data_for(raw, checkpoint), [checkpoint])
     else:
         data_keys = [key for key in cli.given() if key.partition(".")[0] == "data"]
         refuse_unused(cli.given(), dict.fromkeys(data_keys, "only int8 is measured on images"))
     beside = f"{Path(checkpoint_file(config.checkpoint)).with_suffix('')}-export"
     output = cli.output_folder(config.output or beside)
-    names = ["export.json", "config.json", "README.md", *(FILES[each] for each in formats)]
-    with own_files(output, names):
-        files = export(checkpoint, formats, dataset, output)
+    with outputs(output, ["export.json", "config.json", "README.md", *FILES.values()]) as drafts:
+        files = export(checkpoint, formats, dataset, drafts)
         record = {"files": files, "machine": describe_machine(), "net": checkpoint.describe()}
-        write_json(output / "export.json", record)
-        write_json(output / "config.json", shared_config(checkpoint))
-        write_text(output / "README.md", model_card(checkpoint, files))
+        write_json(drafts / "export.json", record)
+        write_json(drafts / "config.json", shared_config(checkpoint))
+        write_text(drafts / "README.md", model_card(checkpoint, files))
     rows = [
         {"File": name, "MB": f"{each['bytes'] / 1e6:.1f}"}
         | {
@@ -70,19 +70,6 @@ def main(raw: DictConfig) -> None:
     if dataset:
         print(f"\nErrors on 1 view of {dataset.description}")
     print(f"\nSaved in {output}")
-
-
-@settings
-class _WithData:
-    data: DataConfig
-
-
-def _open_scored(raw: DictConfig, saved: Checkpoint) -> Dataset:
-    config = with_its_data(_WithData, raw, saved)
-    if config is None:
-        raise UserError(f"int8 is measured on images, and {describe_no_data(raw.checkpoint)}")
-    size = saved.model_config.image_size
-    return open_scored(config.data, size, saved.config, saved.data, saved.classes)
 
 
 if __name__ == "__main__":

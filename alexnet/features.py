@@ -16,7 +16,7 @@ from alexnet.console import one_line, progress
 from alexnet.data.decode import UnreadableImageError
 from alexnet.devices import open_device
 from alexnet.errors import require
-from alexnet.files import require_replaceable
+from alexnet.files import outputs, require_own_files
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.features import is_from_write_npz, write_npz
 from alexnet.inference.images import find_images
@@ -46,11 +46,13 @@ def main(raw: DictConfig) -> None:
         raw.layers = [raw.layers]
     config = cli.structured(FeaturesConfig, raw)
     output = Path(config.output).expanduser()
-    require_replaceable(output, is_from_write_npz(output))
+    require_own_files(output.parent, [output.name], is_from_write_npz)
     files = np.array(sorted(map(str, find_images(config.images))))
     classifier = Classifier(config.checkpoint, open_device(config.device).type)
     logger.info(f"Net: {one_line(classifier.description)}")
-    for name, shape in write_npz(output, _batches(config, classifier, files)).items():
+    with outputs(output.parent, [output.name], is_from_write_npz) as drafts:
+        shapes = write_npz(drafts / output.name, _batches(config, classifier, files))
+    for name, shape in shapes.items():
         print(f"{name}: {' × '.join(map(str, shape))}")
     print(f"Saved in {output}")
 

@@ -3,15 +3,20 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from filelock import FileLock, Timeout
 
 from alexnet.errors import UserError, require
 from alexnet.signals import IS_POSIX
 
 CHECKSUMS = ".alexnet-checksums.json"
+_DRAFTS = ".alexnet-drafts-"
 
 
 @contextmanager
@@ -74,20 +79,91 @@ def write_json(path: Path, content: object) -> None:
 
 
 @contextmanager
-def own_files(folder: Path, names: Sequence[str]) -> Iterator[None]:
-    """Let the block write these files, unless that would replace one of the user's."""
-    require_own_files(folder, names)
-    try:
+def outputs(
+    folder: Path, names: Sequence[str], is_ours: Callable[[Path], bool] | None = None
+) -> Iterator[Path]:
+    """Yield a place to write some of these files in, and move them into `folder` at the end.
+
+    One that the block does not write is stale, and is removed. If one has changed meanwhile, all
+    stay as they are. `is_ours` knows our file by its content, so that no checksum need be kept.
+    """
+    require_own_files(folder, names, is_ours)
+    before = _states(folder, names)
+    with _drafts_in(folder) as drafts:
+        yield drafts
+        with writing(folder), _locked(folder):
+            if changed := [
+                name for name, now in _states(folder, names).items() if now != before[name]
+            ]:
+                aside = drafts.rename(folder / drafts.parent.name.replace(_DRAFTS, "results-"))
+                raise UserError(
+                    f"{folder / changed[0]} was written meanwhile, and is left as it is.\n"
+                    f"This command's results are in {aside}."
+                )
+            _put_in_place(drafts, folder, names, keeps_checksums=is_ours is None)
+
+
+def _put_in_place(drafts: Path, folder: Path, names: Sequence[str], keeps_checksums: bool) -> None:
+    written, known = _existing(drafts, names), _checksums(folder)
+    new = {name: _checksum(drafts / name) for name in written if keeps_checksums}
+    if new:  # after a kill between these steps, the old file and the new one both count as ours
+        both = {name: f"{known.get(name, '')} {each}" for name, each in new.items()}
+        write_json(folder / CHECKSUMS, known | both)
+    for name in names:
+        if name in written:
+            (folder / name).parent.mkdir(exist_ok=True)
+            (drafts / name).replace(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+    if new:
+        write_json(folder / CHECKSUMS, {k: known[k] for k in known if k not in names} | new)
+    flush_to_disk(folder)
+
+
+@contextmanager
+def _drafts_in(folder: Path) -> Iterator[Path]:
+    """A hidden folder, which its writer holds a lock on. Those that nobody holds are removed."""
+    with ExitStack() as stack:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            with _locked(folder):
+                for abandoned in folder.glob(f"{_DRAFTS}*"):
+                    with suppress(Timeout, OSError), FileLock(abandoned / "lock", timeout=0):
+                        shutil.rmtree(abandoned)
+                own = Path(tempfile.mkdtemp(prefix=_DRAFTS, dir=folder))
+                stack.callback(shutil.rmtree, own, ignore_errors=True)
+                stack.enter_context(FileLock(own / "lock"))
+            (own / "files").mkdir()
+        yield own / "files"
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Against other commands, where the system can lock a folder. This leaves no file in it."""
+    with ExitStack() as stack:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        if written := {name: _checksum(folder / name) for name in _existing(folder, names)}:
-            write_json(folder / CHECKSUMS, _checksums(folder) | written)
 
 
-def require_own_files(folder: Path, names: Sequence[str]) -> None:
+def _states(folder: Path, names: Sequence[str]) -> dict[str, object]:
+    found = {name: (folder / name).stat() for name in _existing(folder, names)}
+    states = {name: (each.st_ino, each.st_size, each.st_mtime_ns) for name, each in found.items()}
+    return {name: states.get(name) for name in names}
+
+
+def require_own_files(
+    folder: Path, names: Sequence[str], is_ours: Callable[[Path], bool] | None = None
+) -> None:
     known = _checksums(folder)
     for name in _existing(folder, names):
-        require_replaceable(folder / name, known.get(name) == _checksum(folder / name))
+        path = folder / name
+        require_replaceable(
+            path, is_ours(path) if is_ours else _checksum(path) in known.get(name, "")
+        )
 
 
 def require_replaceable(path: Path, is_ours: bool) -> None:

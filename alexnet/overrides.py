@@ -58,7 +58,9 @@ def quote_path(argument: str) -> str:
     if (listed := re.fullmatch(r"\[(.+)\]", value)) and (paths := _existing_paths(listed[1])):
         return f"{key}=[{','.join(map(quoted, paths))}]"
     is_syntax = value[:1] in "'\"[" or value == "null" or "," in value or "${" in value
-    return override(key, value) if os.access(path, os.F_OK) or not is_syntax else argument
+    if os.access(path, os.F_OK):  # and so a ${ in it is no interpolation
+        return override(key, value.replace("${", r"\${"))
+    return argument if is_syntax else override(key, value)
 
 
 def _existing_paths(text: str) -> list[str] | None:

@@ -1,19 +1,27 @@
 """What a run reports, as it stands in `metrics.json` and in its checkpoints."""
 
-from math import dist, hypot
+from math import dist, hypot, isfinite
 from typing import Any, NotRequired, TypedDict
 
 # What each part that was passed to `fit` computes from fixed inputs, whatever the seed.
 Fingerprints = dict[str, list[float]]
 
 
+# As shares of a fingerprint's size. Another device, or another algorithm for a convolution, moves a
+# deep net's results by far more than it moves a loss.
+_TOLERANCES = {"net": 5e-3, "net's gradients": 3e-2, "transform": 2e-3}
+_EXACT = ("weights", "layers", "jumps")  # checksums, and lists of places or steps
+
+
 def differing_parts(first: Fingerprints, second: Fingerprints) -> list[str]:
     """The parts that only one run has, or whose results differ by more than rounding."""
 
-    def agree(ours: list[float], theirs: list[float]) -> bool:
-        return len(ours) == len(theirs) and dist(ours, theirs) <= 1e-4 * hypot(*ours)
+    def agree(part: str) -> bool:
+        ours, theirs = ([n if isfinite(n) else 0 for n in e.get(part, [])] for e in (first, second))
+        tolerance = 0 if part.endswith(_EXACT) else _TOLERANCES.get(part, 1e-4) * hypot(*ours)
+        return len(ours) == len(theirs) and dist(ours, theirs) <= tolerance
 
-    return [part for part in first | second if not agree(first.get(part, []), second.get(part, []))]
+    return [part for part in first | second if not agree(part)]
 
 
 def has_top5(classes: int | None) -> bool:
@@ -76,6 +84,7 @@ class Speed(TypedDict):
     """Until a step has been timed, there is only `images_per_second`, at 0."""
 
     images_per_second: float
+    timed_steps: NotRequired[int]
     step_ms: NotRequired[dict[str, float]]  # by phase, on the first rank
     bytes_sent_per_step: NotRequired[int]  # by the first rank
     peak_memory_bytes: NotRequired[int]  # of the largest rank
@@ -101,9 +110,11 @@ class Metrics(Speed, Setting):
     top1_error: float
     top5_error: float
     views: int
+    mirrored: NotRequired[bool]  # if not, ten views are five
     val_images: int
     steps: int
     planned_steps: NotRequired[int]  # without `train.max_steps`
+    scheduled_epochs: NotRequired[int]  # the length that its schedule was stretched to
     link: NotRequired[float | None]  # the emulated speed between ranks, in Gbit/s
     grid: NotRequired[str]  # the ranks' mesh, and a pipeline's cut and micro-batches
     cores_per_rank: NotRequired[int | None]  # of its own; None if the ranks shared them all
@@ -113,6 +124,8 @@ class Metrics(Speed, Setting):
     batch_size: int
     data: str
     images: NotRequired[str]  # their identity
+    val_identity: NotRequired[str]  # that of the validation images alone
+    left_out: NotRequired[int]  # of the validation images, since the net has trained on them
     classes: NotRequired[int]
     storage: str
     weight_bytes: NotRequired[int]  # this and the next are counted, for the largest rank

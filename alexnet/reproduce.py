@@ -3,7 +3,6 @@
 import functools
 import logging
 import shlex
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -18,7 +17,7 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
 from alexnet.errors import Diverged, require, require_choice
-from alexnet.files import require_own_files
+from alexnet.files import outputs, require_own_files
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
@@ -28,6 +27,7 @@ from alexnet.reports import claims, reproduction
 from alexnet.reports.benchmark.trial import Case, run_trial
 from alexnet.reports.claims import Claim, Finding
 from alexnet.reports.reproduction import Run, Trial
+from alexnet.reports.runs import INCIDENTAL_KEYS, require_no_other_run
 from alexnet.reports.tables import describe_hours, table
 from alexnet.run_dirs import default_run_dir
 from alexnet.seeds import generator
@@ -42,6 +42,8 @@ SMOKE = (
     "train.epochs=2 data.train_per_class=8 data.val_per_class=4 "
     "train.batch_size=16 recipe.scale_lr=true"
 )
+# A run may have had other values of these. Its images are known by their content.
+FREE_KEYS = INCIDENTAL_KEYS | {f"data.{key}" for key in ("name", "root", "val", "url", "md5")}
 SECONDS_TO_START = 2  # of a run, roughly
 
 
@@ -70,12 +72,12 @@ def main(raw: DictConfig) -> None:
     raw.run_dir = raw.run_dir or str(default_run_dir())  # a stop names it, for resuming
     config = cli.structured(ReproduceConfig, raw)
     trials, folder = plan(config), cli.output_folder(config.folder)
-    require_own_files(folder, reproduction.FILES)
+    require_own_files(folder, reproduction.files())
+    for run in (run for each in trials for seeds in each.runs.values() for run in seeds):
+        require_no_other_run(run.config, FREE_KEYS)
     announce(trials, folder)
-    runs = [run.config for each in trials for seeds in each.runs.values() for run in seeds]
-    packs = ((run.data, run.model.image_size) for run in runs)
-    for data, size in {repr(each): each for each in packs}.values():
-        open_dataset(data, size)  # so that a fault in the images shows now, and not in hours
+    for trial in trials:  # so that a fault in the images shows now, and not in hours
+        check_data(trial, config)
 
     for trial in trials:
         trial.finding = trial.finding or run_and_judge(trial)
@@ -91,8 +93,9 @@ def main(raw: DictConfig) -> None:
     finished = [each for each in trials if each.results]
     nets = [configure_model("original"), *(_first_run(each).model for each in finished)]
     alexnet = [each for each in nets if not each.layers][-1]
-    pictures = draw_nets(finished, folder / "cache" / "figures")
-    record = reproduction.write_report(trials, setting, alexnet, pictures, folder)
+    with outputs(folder, reproduction.files()) as drafts:
+        draw_nets(finished, drafts / reproduction.FIGURES)
+        record = reproduction.write_report(trials, setting, alexnet, drafts)
     columns = "name", "published", "ours", "verdict"
     print(table([{key.title(): each[key] for key in columns} for each in record["claims"]]))
     print(f"\nThe report is {folder / 'report.html'}")
@@ -148,6 +151,20 @@ def _data_keys(name: str, config: ReproduceConfig) -> list[str]:
 @functools.cache
 def _configure(*words: str) -> RunConfig:
     return cli.structured(RunConfig, cli.compose_run(words))
+
+
+def check_data(trial: Trial, config: ReproduceConfig) -> None:
+    """Other images than the claim's own may serve only to test the command."""
+    name, runs = trial.claim.data, (seeds[0].config for seeds in trial.runs.values())
+    for data, size in {repr(e): e for e in ((r.data, r.model.image_size) for r in runs)}.values():
+        if not claims.is_its_data(name, open_dataset(data, size)):
+            trial.other_data = f"The runs had other images than {claims.DATA_TITLES[name]}'s."
+    require(
+        not trial.other_data or config.budget == "smoke",
+        f"roots.{name} is not {claims.DATA_TITLES[name]}, which {trial.name} needs: its classes, "
+        "file names or pixels are others.\nName a copy with the original images and splits, or "
+        "leave the key out.",
+    )
 
 
 def announce(trials: Sequence[Trial], folder: Path) -> None:
@@ -216,13 +233,13 @@ def run_and_judge(trial: Trial) -> Finding:
             )
         )
         trial.average = {key: metrics[key] for key in ("nets", "top1_error", "top5_error")}
-    return trial.claim.judge(trial.results, trial.average, trial.cut)
+    found = trial.claim.judge(trial.results, trial.average, trial.cut)
+    return replace(found, reason=f"{trial.other_data} {found.reason}".strip())
 
 
-def draw_nets(trials: Sequence[Trial], folder: Path) -> Path:
+def draw_nets(trials: Sequence[Trial], folder: Path) -> None:
     """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    folder.mkdir()
     ranked = sorted(trials, key=lambda each: not each.cut)
     offers = {number: _first_run(each) for each in ranked for number in each.claim.figures}
     for number, config in offers.items():
@@ -237,7 +254,6 @@ def draw_nets(trials: Sequence[Trial], folder: Path) -> Path:
         chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])
         figures.draw_top5(net, dataset, chosen, folder / "figure4-left.png", caption)
         figures.draw_neighbours(net, dataset, chosen[:5], folder / "figure4-right.png", caption)
-    return folder
 
 
 def _first_run(trial: Trial) -> RunConfig:

@@ -25,16 +25,22 @@ def seeded_globals(draws: np.random.Generator, device: torch.device) -> Iterator
 
     After the block, the yielded set names those of torch, numpy and random that it drew from.
     """
-    before, drawn_from = (random.getstate(), np.random.get_state()), set[str]()
+    before = random.getstate(), np.random.get_state()
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         seed_globals(draws, device)
-        seeded = _states(device)
         try:
-            yield drawn_from
-            drawn_from |= {name for name, now in _states(device).items() if now != seeded[name]}
+            with watching_draws(device) as drawn_from:
+                yield drawn_from
         finally:
             random.setstate(before[0])
             np.random.set_state(before[1])
+
+
+@contextmanager
+def watching_draws(device: torch.device) -> Iterator[set[str]]:
+    before, drawn_from = _states(device), set[str]()
+    yield drawn_from
+    drawn_from |= {name for name, now in _states(device).items() if now != before[name]}
 
 
 def seed_globals(draws: np.random.Generator, device: torch.device) -> None:

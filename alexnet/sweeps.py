@@ -4,8 +4,10 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, cast
@@ -16,7 +18,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig, OmegaConf
 
-from alexnet.errors import require
+from alexnet.errors import UserError, require
 from alexnet.keys import differing_keys, flat_settings, take_model
 from alexnet.overrides import given
 from alexnet.reports.runs import INCIDENTAL_KEYS, run_settings, stored_settings
@@ -65,27 +67,33 @@ class Sweep:
         """
         job = deepcopy(job)
         take_model(job)
-        wanted = run_settings(cast(Any, OmegaConf.to_container(job, resolve=True)))
-        differences = {
-            path.parent: differing_keys(wanted, stored)
-            for path in sorted(self.folder.glob("*/config.yaml"))
-            if (stored := stored_settings(path.parent))
-        }
-        matches = [path for path, keys in differences.items() if keys <= self._ignored_keys]
-        return min(matches, key=lambda path: len(differences[path]), default=None)
+        with suppress(UserError):  # the job will say so itself
+            wanted = run_settings(cast(Any, OmegaConf.to_container(job, resolve=True)))
+            found = self._earlier_runs.get(self._defining(wanted), {})
+            return min(
+                found, key=lambda path: len(differing_keys(wanted, found[path])), default=None
+            )
+        return None
+
+    @cached_property
+    def _earlier_runs(self) -> dict[str, dict[Path, dict[str, Any]]]:
+        """Read once. The jobs that start later find their folders by name."""
+        runs: dict[str, dict[Path, dict[str, Any]]] = {}
+        for path in sorted(self.folder.glob("*/config.yaml")):
+            if stored := stored_settings(path.parent):
+                runs.setdefault(self._defining(stored), {})[path.parent] = stored
+        return runs
 
     def job_folder(self, job: DictConfig, overrides: Mapping[str, Any]) -> Path:
         """Named by the varied values, and by a digest of the settings that makes it unique."""
         words = [f"{axis}={_in_brief(overrides.get(axis))}" for axis in self.axes]
         values = re.sub(r"[^\w=,.+-]", "", ",".join(words), flags=re.ASCII)[:LONGEST_NAME]
-        settings = flat_settings(job)
-        defining = {key: settings[key] for key in sorted(settings.keys() - self._ignored_keys)}
-        digest = hashlib.sha256(json.dumps(defining).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(self._defining(flat_settings(job)).encode()).hexdigest()[:8]
         return self.folder / f"{values or 'job'}-{digest}"
 
-    @property
-    def _ignored_keys(self) -> set[str]:
-        return INCIDENTAL_KEYS - self.varied_keys
+    def _defining(self, settings: Mapping[str, Any]) -> str:
+        keys = settings.keys() - (INCIDENTAL_KEYS - self.varied_keys)
+        return json.dumps({key: settings[key] for key in sorted(keys)})
 
 
 def _samples(

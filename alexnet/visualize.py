@@ -1,6 +1,7 @@
 """`python -m alexnet.visualize`: pictures of what a net has learnt."""
 
 import logging
+from copy import deepcopy
 from pathlib import Path
 from typing import Annotated, Literal, get_args
 
@@ -9,16 +10,15 @@ from pydantic import Field
 
 from alexnet import cli
 from alexnet.checkpoint import Checkpoint, checkpoint_file
-from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_dataset
-from alexnet.data.scoring import open_scored
 from alexnet.devices import open_device
-from alexnet.errors import UserError, require, require_choice
-from alexnet.files import own_files, write_json
+from alexnet.errors import UserError, require_choice
+from alexnet.files import outputs, write_json
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.images import stacked
-from alexnet.inference.its_data import describe_no_data, names_data, with_its_data
+from alexnet.inference.its_data import data_for, names_data
+from alexnet.inference.scored_images import open_scored
 from alexnet.keys import refuse_unused
 from alexnet.seeds import generator
 from alexnet.settings import PathText, PositiveInt, Seed, settings
@@ -38,13 +38,11 @@ class VisualizeConfig:
     seed: Seed
     device: str
     output: PathText | None
-    data: DataConfig
 
 
 def main(raw: DictConfig) -> None:
     saved = Checkpoint.load(str(raw.checkpoint))
-    with_data = with_its_data(VisualizeConfig, raw, saved)
-    config, model = with_data or cli.structured(VisualizeConfig, raw), saved.model_config
+    config, model = cli.structured(VisualizeConfig, raw), saved.model_config
     wanted: set[str] = set(config.figures or get_args(Figure))
     layer = config.layer or list(model.sides)[:2][-1]
     require_choice("layer", layer, model.sides)
@@ -57,35 +55,40 @@ def main(raw: DictConfig) -> None:
     _refuse_idle_keys(wanted, of_data)
     scored = whole = None
     if of_data - {"neighbours"}:
-        scored = _open(config, saved, of_data, is_known=bool(with_data))
+        scored = _open(raw, saved, of_data)
     if "neighbours" in wanted and (scored or config.figures):
-        whole = _open(config, saved, {"neighbours"}, is_known=bool(with_data))
+        whole = _open(raw, saved, {"neighbours"})
     if scored is None and whole is None:
         refuse_unused(cli.given(), dict.fromkeys(("layer", "count", "seed"), "there is no data"))
 
     beside = f"{Path(checkpoint_file(config.checkpoint)).with_suffix('')}-figures"
     output, caption = cli.output_folder(config.output or beside), f"{saved.describe()}."
-    files = [f"{name}.png" for name in wanted - {"features"}]
+    drawn = (
+        wanted
+        - (set() if scored else of_data - {"neighbours"})
+        - (set() if whole else {"neighbours"})
+    )
+    files = [f"{name}.png" for name in drawn - {"features"}]
     files += ["kernels.json"] * ("kernels" in wanted)
-    files += [f"features/{name}.png" for name in model.sides if "features" in wanted]
-    with own_files(output, files):
+    files += [f"features/{name}.png" for name in model.sides if "features" in drawn]
+    with outputs(output, files) as drafts:
         if "kernels" in wanted:
             conv1 = saved.model["conv1.weight"]
-            shares = figures.draw_filters(conv1, model.columns, output / "kernels.png", caption)
-            write_json(output / "kernels.json", {"colour_share": shares})
+            shares = figures.draw_filters(conv1, model.columns, drafts / "kernels.png", caption)
+            write_json(drafts / "kernels.json", {"colour_share": shares})
             print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
         if scored and "features" in of_data:
             photograph = stacked(scored.val, _choose(config, scored))[0]
         if photograph is not None:
-            figures.draw_feature_maps(classifier, photograph, output / "features", caption)
+            figures.draw_feature_maps(classifier, photograph, drafts / "features", caption)
         if scored and "patches" in wanted:
-            figures.draw_patches(classifier, scored.val, layer, output / "patches.png", caption)
+            figures.draw_patches(classifier, scored.val, layer, drafts / "patches.png", caption)
         if scored and "top5" in wanted:
             chosen = _choose(config, scored)
-            figures.draw_top5(classifier, scored, chosen, output / "top5.png", caption)
+            figures.draw_top5(classifier, scored, chosen, drafts / "top5.png", caption)
         if whole:
             chosen = _choose(config, whole)
-            figures.draw_neighbours(classifier, whole, chosen, output / "neighbours.png", caption)
+            figures.draw_neighbours(classifier, whole, chosen, drafts / "neighbours.png", caption)
     print(f"Saved in {output}")
 
 
@@ -103,18 +106,14 @@ def _refuse_idle_keys(wanted: set[str], of_data: set[str]) -> None:
     refuse_unused(cli.given(), dict.fromkeys(idle, reason))
 
 
-def _open(
-    config: VisualizeConfig, saved: Checkpoint, names: set[str], *, is_known: bool
-) -> Dataset | None:
+def _open(raw: DictConfig, saved: Checkpoint, names: set[str]) -> Dataset | None:
     """The images for these figures. If they are lacking and nobody has asked for them, None."""
     size, needs_training = saved.model_config.image_size, names == {"neighbours"}
     try:
-        require(is_known, describe_no_data(config.checkpoint))
-        if needs_training:
-            return open_dataset(config.data, size)
-        return open_scored(config.data, size, saved.config, saved.data, saved.classes)
+        data = data_for(deepcopy(raw), saved)
+        return open_dataset(data, size) if needs_training else open_scored(data, [saved])
     except UserError as error:
-        if config.figures or (names_data() and not needs_training):
+        if raw.figures or (names_data() and not needs_training):
             raise
         logger.info(f"Leaving out these figures: {', '.join(sorted(names))}. {error}")
         return None

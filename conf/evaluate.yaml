@@ -1,7 +1,7 @@
 defaults:
   - command
   - _self_
-  - data: synthetic  # unless data= is given, the checkpoint's own takes its place
+  - data: synthetic  # unless data or data.root is given, the checkpoint's own takes its place
   - parallel: single
 
 checkpoint: ???  # a run's folder or a file, or several whose predictions are averaged: [a.pt,b.pt]
@@ -9,6 +9,7 @@ device: auto
 precision: auto
 run_dir: null  # for the results; null is a new folder under runs/
 only_data_classes: false  # true lets only the data's classes compete, as for ImageNet-A and -R
+training_images: false  # true also scores the images that trained the net, and says so
 column: null  # a column's number, from 0, silences the other columns
 
 eval:
@@ -25,7 +26,7 @@ hydra:
 
       checkpoint  A run's folder, a file, cifar10 or torchvision. A list or a sweep is an ensemble
       data        The data set, if it is not the one that the net was trained on
-      data.root   The folder that holds the images
+      data.root   A folder of images, which is read afresh. Those that trained the net are left out
       eval.views  1 for the central crop, or 10 for 10-crop evaluation
       parallel    data divides the images among several devices
       column      Score this column alone, with the others silenced

@@ -1,7 +1,7 @@
 defaults:
   - command
   - _self_
-  - data: synthetic  # unless data= is given, the checkpoint's own takes its place
+  - data: synthetic  # unless data or data.root is given, the checkpoint's own takes its place
 
 checkpoint: ???
 formats: [safetensors, onnx]  # and int8, which brings onnx along to compare with, on the data

@@ -1,7 +1,7 @@
 defaults:
   - command
   - _self_
-  - data: synthetic  # unless data= is given, the checkpoint's own takes its place
+  - data: synthetic  # unless data or data.root is given, the checkpoint's own takes its place
 
 checkpoint: ???
 figures: null  # some of [kernels, features, patches, top5, neighbours]; null is all that the data allows

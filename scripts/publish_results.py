@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from alexnet.reports.claims import load_claims
-from alexnet.reports.reproduction import FILES, claims_table
+from alexnet.reports.reproduction import FIGURES, FILES, claims_table
 
 RESULTS = Path(__file__).parents[1] / "results"
 
@@ -26,7 +26,7 @@ if __name__ == "__main__":
     folder, page = Path(sys.argv[1]).resolve(), RESULTS / "README.md"
     target = RESULTS / folder.name
     sources = [folder / name for name in FILES]
-    sources += [folder / "cache" / "figures" / each.name for each in target.glob("*.png")]
+    sources += [folder / FIGURES / each.name for each in target.glob("*.png")]
     if missing := [str(each) for each in sources if not each.is_file()]:
         sys.exit(f"The report lacks {', '.join(missing)}. Run the command in {page}.")
     target.mkdir(exist_ok=True)

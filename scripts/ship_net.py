@@ -13,11 +13,16 @@ from alexnet.inference.sharing import without_paths
 if __name__ == "__main__":
     run = Checkpoint.load(sys.argv[1])
     net = Checkpoint.of_weights(
-        config={"model": run.config["model"], "data": asdict(configure("data=cifar10").data)},
+        config={
+            "model": run.config["model"],
+            "data": asdict(configure("data=cifar10").data),
+            "recipe": {"mirrors": run.mirrors},
+        },
         classes=run.classes,
         data={"description": "CIFAR-10"},
         mean=run.mean,
         model=run.model,
         step=run.step,
+        trained_on=run.trained_on,
     )
     without_paths(net).save(SHIPPED)

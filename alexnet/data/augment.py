@@ -70,13 +70,13 @@ def colour_offsets(
     return (draws * statistics.scales) @ statistics.components.double()
 
 
-def cut_views(pixels: Tensor, crop_size: int, views: int) -> Iterator[Tensor]:
-    """The centre; or the centre and the four corners, each also mirrored."""
+def cut_views(pixels: Tensor, crop_size: int, views: int, mirrors: bool = True) -> Iterator[Tensor]:
+    """The centre; or the centre and the four corners, each also mirrored if the net `mirrors`."""
     require_choice("eval.views", views, VIEWS)
     far = pixels.shape[1] - crop_size
     places = [(far // 2, far // 2), (0, 0), (0, far), (far, 0), (far, far)]
     for top, left in places[:views]:
         crop = pixels[:, top : top + crop_size, left : left + crop_size]
         yield crop
-        if views > 1:
+        if views > 1 and mirrors:
             yield crop.flip(2)

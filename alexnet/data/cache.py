@@ -1,4 +1,8 @@
-"""Finding a config's pack under `data.cache_dir`, and making it when it is absent or stale."""
+"""Finding a config's pack under `data.cache_dir`, and making it when there is none.
+
+A pack is named by its content, and never changes. Beside the packs, a pointer for each source and
+its keys says which pack it last gave, and what the sizes and times of its files were then.
+"""
 
 import functools
 import glob
@@ -7,29 +11,34 @@ import json
 import logging
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
+from tqdm import tqdm
 
 from alexnet.data import pack, synthetic
 from alexnet.data.catalogue import Catalogue
-from alexnet.data.config import LABEL_RULES, PART_KEYS, SUBSET_KEYS, DataConfig, whole_path
+from alexnet.data.config import (
+    LABEL_RULES,
+    NARROWING_KEYS,
+    PART_KEYS,
+    SUBSET_KEYS,
+    DataConfig,
+    whole_path,
+)
 from alexnet.data.download import download, download_path
-from alexnet.data.earlier_packs import check_without_source, serves_in_place_of
+from alexnet.data.earlier_packs import check_labels
 from alexnet.data.files import Document
 from alexnet.data.names import is_packed
 from alexnet.data.pack import DamagedPackError, Manifest, Notes, Pack
 from alexnet.data.packing import Draft, matches_source
 from alexnet.data.published import advise_on_published, published_set
 from alexnet.data.root import read_root
-from alexnet.data.source import Source, file_stat
+from alexnet.data.source import FileStats, Source, file_stat
 from alexnet.data.tables import read_class_list
 from alexnet.data.torchvision_sets import torchvision_source
 from alexnet.errors import UserError, require
@@ -44,6 +53,14 @@ _CONTENT_KEYS = (
 _PATH_KEYS = ("train", "val", "labels")
 
 
+@dataclass
+class Pointer:
+    pack: str  # its folder's name
+    listing: str  # this and the next are from `Catalogue.fingerprint`
+    stats: FileStats
+    plan: list[str]  # which may name other unused files than the pack's own does
+
+
 class Cache:
     """Without `training`, its pack has only the images that a net from elsewhere is scored on."""
 
@@ -54,9 +71,10 @@ class Cache:
         *,
         training: bool = True,
         given: tuple[Source, str] | None = None,  # a source that no key names, and its digest
+        draft: bool = False,  # decode large JPEGs at a smaller size, as version 0.1.0 did
     ) -> None:
         self.config = config = _in_one_form(config)
-        self._size, self._training, self._given = size, training, given
+        self._size, self._training, self._given, self._draft = size, training, given, draft
         self.root, self._downloads = root_of(config), _downloads(config)
         require(
             self.root or given or config.name == "synthetic",
@@ -81,13 +99,29 @@ class Cache:
                 download(self.config)
         if self._is_absent():
             raise UserError(self._explain_absence())
-        if found := self._earlier_pack():
-            return self._shown(found)
-        with _exclusive(target := self._folder()):
+        with _exclusive(self._path()):
             if found := self._ready():  # another process has made it meanwhile
                 return self._shown(found)
             with self.catalogue() as catalogue:
-                return self._bring_up_to_date(target, catalogue)
+                return self._shown(self._bring_up_to_date(catalogue))
+
+    def is_untouched(self, made: Pack) -> bool:
+        """Whether no file has been written since it gave this pack. This reads no image."""
+        if self.root == made.folder or self._is_absent():
+            return True
+        pointer = self._pointer()
+        if pointer and pointer.pack == made.folder.name:
+            return _are_current(pointer.stats)
+        with suppress(OSError, ValueError):
+            return _are_current(json.loads((made.folder / pack.FILE_STATS).read_bytes()))
+        return False
+
+    def still_gives(self, made: Pack) -> bool:
+        """Whether the source has this pack's images and labels. This writes nothing."""
+        if self.is_untouched(made):
+            return True
+        with self.catalogue() as catalogue:
+            return matches_source(made, catalogue)
 
     @contextmanager
     def catalogue(self) -> Iterator[Catalogue]:
@@ -107,45 +141,53 @@ class Cache:
             source = self._given[0] if self._given else synthetic.synthetic_source(config)
             yield Catalogue(source if self._training else replace(source, train=[]), config)
 
+    def _pointer(self) -> Pointer | None:
+        with suppress(OSError, ValueError, TypeError):
+            return Pointer(**json.loads(Path(f"{self._path()}.json").read_bytes()))
+        return None
+
+    def _pointed_at(self, pointer: Pointer) -> Pack:
+        found = self._verified(Pack(self.config.cache_folder / pointer.pack))
+        found.notes.plan = pointer.plan
+        return found
+
     def _ready(self) -> Pack | None:
         """A pack that is usable as it is. The cache may be read-only."""
         if self._is_absent():
             return self._without_its_source()
+        pointer = self._pointer()
         with suppress(DamagedPackError):
-            if not self.config.verify and is_current(folder := self._folder()):
-                return Pack(folder)
+            if pointer and not self.config.verify and _are_current(pointer.stats):
+                return self._pointed_at(pointer)
         return None
 
-    def _earlier_pack(self) -> Pack | None:
-        """An earlier release's pack is never changed, since its runs resume from it."""
-        with suppress(DamagedPackError):
-            if not self.config.verify and is_current(folder := self._folder(is_earlier=True)):
-                with self.catalogue() as catalogue:
-                    if serves_in_place_of(found := Pack(folder), catalogue):
-                        found.notes = _notes(catalogue)
-                        return found
-        return None
-
-    def _bring_up_to_date(self, target: Path, catalogue: Catalogue) -> Pack:
-        notes, (listing, stats) = _notes(catalogue), catalogue.fingerprint()
+    def _bring_up_to_date(self, catalogue: Catalogue) -> Pack:
+        before, (listing, stats) = self._pointer(), catalogue.fingerprint()
+        show_plan(self.root, catalogue.notes())
+        name = None
         with suppress(DamagedPackError):  # perhaps only files that it does not use have changed
-            found = self._verified(Pack(target))
-            is_same = not self.config.verify or matches_source(found.manifest, catalogue)
-            if found.manifest.listing == listing and is_same:
-                notes.copies = found.notes.copies
-                write_json(target / pack.NOTES, asdict(notes))
-                write_json(target / pack.FILE_STATS, stats)
-                return self._shown(Pack(target))
-        show_plan(self.root, notes)
-        if target.exists():
-            logger.info("The images have changed since they were prepared, or their pack has.")
-        logger.info(f"Preparing {len(catalogue):,} images in {target}.")
-        draft = Draft(Path(f"{target}.partial"), catalogue, self.config, self._size)
-        notes.copies = draft.write(listing, self._settings(), self.roots)
-        write_json(draft.folder / pack.NOTES, asdict(notes))
-        write_json(draft.folder / pack.FILE_STATS, stats)
+            if before and before.listing == listing:
+                found = self._pointed_at(before)
+                is_same = not self.config.verify or matches_source(found, catalogue)
+                name = before.pack if is_same else None
+        pointer = Pointer(
+            name or self._make(catalogue, listing), listing, stats, catalogue.describe()
+        )
+        write_json(Path(f"{self._path()}.json"), asdict(pointer))
+        if before and before.pack != pointer.pack:
+            _tell_of_earlier_pack(*(self.config.cache_folder / e.pack for e in (before, pointer)))
+        return self._pointed_at(pointer)
+
+    def _make(self, catalogue: Catalogue, listing: str) -> str:
+        """Return the name of the pack's folder."""
+        logger.info(f"Preparing {len(catalogue):,} images in {self.config.cache_folder}.")
+        draft = Draft(Path(f"{self._path()}.partial"), catalogue, self.config, self._size)
+        made = draft.write(listing, self._settings(), self.roots)
+        content = asdict(replace(made.manifest, listing="", roots=[]))
+        target = self._path(content, asdict(replace(made.notes, plan=[])))
+        del made  # Windows cannot rename the folder of a mapped file
         draft.publish(target)
-        return self._shown(Pack(target))
+        return target.name
 
     def _shown(self, found: Pack) -> Pack:
         show_plan(self.root, found.notes)
@@ -166,6 +208,8 @@ class Cache:
             f"{self._size}.\nPrepare one with the same model=... as this command.",
         )
         for key in SUBSET_KEYS + PART_KEYS:
+            if key in NARROWING_KEYS and not self._training:
+                continue
             require(
                 getattr(self.config, key) in (None, made.get(key)),
                 f"The pack {folder} was made with another data.{key}, and cannot be cut.\n"
@@ -178,23 +222,19 @@ class Cache:
             self.config.name != "imagenet" or made["name"] == "imagenet",
             f"The pack {folder} was not made with data=imagenet. Use data=folder.",
         )
-        return self._as_it_is(found)
+        return check_labels(found)
 
     def _without_its_source(self) -> Pack | None:
         """The pack that was made from this root, on a machine that had it."""
-        packs, exact = packs_in(self.config.cache_folder), self._folder()
-        for folder in sorted(packs, key=lambda each: each != exact):
+        packs, pointer = packs_in(self.config.cache_folder), self._pointer()
+        newest_first = sorted(packs, key=lambda each: -(each / pack.MANIFEST).stat().st_mtime)
+        for folder in sorted(newest_first, key=lambda e: not (pointer and pointer.pack == e.name)):
             made = packs[folder]
             same_root = self._downloads or set(self.roots) & set(made.roots)
             if same_root and made.settings == self._settings():
                 _say_once(self.root, f"{self.root} is not here, so its pack is used as it is.")
-                return self._as_it_is(self._verified(Pack(folder)))
+                return check_labels(self._verified(Pack(folder)))
         return None
-
-    def _as_it_is(self, found: Pack) -> Pack:
-        if found.notes.version < pack.RULES and (copies := check_without_source(found)).any():
-            return with_fewer_val(found, ~copies, self.config.cache_folder, int(copies.sum()))
-        return found
 
     def _is_absent(self) -> bool:
         root = self.root  # an empty folder is a mount point without its disk
@@ -214,6 +254,8 @@ class Cache:
         found |= {"size": self._size, "training": self._training}
         if config.name == "synthetic":
             found["generator"] = synthetic.VERSION
+        if self._draft:
+            found["draft"] = True
         if self._given:
             found["contents"] = self._given[1]
         if self._downloads:
@@ -224,10 +266,11 @@ class Cache:
         later = (*PART_KEYS, "blend", "options", "max_classes")
         return found | {key: getattr(config, key) for key in later if getattr(config, key)}
 
-    def _folder(self, *, is_earlier: bool = False) -> Path:
+    def _path(self, *content: object) -> Path:
+        """Of the pack with this content. Without any, the stem of the pointer, lock and draft."""
         # A download is known by its checksum, so that its pack moves with the cache.
         places = None if self._downloads else self.roots[1:] + self._paths_from_here()
-        key = [pack.FORMAT, places, self._settings(), *[pack.RULES] * (not is_earlier)]
+        key = [pack.FORMAT, places, self._settings(), pack.RULES, *content]
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:12]
         config = self.config
         return config.cache_folder / f"{config.name}-{self._size}-{config.storage}-{digest}"
@@ -257,45 +300,28 @@ def root_of(config: DataConfig) -> Path | None:
     return None
 
 
-def packs_in(cache_folder: Path) -> dict[Path, Manifest]:
+def packs_in(place: Path) -> dict[Path, Manifest]:
+    """The packs in a cache, without its drafts; or `place` itself, if it is a pack."""
     found = {}
-    for folder in sorted(cache_folder.glob("*-" + "[0-9a-f]" * 12)):  # and not the drafts
+    for folder in (place, *sorted(place.glob("*-" + "[0-9a-f]" * 12))):
         with suppress(UserError, OSError):
             found[folder] = Manifest.read(folder)
     return found
 
 
-def is_current(folder: Path) -> bool:
-    """Whether the files that a pack was made from are unchanged."""
-    try:
-        stats = dict(json.loads((folder / pack.FILE_STATS).read_bytes()))
-    except (OSError, ValueError):
-        return False
+def _are_current(stats: FileStats) -> bool:
     pairs = ((before, file_stat(path)) for path, before in stats.items())
     # The first releases did not say where a link led.
     return all(before in (now, now.partition(" -> ")[0]) for before, now in pairs)
 
 
-def with_fewer_val(whole: Pack, keep: NDArray[np.bool_], cache_folder: Path, copies: int) -> Pack:
-    """A pack that shares the images of `whole`, and validates on only some of them."""
-    made = whole.manifest
-    digest = hashlib.sha256(f"{made.images_crc} {made.index_crc}".encode() + keep.tobytes())
-    folder = cache_folder / f"part-{made.settings['size']}-{digest.hexdigest()[:12]}"
-    with _exclusive(folder):
-        with suppress(DamagedPackError):
-            return Pack(folder)
-        shutil.rmtree(folder, ignore_errors=True)
-        digests = whole.digests()[np.concatenate([np.ones(len(whole.train), bool), keep])]
-        rows = whole.train.rows, whole.val.rows[keep]
-        made = replace(made, roots=[], **pack.write_index(folder, made.classes, *rows, digests))
-        shutil.copy(whole.folder / pack.SUMS, folder)
-        try:
-            (folder / pack.IMAGES).hardlink_to(whole.folder / pack.IMAGES)
-        except OSError:  # it lies on another disk
-            (folder / pack.IMAGES).symlink_to(whole.folder / pack.IMAGES)
-        write_json(folder / pack.NOTES, asdict(replace(whole.notes, plan=[], copies=copies)))
-        write_json(folder / pack.MANIFEST, asdict(made))
-    return Pack(folder)
+def _tell_of_earlier_pack(earlier: Path, new: Path) -> None:
+    with suppress(DamagedPackError):
+        size = tqdm.format_sizeof(Manifest.read(earlier).images_bytes, "B")
+        logger.info(
+            f"The images have changed. Their earlier pack, {earlier}, takes {size}: delete it once "
+            f"you no longer resume or score its runs.\nThe new one is {new}."
+        )
 
 
 def show_plan(root: Path | None, notes: Notes) -> None:
@@ -309,11 +335,6 @@ def show_plan(root: Path | None, notes: Notes) -> None:
 def _say_once(root: Path | None, message: str) -> None:
     """A sweep or a comparison opens the same data for each of its runs."""
     logger.info(message)
-
-
-def _notes(catalogue: Catalogue) -> Notes:
-    source, is_cut = catalogue.source, bool(catalogue.untrained)
-    return Notes(catalogue.describe(), source.aliases, is_cut, source.val_split, version=pack.RULES)
 
 
 def _downloads(config: DataConfig) -> bool:

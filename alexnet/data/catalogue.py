@@ -14,12 +14,9 @@ from alexnet.data.classes import are_wordnet_ids, display_name, display_some, ma
 from alexnet.data.config import DEFAULT_HOLDOUT, DataConfig
 from alexnet.data.decode import UnreadableImageError
 from alexnet.data.imagenet import require_whole_imagenet
+from alexnet.data.pack import RULES, Notes
 from alexnet.data.source import LOOSE, Entry, FileStats, Source, file_stat
 from alexnet.errors import require
-
-# Each start checks every image file of a small set for changes, and a sample of a large one.
-WATCH_ALL_UP_TO = 20_000
-WATCHED_SAMPLE = 2_000
 
 ByClass = dict[str, list[Entry]]
 
@@ -66,18 +63,24 @@ class Catalogue:
         return len(self.entries)
 
     def fingerprint(self) -> tuple[str, FileStats]:
-        """A digest of all entries and their files' stats, and the stats to check at each start."""
-        digest, stats = hashlib.sha256(self.positions.data), dict(self.source.stats)
-        stride = 1 if len(self) <= WATCH_ALL_UP_TO else len(self) // WATCHED_SAMPLE
+        """A digest of all that decides the pack, and the stats that each start checks."""
+        source, digest = self.source, hashlib.sha256(self.positions.data)
+        settled = self.classes, source.aliases, source.val_split, source.official
+        digest.update(ascii((*settled, bool(self.untrained))).encode())
+        # These come first, so that a file which changes meanwhile is noticed at the next start.
+        places = {e.place + os.sep * (e.number == LOOSE) for e in self.entries if e.place}
+        stats = source.stats | {place: file_stat(place) for place in places}
         stat, real = functools.lru_cache(1)(file_stat), functools.lru_cache(1)(os.path.realpath)
-        for number, each in enumerate(self.entries):
+        for each in self.entries:
             current = stat(each.file) + real(each.place) if each.place else ""
-            if each.place and (each.number != LOOSE or number % stride == 0):
-                stats[each.file] = stat(each.file)
             digest.update(
                 ascii((each.class_id, each.name, each.number, each.size, current)).encode()
             )
         return digest.hexdigest(), stats
+
+    def notes(self) -> Notes:
+        source, is_cut = self.source, bool(self.untrained)
+        return Notes(self.describe(), source.aliases, is_cut, source.val_split, version=RULES)
 
     def describe(self) -> list[str]:
         """The plan: where each split and its labels come from, and what is left out."""

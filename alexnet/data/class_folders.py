@@ -4,6 +4,7 @@ import glob
 import re
 from collections import Counter, defaultdict
 from typing import NoReturn
+from urllib.parse import unquote
 
 from alexnet.data import names
 from alexnet.data.classes import composed, display_name, display_some, wordnet_id_in
@@ -15,7 +16,14 @@ from alexnet.errors import UserError
 # What people and their programs keep beside their classes.
 _WORKING_NAME = re.compile(
     r"(thumb(nail)?s|outputs?|results|runs|checkpoints|te?mp|cache|backup|un(labell?ed|sorted)"
-    r"|val|validation|test|testing)([-_ ](old|new|copy|images|data|set))?",
+    r"|docs|figures|figs|assets|screenshots|val|validation|test|testing)"
+    r"([-_ ](old|new|copy|images|data|set))?",
+    re.I,
+)
+# Folders such as `day 1` and `2024-05-01` only say when or from where a class's images were taken.
+_OCCASION = re.compile(
+    r"(day|week|session|take|shoot|run|video|clip|scene|cam(era)?|site|subject|patient)[-_. ]?\d+"
+    r"|\d{4}[-_.\d]*",
     re.I,
 )
 _DERIVED = re.compile(
@@ -58,14 +66,27 @@ class ClassFolders:
     def check_they_are_classes(self, files: Files, key: str, certain: set[str]) -> None:
         """`certain` are classes of the other split too, and `key` is this split's."""
         self._check_the_level(files, key, certain)
+        illustrations = self._shown_in_documents(files)
         by_words = {tuple(names.words(name)): name for name in self.names}
         for path, name in self.paths.items():
             said = names.words(name)
             plain = tuple(word for word in said if not _DERIVED.fullmatch(word))
             if _WORKING_NAME.fullmatch(name) and name not in certain:
                 _refuse(f"{path} may be a class, or a folder of other images", files, path)
+            if path in illustrations and name not in certain:
+                _refuse(f"{path} may be a class, or the pictures of a document", files, path)
             if len(plain) < len(said) and plain in by_words:
                 _refuse(f"{path} may be a class, or masks of {by_words[plain]}", files, path)
+
+    def _shown_in_documents(self, files: Files) -> set[str]:
+        """The class folders that hold only images which a README or the like shows."""
+        pages = (each for each in files.documents if each.name.lower().endswith((".md", ".rst")))
+        text = unquote(" ".join(each.read().decode(errors="replace") for each in pages))
+        shown = set(self.paths) if text else set()
+        for image in self._split.images:
+            for path in shown.intersection(self._chains[image.folder][:1]):
+                shown -= set() if f"{_name(image.folder)}/{image.name}" in text else {path}
+        return shown
 
     def check_none_is_empty(self, files: Files) -> None:
         """Losing a class would shift the labels."""
@@ -87,7 +108,9 @@ class ClassFolders:
         masks, copies = dict[Entry, str](), dict[Entry, str]()
         for images in by_class.values():
             self._find_derived(images, masks, copies)
-        are_systematic = holds_out and 3 * len(copies) > len(self._split.images)
+        if not holds_out:  # copies in a given split do no harm, but x.png may be x.jpg's mask
+            copies = {k: each for k, each in copies.items() if re.fullmatch(r"\*\.\w+", each)}
+        are_systematic = 3 * len(copies) > len(self._split.images)
         if found := masks or (copies if are_systematic else {}):
             raise UserError(
                 f"{len(found):,} images seem to be masks or altered copies of others, such as "
@@ -143,10 +166,7 @@ class ClassFolders:
         inner = {each for each in inner if not _mentions_masks(each)}
         are_most = 2 * sum(sizes[folder] for folder in deeper) >= sizes.total()
         has_a_group = self.names - {self.by_folder[each] for each in sizes if each not in deeper}
-        # Folders such as `day 1` and `day 2` only count. Bare numbers may be classes.
-        only_count = len(set(map(names.shape, inner))) == 1 and not any(
-            re.fullmatch(r"\d{1,3}|n\d{8}|(class|label).*", each, re.I) for each in inner
-        )
+        only_count = all(map(_OCCASION.fullmatch, inner))
         are_known = all(map(wordnet_id_in, self.names))
         divide_a_class = len(set(deeper.values())) > len({self._chains[e][0] for e in deeper})
         is_in_doubt = (are_most or has_a_group) and (divide_a_class or inner & certain)

@@ -10,6 +10,7 @@ from importlib import resources
 MOST_CLASSES = 100_000
 
 _NUMBER = re.compile(r"[-+]?\d{1,9}([.,]\d+)?([eE]\+\d\d)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 # How spreadsheets, pandas and people say that a row has no label.
 _NO_VALUE = re.compile(r"nan|#?n/a|<na>|null|#[A-Z/0]+[!?]|unlabell?ed|-1(00)?([.,]0+)?", re.I)
 _WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)", re.I)
@@ -64,6 +65,7 @@ def folded(name: str) -> str:
 
 def class_key(name: str) -> str:
     """The same for the spellings of one class, such as `Sea lion` and `sea_lion`."""
+    name = re.sub("[.,]", "", name) if _THOUSANDS.fullmatch(name) else name
     return re.sub(r"[-_\s]+", " ", unicodedata.normalize("NFKC", folded(name)))
 
 
@@ -73,6 +75,8 @@ def tidy(cell: str) -> str:
     cell = " ".join(composed(cell).split())
     if _NO_VALUE.fullmatch(cell):
         return ""
+    if _THOUSANDS.fullmatch(cell):  # 1,000 may be 1 or a thousand, and is at any rate not `1`
+        return cell
     if _NUMBER.fullmatch(cell) and (number := float(cell.replace(",", "."))).is_integer():
         return str(int(number))
     first = re.split(r"[\s,;]", cell, maxsplit=1)[0].lower()  # an id, before boxes or names

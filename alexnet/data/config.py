@@ -11,6 +11,7 @@ from alexnet.errors import UserError, require
 from alexnet.settings import Integer, NonNegativeInt, Number, PathText, PositiveInt, Seed, settings
 
 SUBSET_KEYS = ("classes", "max_classes", "train_per_class", "val_per_class")
+NARROWING_KEYS = ("classes", "val_per_class")  # in scoring, they also choose within a pack
 PART_KEYS = ("train", "val", "labels", "exclude")
 LABEL_RULES = ("folders", "file_names", "stored")  # the values of data.labels that are no paths
 DEFAULT_HOLDOUT = 0.1

@@ -2,29 +2,24 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from alexnet.data.cache import Cache, is_current, packs_in, root_of, show_plan
+from alexnet.data.cache import Cache, packs_in, root_of, show_plan
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
 from alexnet.data.map_style import MapStyle, map_style_source
 from alexnet.data.names import is_a_test_split
-from alexnet.data.pack import MANIFEST, RULES, SKIPPED, Images, Notes, Pack
+from alexnet.data.pack import SKIPPED, Images, Notes, Pack, identity_of
 from alexnet.data.packing import check_skipped
 from alexnet.data.published import published_set
 from alexnet.data.record import DataRecord
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError
-
-__all__ = [
-    *("Dataset", "Images", "dataset_of", "find_pack", "keys_for_given"),
-    *("open_dataset", "open_pack", "pack_datasets", "reopen_dataset"),
-]
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +41,25 @@ class Dataset:
     storage: str
     identity: str  # of the images' bytes, labels and order; not of their path, times or form
     skipped: list[str]  # a line per unreadable image
-    folder: Path  # of the pack
-    aliases: dict[str, str] = field(default_factory=dict)  # WordNet's ids, for other class names
-    held_out: bool = False  # this and the next two are explained in `DataRecord`
-    is_cut: bool = False
-    images_crc: int = 0
-    copies: int = 0  # of training images, which were left out of validation
-    is_test_split: bool = False  # `val` is a test split, so nothing may be chosen on it
+    pack: Pack
+    is_test_split: bool  # `val` is a test split, so nothing may be chosen on it
+    copies: int  # the validation images that were left out, since they are trained on
+    left_out: list[int] = field(default_factory=list)  # the places in the pack that `val` lacks
+    is_certain: bool = True  # that the net has not trained on the others
+
+    @property
+    def folder(self) -> Path:
+        return self.pack.folder
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """WordNet's ids, for other class names."""
+        return self.pack.notes.aliases
+
+    @property
+    def val_identity(self) -> str:
+        """Errors can be ranked against each other only if this is the same."""
+        return identity_of(self.classes, self.val.rows[:0], self.val.rows)
 
     @functools.cached_property
     def record(self) -> DataRecord:
@@ -61,15 +68,40 @@ class Dataset:
             sums = [np.bincount(images.labels, each, len(self.classes)) for each in weights]
             return list(np.stack(sums, 1).astype(np.int64).tolist())
 
+        made = self.pack.manifest
+        splits = {"training": per_class(self.train), "validation": per_class(self.pack.val)}
         return DataRecord(
             self.identity,
             self.storage,
             self.description,
-            self.held_out,
-            self.is_cut,
-            listed_images=len(self.train) + len(self.val) + len(self.skipped) + self.copies,
-            images_crc=self.images_crc,
-            per_class={"training": per_class(self.train), "validation": per_class(self.val)},
+            made.held_out,
+            made.images_crc,
+            splits,
+            self.left_out,
+            self.is_certain,
+            bool(made.settings.get("draft")) or self.pack.notes.version < 4,
+        )
+
+    def without(
+        self, trained_on: Sequence[int], is_certain: bool, unwanted: Sequence[int] = ()
+    ) -> Self:
+        """Leave out the validation images at these places in the pack."""
+        left_out = sorted({*trained_on, *unwanted})
+        val = self.pack.val.select(np.delete(np.arange(len(self.pack.val)), left_out))
+        counted = f"{len(val):,} validation images"
+        if trained_on:
+            counted += f" (without {len(trained_on):,} that the net trained on)"
+        if not is_certain:
+            counted += " (it cannot be told whether the net trained on some of them)"
+        description = self.description.replace(f"{len(self.val):,} validation images", counted)
+        copies = self.copies + len(trained_on)
+        return replace(
+            self,
+            val=val,
+            description=description,
+            copies=copies,
+            left_out=left_out,
+            is_certain=is_certain,
         )
 
 
@@ -85,42 +117,47 @@ def open_dataset(config: DataConfig, image_size: int, *, training: bool = True) 
 def reopen_dataset(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> Dataset:
     """Open the data of a run that resumes. `saved` has its checkpoint's `config` and `data`.
 
-    With the run's own keys, its pack serves whatever the readers would now say. Only if the source
-    now reads as other images does the caller get those, to refuse them.
+    With the run's own keys, its pack serves whatever has become of the source.
     """
     if not (own := _own_pack(config, image_size, saved)):
-        return open_dataset(config, image_size)
-    root = root_of(config)
-    if own.notes.version == RULES and root != own.folder and not is_current(own.folder):
-        with suppress(UserError):
-            return open_dataset(config, image_size)
-    show_plan(root, own.notes)
+        draft = DataRecord.read(saved["data"]).has_drafts and bool(root_of(config))
+        return dataset_of(Cache(config, image_size, draft=draft).pack(), config, training=True)
+    show_plan(root_of(config), own.notes)
     return dataset_of(own, config, training=True)
 
 
 def _own_pack(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> Pack | None:
     """The run's pack, if the keys are still the run's own or name that pack."""
-    folder = None if config.verify else find_pack(config, image_size, saved["data"])
-    keys = {"blend": 0.0} | saved["config"].get("data", {})
+    root, keys = root_of(config), {"blend": 0.0} | saved["config"].get("data", {})
+    places = [*filter(None, [root]), config.cache_folder]
+    own = find_pack(places, image_size, keys, saved["data"])
     is_same = all(getattr(config, key) == keys.get(key) for key in _IMAGE_KEYS)
-    return Pack(folder) if folder and (is_same or folder == root_of(config)) else None
+    if own and (is_same or own.folder == root) and (not config.verify or own.is_intact()):
+        return own
+    return None
 
 
-def find_pack(config: DataConfig, image_size: int, stored: Mapping[str, Any]) -> Path | None:
-    """Find a run's pack, by the identity in its checkpoint's `data`."""
-    record, packs = DataRecord.read(stored), list(packs_in(config.cache_folder).items())
-    if (root := root_of(config)) and (root / MANIFEST).is_file():
-        packs.insert(0, (root, Pack(root).manifest))
-    wanted = record.identity.partition("*")[0], record.storage, image_size, config.exif_rotation
+def find_pack(
+    places: Sequence[Path], image_size: int, keys: Mapping[str, Any], stored: Mapping[str, Any]
+) -> Pack | None:
+    """Find a run's pack among these packs and caches, by its `data` keys and its `DataRecord`."""
+    record = DataRecord.read(stored)
+    wanted = (
+        record.identity.partition("*")[0],
+        record.storage,
+        image_size,
+        keys.get("exif_rotation"),
+    )
     found = [
         # Packs of the same images may differ in their pixels, by the rules that made them.
-        (made.images_crc != record.images_crc, Notes.read(folder).version, folder != root, folder)
-        for folder, made in packs
+        (made.images_crc != record.images_crc, number, Notes.read(folder).version, folder)
+        for number, place in enumerate(places)
+        for folder, made in packs_in(place).items()
         if (made.identity, *map(made.settings.get, ("storage", "size", "exif_rotation"))) == wanted
     ]
     for *_, folder in sorted(found):
         with suppress(UserError):
-            return Pack(folder).folder
+            return Pack(folder)
     return None
 
 
@@ -172,7 +209,7 @@ def dataset_of(pack: Pack, config: DataConfig, training: bool) -> Dataset:
 
 
 def _dataset(pack: Pack, config: DataConfig, training: bool) -> Dataset:
-    made, notes = pack.manifest, pack.notes
+    made = pack.manifest
     dataset = Dataset(
         classes=made.classes,
         train=pack.train,
@@ -182,19 +219,15 @@ def _dataset(pack: Pack, config: DataConfig, training: bool) -> Dataset:
         storage=made.settings["storage"],
         identity=made.identity,
         skipped=made.skipped_val + made.skipped_train * (training or made.held_out),
-        folder=pack.folder,
-        aliases=notes.aliases,
-        held_out=made.held_out,
-        is_cut=notes.is_cut,
-        images_crc=made.images_crc,
-        copies=notes.copies,
+        pack=pack,
+        copies=pack.notes.copies,
         is_test_split=_validates_on_test(pack),
     )
     if not training or (times := config.repeats) == 1:
         return dataset
     return replace(
         dataset,
-        train=dataset.train.repeated(times),
+        train=dataset.train.select(np.tile(np.arange(len(dataset.train)), times)),
         description=f"{dataset.description}, each training image {times:,} times an epoch",
         identity=f"{dataset.identity}*{times}",  # the epochs differ, so a resume must notice
     )

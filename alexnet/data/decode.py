@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageStat, UnidentifiedImageError
 
 from alexnet.data.names import NO_PHOTOGRAPHS, is_ignored, is_image
 from alexnet.errors import UserError
@@ -20,6 +20,7 @@ Pixels = NDArray[np.uint8]
 DEFAULT_MAX_PIXELS = 120_000_000
 
 _NEARLY_BLACK = 64  # for the brightest pixel, of 255
+_NEARLY_WHITE = 224  # for the mean of a drawing, which a white ground would hide
 
 
 def configure_pillow() -> None:
@@ -47,17 +48,19 @@ def list_images(folder: Path, _above: tuple[Path, ...] = ()) -> list[Path]:
     return found
 
 
-def decode(content: bytes, name: str, size: int, *, exif_rotation: bool, max_pixels: int) -> Pixels:
-    """The short side scaled to `size`, and the centre cut out."""
+def decode(
+    content: bytes, name: str, *, exif_rotation: bool, max_pixels: int, draft: int | None = None
+) -> Image.Image:
+    """With `draft`, a JPEG may shrink to that many pixels a side as it is decoded."""
     with _opened(content, name, max_pixels) as image:
-        # A large JPEG decodes faster at a fraction of its size. Twice the target hides the loss.
-        image.draft(None, (2 * size, 2 * size))
-        return np.array(central_square(load_rgb(image, exif_rotation), size))
+        if draft:
+            image.draft(None, (draft, draft))
+        return load_rgb(image, exif_rotation)
 
 
 def read_whole(path: Path, exif_rotation: bool) -> Image.Image:
-    with _opened(read_bytes(path), str(path), DEFAULT_MAX_PIXELS) as image:
-        return load_rgb(image, exif_rotation)
+    content = read_bytes(path)
+    return decode(content, str(path), exif_rotation=exif_rotation, max_pixels=DEFAULT_MAX_PIXELS)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -128,7 +131,10 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # grey, which `convert` would clip
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        visible = ImageStat.Stat(image.convert("L"), image.getchannel("A"))
+        ground = "black" if visible.count[0] and visible.mean[0] > _NEARLY_WHITE else "white"
+        image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -60,9 +60,17 @@ def setting(key: str, value: str | list[str]) -> str:
 
 
 def pattern_for(paths: Iterable[str]) -> str:
-    """A pattern with a * for each level at which these paths differ."""
-    levels = map(set, zip(*(path.split("/") for path in paths), strict=False))
-    return "/".join(level.pop() if len(level) == 1 else "*" for level in levels)
+    """A pattern with a * for each word in which these paths differ, or else for the whole level."""
+
+    def common(parts: Iterable[str], by_words: bool = True) -> str:
+        first, *others = words = [re.split(r"([-_. ])", each) for each in dict.fromkeys(parts)]
+        if not others:
+            return "".join(first)
+        if not by_words or len(set(map(len, words))) > 1:
+            return "*"
+        return "".join(common(each, by_words=False) for each in zip(*words, strict=True))
+
+    return "/".join(map(common, zip(*(path.split("/") for path in paths), strict=False)))
 
 
 def is_within(path: str, folder: str) -> bool:

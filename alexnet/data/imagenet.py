@@ -34,10 +34,11 @@ def class_in_name(name: str) -> str | None:
     return validation_classes()[number - 1] if number else wordnet_id_in(name)
 
 
-def is_official_pair(train: list[Entry], val: list[Entry]) -> bool:
-    """Whether these are images of ImageNet's own training split, and of its validation split."""
-    is_training = (wordnet_id_in(e.name) and not official_number(e.name) for e in train)
-    return bool(val) and all(official_number(each.name) for each in val) and all(is_training)
+def is_of_imagenet(split: str, images: list[Entry]) -> bool:
+    """Whether all have the file names of its `train` split, or of its `val` split."""
+    if split == "val":
+        return all(official_number(each.name) for each in images)
+    return all(wordnet_id_in(each.name) and not official_number(each.name) for each in images)
 
 
 def require_whole_imagenet(splits: dict[str, Counter[str]]) -> None:

@@ -22,7 +22,7 @@ from alexnet.data.classes import (
 )
 from alexnet.data.config import LABEL_RULES, DataConfig
 from alexnet.data.files import Files, is_within, pattern_for, setting
-from alexnet.data.imagenet import class_in_name
+from alexnet.data.imagenet import class_in_name, official_number
 from alexnet.data.source import Entry
 from alexnet.data.splits import Split, Splits, split_of
 from alexnet.data.tables import (
@@ -82,6 +82,16 @@ class Labeller:
         """Return the source's title. `key` is the split's: train or val."""
         folders = ClassFolders(split, as_they_are=self._rule == "folders")
         known = [class_in_name(each.name) or "" for each in split.images]
+        for image in split.images if self._rule is None else ():
+            if official_number(image.name) and wordnet_id_in(image.name) not in (
+                None,
+                class_in_name(image.name),
+            ):
+                raise UserError(
+                    f"The number and the WordNet id in the name of {image.path} disagree: the "
+                    f"image of that number is {display_name(class_in_name(image.name) or '')}.\n"
+                    "Put the images into a folder for each class, and add data.labels=folders."
+                )
         if self.classes and not (self.aliases or wordnet_ids(self.classes)):
             known = [""] * len(known)  # training has classes of the user's own
         val = self._splits.found.get("val") if key == "train" else None
@@ -111,6 +121,9 @@ class Labeller:
             return Labels("the file names", "", [_TRAILING_NUMBER.sub("", e) for e in stems])
         if self._rule == "folders" and len(folders.names) > 1:
             return by_folder
+        if self._rule == "folders" and not any(each.folder for each in split.images):
+            # The root itself is the folder of one class.
+            by_folder = by_folder._replace(values=[self._files.root.name] * len(split.images))
         stored = Labels(STORED, "stored", [each.label or "" for each in split.images])
         if self._rule == "stored":
             return stored
@@ -124,6 +137,8 @@ class Labeller:
             tables = [*split.lists, *self._splits.tables(folders.paths if sources else ())]
             sources += self._from_tables(tables, split, sources[0] if sources else None)
         sources.sort(key=lambda each: each.are_numbers)
+        if sources == [by_folder] and not all(known):
+            self._check_no_table_is_passed_over(split, by_folder)
         if all(known) and not any(_are_classes_of_ones_own(each, known) for each in sources):
             return by_name
         if not sources:
@@ -131,6 +146,20 @@ class Labeller:
         for other in sources[1:]:
             self._require_agreement(sources[0], other, split.images)
         return sources[0]
+
+    def _check_no_table_is_passed_over(self, split: Split, by_folder: Labels) -> None:
+        """The folders may only hold things apart, such as the images from a README's pictures."""
+        folder_of = dict(zip(split.images, by_folder.values, strict=True))
+        for table in self._splits.tables():
+            theirs, path = [folder_of.get(each, "") for each in table.images], table.document.path
+            labelled, columns = set(table.images) & folder_of.keys(), table.class_columns()
+            if 2 * len(labelled) <= len(folder_of) or not columns or table.tie:
+                continue
+            require(
+                any(_first_conflict(theirs, each.cells) is None for each in columns),
+                f"{path} gives most of the images other classes than their folders do.\nChoose "
+                f"with {setting('labels', path)} or {setting('labels', 'folders')}.",
+            )
 
     def _from_tables(
         self, tables: Iterable[Table], split: Split, first: Labels | None
@@ -197,17 +226,23 @@ class Labeller:
         return cells
 
     def _with_one_spelling(self, values: list[str], path: str) -> list[str]:
-        """`Sea lion` and `sea_lion` are one class, and a slip such as `heron.` is none."""
+        """A stray `cat` among many `Cat`s joins them, and a slip such as `heron.` is no class."""
         first: dict[str, str] = {}
         listed = {each.name for found in self._class_lists().values() for each in found}
+        sizes = Counter(values)
         spelled = {
             each: each
-            if len(each) < 2 or each in listed
+            if (len(each) < 2 and not is_number(each)) or each in listed
             else first.setdefault(class_key(each), each)
-            for each, _ in Counter(values).most_common()
+            for each, _ in sizes.most_common()
         }
-        for each in (each for each in spelled if spelled[each] != each):
-            self.remarks.append(f"In {path}, {each!r} and {spelled[each]!r} are one class")
+        for each, usual in ((each, usual) for each, usual in spelled.items() if usual != each):
+            require(
+                _is_stray(sizes[each], sizes[usual]),
+                f"In {path}, {each!r} and {usual!r} may be two classes, or two spellings of one.\n"
+                f"For two, add {setting('labels', path)}. For one, spell them alike.",
+            )
+            self.remarks.append(f"In {path}, {each!r} and {usual!r} are one class")
         values = [spelled[each] for each in values]
         for rare, common in _near_misses(Counter(filter(None, values))):
             raise UserError(
@@ -400,6 +435,10 @@ def _numbered(
         yield dict(enumerate(classes, 1))
     elif is_sure or 0 in numbers:
         yield dict(enumerate(classes))
+
+
+def _is_stray(size: int, usual: int) -> bool:
+    return size <= max(2, usual / 50) and 3 * size <= usual
 
 
 def _near_misses(sizes: Counter[str]) -> Iterator[tuple[str, str]]:

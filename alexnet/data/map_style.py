@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, Subset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from alexnet.console import progress
 from alexnet.data.classes import MOST_CLASSES, are_wordnet_ids
@@ -57,7 +57,8 @@ def map_style_source(
     if val is not None and _is_a_test_split(inner := _unwrapped(val)):
         source.val_split = "test"
         is_pair = train is not val and type(train) is type(val) is type(inner)
-        source.is_official = is_pair and bool(published_set(type(val).__name__))
+        if is_pair and published_set(name := type(val).__name__):
+            source.official = {"train": name, "val": name}
     return source, hashlib.sha256(ascii(contents).encode()).hexdigest()[:16]
 
 
@@ -65,10 +66,12 @@ class _Split:
     """An item's image may also be the `Path` of its file, which is then decoded like any other."""
 
     def __init__(self, name: str, items: MapStyle, exif_rotation: bool) -> None:
+        is_a_stream = isinstance(items, IterableDataset)
         require(
-            hasattr(items, "__len__") and hasattr(items, "__getitem__"),
+            hasattr(items, "__len__") and hasattr(items, "__getitem__") and not is_a_stream,
             f"The {name} set is of type {type(items).__name__}, which has no items by index.\n"
-            "Pass a map-style data set of (image, label), such as a DataLoader's .dataset.",
+            "Pass a map-style data set of (image, label), such as a DataLoader's .dataset. For an "
+            "iterable one that fits in memory, pass list(dataset).",
         )
         require(len(items), f"The {name} set is empty. Pass one that holds images.")
         self._name, self._items, self._exif_rotation = name, items, exif_rotation

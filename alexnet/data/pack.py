@@ -16,18 +16,18 @@ from numpy.typing import NDArray
 from alexnet.data.decode import Pixels
 from alexnet.data.statistics import Sums
 from alexnet.errors import UserError, require
-from alexnet.files import atomic_write
 
 FORMAT = 1
-RULES = 3  # raise it when the same files would give another pack, and new runs get a new one
+RULES = 4  # raise it when the same files would give another pack, and new runs get a new one
 
 MANIFEST = "pack.json"
 IMAGES = "images.bin"  # a record per image: its pixels or its JPEG, then its name
 INDEX = "index.bin"  # a ROW per image in canonical order: training, then validation
 DIGESTS = "digests.bin"  # 8 bytes per image in that order, from its resized pixels
+SIGNATURES = "signatures.bin"  # a SIGNATURE per image in that order
 SUMS = "sums.npz"
 NOTES = "plan.json"
-FILE_STATS = "source.json"
+FILE_STATS = "source.json"  # only the packs of version 0.1.0 and before have it
 SKIPPED = "skipped.txt"
 
 _SAMPLED_RECORDS = 64
@@ -41,6 +41,9 @@ ROW = np.dtype(
         ("source_crc", "<u4"),
     ]
 )
+# The digest of the image's own pixels, whatever its file format and the pack's size; and 4×4 grey
+# levels, which hardly change when a photograph is saved again.
+SIGNATURE = np.dtype([("digest", "<u8"), ("sketch", "u1", 16)])
 
 
 class DamagedPackError(UserError):
@@ -93,6 +96,8 @@ class Notes:
     is_cut: bool = False  # validation had classes that training lacks
     val_split: str = "val"  # see `Source`
     copies: int = 0  # of training images, which were left out of validation
+    official: dict[str, str] = field(default_factory=dict)  # see `Source`
+    former_identity: str = ""  # that of the same source's pack under the rules of version 0.1.0
     version: int = 0  # `RULES`
 
     @classmethod
@@ -119,9 +124,8 @@ class Images:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def repeated(self, times: int) -> "Images":
-        rows = np.tile(self.rows, times)
-        return Images(self._folder, self.records, rows, self.size, self.storage)
+    def select(self, indices: NDArray[Any]) -> "Images":
+        return Images(self._folder, self.records, self.rows[indices], self.size, self.storage)
 
     def name(self, index: int) -> str:
         offset, length, name_length, *_ = self.rows[index].item()
@@ -162,6 +166,8 @@ class Pack:
         records = self._map(IMAGES, manifest.images_bytes)
         rows = self._map(INDEX, count * ROW.itemsize).view(ROW)
         self._check(records, rows)
+        if self.notes.version >= 4:
+            self._map(SIGNATURES, count * SIGNATURE.itemsize)
         size, storage = manifest.settings["size"], manifest.settings["storage"]
         self.train = Images(folder, records, rows[: manifest.train_images], size, storage)
         self.val = Images(folder, records, rows[manifest.train_images :], size, storage)
@@ -171,27 +177,29 @@ class Pack:
         except Exception as error:  # NumPy and zipfile raise many kinds
             raise DamagedPackError(folder, f"{SUMS} cannot be read") from error
 
-    def digests(self) -> NDArray[np.uint64]:
-        """The earlier releases kept none, so the source files' checksums and classes stand in."""
-        if (self.folder / DIGESTS).exists():
-            return np.fromfile(self.folder / DIGESTS, "<u8")
-        return np.concatenate([self._file_keys(self.train), self._file_keys(self.val)])
+    def signatures(self, split: str) -> NDArray[np.void] | None:
+        """Of the split `train` or `val`. The packs of version 0.1.0 and before have none."""
+        return self._stored(SIGNATURES, SIGNATURE, split)
 
-    def copies_of(self, trained: "Pack") -> NDArray[np.bool_]:
-        """For each validation image, whether it is among the training images of `trained`."""
-        ours, theirs = self.digests()[len(self.train) :], trained.digests()[: len(trained.train)]
-        same_file = np.isin(self._file_keys(self.val), trained._file_keys(trained.train))
-        return np.isin(ours, theirs) | same_file
+    def older_digests(self, split: str) -> list[NDArray[np.uint64]]:
+        """What such a pack knows an image by: its file with its class, and its resized pixels."""
+        images = getattr(self, split)
+        # A CRC-32 alone would match some 15 of ImageNet's validation images by chance.
+        classes = (self.notes.aliases.get(each, each) for each in self.manifest.classes)
+        by_class = np.array([zlib.crc32(ascii(each).encode()) for each in classes], np.uint64)
+        resized = self._stored(DIGESTS, np.dtype("<u8"), split)
+        files = by_class[images.labels] << np.uint64(32) | images.source_crcs
+        return [files] if resized is None else [files, resized]
 
     def is_intact(self) -> bool:
         """Whether every byte of the images is as it was written."""
         return zlib.crc32(self.train.records.data) == self.manifest.images_crc
 
-    def _file_keys(self, images: Images) -> NDArray[np.uint64]:
-        """A CRC-32 alone would match some 15 of ImageNet's validation images by chance."""
-        classes = (self.notes.aliases.get(each, each) for each in self.manifest.classes)
-        by_class = np.array([zlib.crc32(ascii(each).encode()) for each in classes], np.uint64)
-        return by_class[images.labels] << np.uint64(32) | images.source_crcs
+    def _stored(self, name: str, row: np.dtype[Any], split: str) -> NDArray[Any] | None:
+        if not (self.folder / name).exists():
+            return None
+        rows = self._map(name, (len(self.train) + len(self.val)) * row.itemsize).view(row)
+        return rows[: len(self.train)] if split == "train" else rows[len(self.train) :]
 
     def _check(self, records: Pixels, rows: NDArray[np.void]) -> None:
         """A copy that stopped half way may have its full size, with zeros for the rest."""
@@ -215,25 +223,10 @@ class Pack:
         return np.frombuffer(mapped, np.uint8)
 
 
-def write_index(
-    folder: Path,
-    classes: list[str],
-    train: NDArray[np.void],
-    val: NDArray[np.void],
-    digests: NDArray[np.uint64],
-) -> dict[str, Any]:
-    """Write the index and the digests, and return the fields of the manifest that follow."""
+def identity_of(classes: list[str], train: NDArray[np.void], val: NDArray[np.void]) -> str:
+    """A digest of the source images' bytes, labels and order, from the rows of the index."""
     identity = hashlib.sha256(json.dumps(classes).encode())
     for rows in (train, val):
         identity.update(np.stack([rows["label"], rows["source_crc"]], 1).astype("<u4").tobytes())
         identity.update(str(len(rows)).encode())
-    index = train.tobytes() + val.tobytes()
-    for name, content in ((INDEX, index), (DIGESTS, digests.astype("<u8").tobytes())):
-        with atomic_write(folder / name) as file:
-            file.write(content)
-    return {
-        "train_images": len(train),
-        "val_images": len(val),
-        "identity": identity.hexdigest()[:16],
-        "index_crc": zlib.crc32(index),
-    }
+    return identity.hexdigest()[:16]

@@ -1,6 +1,5 @@
 """Writing a pack: on all cores, in bounded memory, and going on from where a kill left it."""
 
-import hashlib
 import io
 import itertools
 import json
@@ -16,15 +15,17 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from tqdm import tqdm
 
 from alexnet.console import progress
-from alexnet.data import pack
+from alexnet.data import copies, pack
 from alexnet.data.catalogue import Catalogue
+from alexnet.data.cifar10 import is_of_cifar10
 from alexnet.data.classes import are_wordnet_ids, display_some
 from alexnet.data.config import DataConfig
-from alexnet.data.decode import Pixels, UnreadableImageError, decode
+from alexnet.data.decode import Pixels, UnreadableImageError, central_square, decode
 from alexnet.data.loader import map_ahead
 from alexnet.data.source import Entry
 from alexnet.data.statistics import Sums
@@ -43,8 +44,8 @@ MOST_COPIES = 0.1  # of the validation images
 IMAGES_PER_TASK = 16
 SECONDS_BETWEEN_SAVES = 5.0
 
-_ROWS = "rows.bin"  # the index and the digests, still with the gaps of unreadable images
-_DRAFT_ROW = np.dtype([("row", pack.ROW), ("digest", "<u8")])
+_ROWS = "rows.bin"  # the index, digests and signatures, still with the gaps of unreadable images
+_DRAFT_ROW = np.dtype([("row", pack.ROW), ("digest", "<u8"), ("signature", pack.SIGNATURE)])
 _STATE = "state.npz"
 
 
@@ -66,7 +67,7 @@ class _Record(NamedTuple):
     position: int
     source_crc: int
     stored: bytes | UnreadableImageError
-    digest: bytes = b""  # of its pixels
+    marks: bytes = b""  # its digest and its signature
 
 
 def _chunks(items: Iterable[T]) -> Iterator[list[T]]:
@@ -79,17 +80,22 @@ def _chain_crc(crc: int, so_far: int) -> int:
     return zlib.crc32(crc.to_bytes(4, "little"), so_far)
 
 
-def matches_source(made: pack.Manifest, catalogue: Catalogue) -> bool:
-    """Whether the source's files still have the checksums from which the pack was made."""
-    total, entries = 0, catalogue.entries
+def matches_source(made: pack.Pack, catalogue: Catalogue) -> bool:
+    """Whether the source still has the files and labels from which the pack was made."""
+    total, entries, labelled = 0, catalogue.entries, set()
     with progress("Verifying the source", len(entries)) as bar:
         for entry, fetched in zip(entries, catalogue.source.fetch(entries), strict=True):
             content = b""
             with suppress(UnreadableImageError):
                 content = entry.read(fetched)
-            total = _chain_crc(zlib.crc32(content), total)
+            total = _chain_crc(crc := zlib.crc32(content), total)
+            labelled.add((entry.class_id, crc))
             bar.advance()
-    return total == made.source_crc
+    return total == made.manifest.source_crc and all(
+        (made.manifest.classes[label], crc) in labelled
+        for images in (made.train, made.val)
+        for label, crc in zip(images.labels.tolist(), images.source_crcs.tolist(), strict=True)
+    )
 
 
 def check_skipped(
@@ -123,15 +129,15 @@ class Draft:
         rotate = config.exif_rotation
         self._rotate = not are_wordnet_ids(catalogue.classes) if rotate is None else rotate
 
-    def write(self, listing: str, settings: dict[str, Any], roots: list[str]) -> int:
-        """Return how many validation images were left out as copies of training images."""
+    def write(self, listing: str, settings: dict[str, Any], roots: list[str]) -> pack.Pack:
+        self._settings = settings
         self._state, self._sums = self._resume(listing) or self._start(listing)
         self._check_free_space()
         try:
             with self._open(pack.IMAGES) as images, self._open(_ROWS) as rows:
                 images.truncate(images.seek(self._state.images_bytes))
                 self._fill(images, rows)
-            return self._finish(settings, roots)
+            return self._finish(roots)
         except OSError as error:
             raise UserError(
                 f"Cannot write the pack in {self.folder}: {error.strerror or error}.\n"
@@ -161,7 +167,7 @@ class Draft:
         is_raw = self._config.storage == "raw"
         sizes = {"train": self._train_count, "val": len(self._catalogue.val)}
         per_pixel = sum(n * (3 if is_raw else JPEG_BYTES_PER_PIXEL[k]) for k, n in sizes.items())
-        needed = self._size**2 * per_pixel + 4 * pack.ROW.itemsize * len(self._catalogue)
+        needed = self._size**2 * per_pixel + 2 * _DRAFT_ROW.itemsize * len(self._catalogue)
         needed -= self._state.images_bytes
         free = shutil.disk_usage(self.folder).free
         require(
@@ -196,7 +202,7 @@ class Draft:
         for entry, position, fetched in task:
             content = b""
             try:
-                pixels = self._pixels(entry, content := entry.read(fetched))
+                pixels, own_digest = self._pixels(entry, content := entry.read(fetched))
             except UnreadableImageError as error:
                 records.append(_Record(entry, position, zlib.crc32(content), error))
                 continue
@@ -208,18 +214,25 @@ class Draft:
                 Image.fromarray(pixels).save(stored, "JPEG", **JPEG_OPTIONS[split])
             else:
                 stored.write(pixels.data)
-            digest = hashlib.sha256(pixels.data).digest()[:8]
-            records.append(_Record(entry, position, zlib.crc32(content), stored.getvalue(), digest))
+            marks = copies.digest(pixels.tobytes()) + own_digest + copies.sketch(pixels)
+            records.append(_Record(entry, position, zlib.crc32(content), stored.getvalue(), marks))
         return records, sums
 
-    def _pixels(self, entry: Entry, content: bytes) -> Pixels:
+    def _pixels(self, entry: Entry, content: bytes) -> tuple[Pixels, bytes]:
+        """Section 2's central square, and the digest of the whole image."""
         if self._source.draw:
-            return self._source.draw(entry, self._size)
-        limit, name = self._config.max_pixels, entry.location
-        return decode(content, name, self._size, exif_rotation=self._rotate, max_pixels=limit)
+            return self._source.draw(entry, self._size), copies.digest(content)
+        keys: dict[str, Any] = {
+            "exif_rotation": self._rotate,
+            "max_pixels": self._config.max_pixels,
+        }
+        image = whole = decode(content, entry.location, **keys)
+        if self._settings.get("draft"):
+            image = decode(content, entry.location, draft=2 * self._size, **keys)
+        return np.array(central_square(image, self._size)), copies.digest(whole.tobytes())
 
     def _append(self, record: _Record, images: BinaryIO, rows: BinaryIO) -> None:
-        state, (entry, position, source_crc, stored, digest) = self._state, record
+        state, (entry, position, source_crc, stored, marks) = self._state, record
         state.done += 1
         state.source_crc = _chain_crc(source_crc, state.source_crc)
         if isinstance(stored, UnreadableImageError):
@@ -231,7 +244,7 @@ class Draft:
         else:
             name, label = os.fsencode(entry.name), self._labels[entry.class_id]
             values = (state.images_bytes, len(stored), len(name), label, source_crc)
-            row = np.array(values, pack.ROW).tobytes() + digest
+            row = np.array(values, pack.ROW).tobytes() + marks
             state.images_bytes += images.write(stored) + images.write(name)
             state.images_crc = zlib.crc32(name, zlib.crc32(stored, state.images_crc))
         rows.seek(position * _DRAFT_ROW.itemsize)
@@ -250,54 +263,88 @@ class Draft:
             total = len(catalogue) if catalogue.held_out else self._train_count
             check_skipped(self._config, state.skipped_train, state.skipped_val, total, self.folder)
 
-    def _finish(self, settings: dict[str, Any], roots: list[str]) -> int:
+    def _finish(self, roots: list[str]) -> pack.Pack:
         state, catalogue, classes = self._state, self._catalogue, self._catalogue.classes
         rows = np.fromfile(self.folder / _ROWS, _DRAFT_ROW)
-        is_read = rows["row"]["length"] > 0
-        train, val = np.split(rows, [self._train_count])
-        train, val = train[is_read[: len(train)]], val[is_read[len(train) :]]
+        positions = np.flatnonzero(rows["row"]["length"] > 0)  # of those that could be read
+        train, val = np.split(rows[positions], [np.searchsorted(positions, self._train_count)])
         see = f"See {self.folder / pack.SKIPPED}, and replace the images listed there."
         empty = {each.class_id for each in catalogue.train}
         empty -= {classes[label] for label in np.unique(train["row"]["label"])}
         require(not empty, f"No training image of {display_some(empty)} can be read.\n{see}")
         require(len(val), f"No validation image can be read.\n{see}")
 
-        is_copy = np.isin(val["digest"], train["digest"]) & (not self._source.is_official)
-        if is_copy.sum() > max(1, MOST_COPIES * len(val)) or is_copy.all():
-            copy = np.flatnonzero(rows["digest"] == val["digest"][is_copy.argmax()])
-            first, last = catalogue.train[copy[0]], catalogue.val[copy[-1] - self._train_count]
-            raise UserError(
-                f"{is_copy.sum():,} of the {len(val):,} validation images are copies of training "
-                f"images, so the error would be too low. {last.path} is the same as {first.path}."
-                "\nRemove the copies from one of the splits"
-                + (", or leave them out with data.exclude." if self._config.root else ".")
-            )
+        official = dict(self._source.official)
+        for split, each in (("train", train), ("val", val)):
+            if is_of_cifar10(split, each["signature"]["digest"]):
+                official[split] = "CIFAR10"
+        is_exact = is_copy = np.zeros(len(val), bool)
+        if len(train) and official.get("train", "") != official.get("val"):
+            is_exact = np.isin(val["digest"], train["digest"])
+            is_copy = self._find_copies(train, val, positions)
+        notes = catalogue.notes()
+        notes.official, notes.copies = official, int(is_copy.sum())
+        notes.former_identity = pack.identity_of(classes, train["row"], val["row"][~is_exact])
         val = val[~is_copy]
 
+        rows = np.concatenate([train, val])
+        files = {"row": pack.INDEX, "digest": pack.DIGESTS, "signature": pack.SIGNATURES}
+        for column, name in files.items():
+            with atomic_write(self.folder / name) as file:
+                file.write(rows[column].tobytes())
         with atomic_write(self.folder / pack.SUMS) as file:
             np.savez_compressed(file, **vars(self._sums))
-        digests = np.concatenate([train["digest"], val["digest"]])
         manifest = pack.Manifest(
             format=pack.FORMAT,
-            settings=settings,
+            settings=self._settings,
             roots=roots,
             form=self._source.form,
             classes=classes,
+            train_images=len(train),
+            val_images=len(val),
             held_out=catalogue.held_out,
-            **pack.write_index(self.folder, classes, train["row"], val["row"], digests),
+            identity=pack.identity_of(classes, train["row"], val["row"]),
+            index_crc=zlib.crc32(rows["row"].tobytes()),
             **{key: value for key, value in vars(state).items() if key != "done"},
         )
+        write_json(self.folder / pack.NOTES, asdict(notes))
         write_json(self.folder / pack.MANIFEST, asdict(manifest))
-        return int(is_copy.sum())
+        return pack.Pack(self.folder)
+
+    def _find_copies(
+        self, train: NDArray[np.void], val: NDArray[np.void], positions: NDArray[np.int64]
+    ) -> NDArray[np.bool_]:
+        """Which validation images are training images again. Too many of them stop the work."""
+        catalogue, records = self._catalogue, np.memmap(self.folder / pack.IMAGES, mode="r")
+        ours, theirs = (
+            pack.Images(self.folder, records, each["row"], self._size, self._config.storage)
+            for each in (val, train)
+        )
+        originals = copies.find_originals(ours, val["signature"], theirs, train["signature"])
+        is_copy = (originals >= 0) | np.isin(val["digest"], train["digest"])
+        # Copies among held-out images come from our own draw, and are no fault of the data's.
+        most = len(val) if catalogue.held_out else max(1, MOST_COPIES * len(val))
+        if is_copy.sum() > most or is_copy.all():
+            index = int(is_copy.argmax())
+            original = max(originals[index], (train["digest"] == val["digest"][index]).argmax())
+            first = catalogue.train[positions[original]]
+            copy = catalogue.val[positions[len(train) + index] - self._train_count]
+            raise UserError(
+                f"{is_copy.sum():,} of the {len(val):,} validation images are copies of training "
+                f"images, so the error would be too low. {copy.path} is the same as {first.path}."
+                "\nRemove the copies from one of the splits"
+                + (", or leave them out with data.exclude." if self._config.root else ".")
+            )
+        return is_copy
 
     def publish(self, target: Path) -> None:
-        """Take the place of any older pack. Runs that have that one mapped keep their images."""
-        outdated = target.with_name(f"{target.name}.outdated")
-        shutil.rmtree(outdated, ignore_errors=True)
-        if target.exists():
-            target.rename(outdated)
+        """`target` is named by its content, so a pack that is there stays, unless it is damaged."""
+        with suppress(pack.DamagedPackError):
+            if pack.Pack(target).is_intact():
+                shutil.rmtree(self.folder)
+                return
+        shutil.rmtree(target, ignore_errors=True)
+        for name in (_STATE, _ROWS):
+            (self.folder / name).unlink()
         self.folder.rename(target)
         flush_to_disk(target.parent)
-        shutil.rmtree(outdated, ignore_errors=True)
-        for name in (_STATE, _ROWS):
-            (target / name).unlink()

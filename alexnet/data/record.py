@@ -1,8 +1,7 @@
 """What a checkpoint keeps about the images that its run trained and validated on."""
 
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from alexnet.data.classes import display_some
@@ -14,25 +13,19 @@ class DataRecord:
     storage: str = ""
     description: str = ""
     held_out: bool = False  # the source had no validation split, so a share of training validated
-    is_cut: bool = False  # its validation split had other classes too, which were left out
-    listed_images: int = 0  # in both splits, with those that were left out
     images_crc: int = 0  # of its pack, to tell packs of the same images apart
     # For "training" and "validation": each class's number of images, and the sum of their CRCs.
     per_class: dict[str, list[list[int]]] | None = None
+    # The places of the pack's validation images that had trained the net which the run began with.
+    left_out: list[int] = field(default_factory=list)
+    is_certain: bool = True  # that no others had
+    has_drafts: bool = True  # see `Cache`; a pack that is made again must have the same pixels
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
-        """From a checkpoint's `data`. Earlier releases kept some fields only in the description."""
+        """From a checkpoint's `data`. Earlier releases kept `held_out` only in the description."""
         known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-        words = known.get("description", "")
-        counts = re.findall(
-            r"([\d,]+) (?:training and|validation images|unreadable skipped)", words
-        )
-        migrated: dict[str, Any] = {
-            "held_out": "of each class held out" in words,
-            "is_cut": "cut to the training classes" in words,
-            "listed_images": sum(int(each.replace(",", "")) for each in counts),
-        }
+        migrated: dict[str, Any] = {"held_out": "held out" in known.get("description", "")}
         return cls(**migrated | known)
 
 

@@ -10,7 +10,7 @@ from alexnet.data.class_folders import ClassFolders
 from alexnet.data.classes import composed, display_some, wordnet_id_in
 from alexnet.data.config import DataConfig
 from alexnet.data.files import Files, is_within, setting
-from alexnet.data.imagenet import is_official_pair
+from alexnet.data.imagenet import is_of_imagenet
 from alexnet.data.labels import FOLDERS, Labeller
 from alexnet.data.source import Source
 from alexnet.data.splits import Split, Splits, missing_parts, split_of
@@ -67,7 +67,11 @@ def read_root(root: Path, config: DataConfig, *, training: bool) -> Source:
         val=val,
         fetch=archives.fetch,
         val_split=used["val"].called if val else "",
-        is_official=config.name == "imagenet" or is_official_pair(train, val),
+        official={
+            name: "imagenet"
+            for name, split in used.items()
+            if config.name == "imagenet" or is_of_imagenet(name, split.images)
+        },
         origins={name: _origin(files, used[name], titles[name]) for name in used},
         remarks=labeller.remarks + _unused(files, found, used, labeller, config),
         aliases=labeller.aliases,

@@ -1,12 +1,15 @@
 """What every data set comes down to: lists of entries, each saying where an image's bytes lie."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from alexnet.data.decode import Pixels, read_bytes
+from alexnet.data.names import is_ignored
 
 LOOSE = -1
 
@@ -54,7 +57,8 @@ class Source:
     draw: Callable[[Entry, int], Pixels] | None = None  # in place of decoding
     classes: list[str] | None = None  # in label order; otherwise they are sorted
     val_split: str = "val"  # what the source itself calls `val`, if anything
-    is_official: bool = False  # a published pair of splits, which is scored as it is
+    # For `train` and `val`, the published set whose own split it is. Such a pair is scored whole.
+    official: dict[str, str] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # of each split and its labels, in words
     remarks: list[str] = field(default_factory=list)  # further lines of the plan
     aliases: dict[str, str] = field(default_factory=dict)  # from other names to WordNet ids
@@ -62,8 +66,15 @@ class Source:
 
 
 def file_stat(path: str | Path) -> str:
-    """Changes when a file is written, a folder gains or loses an entry, or a link is redirected."""
+    """Changes when a file is written, a folder gains or loses an entry, or a link is redirected.
+
+    A folder's path with a final separator stands for all the files in it.
+    """
     try:
+        if isinstance(path, str) and path.endswith(os.sep):
+            names = sorted(filterfalse(is_ignored, os.listdir(path)))  # noqa: PTH208
+            stats = [(name, file_stat(path + name)) for name in names]
+            return hashlib.sha256(ascii(stats).encode()).hexdigest()[:16]
         status, target = os.lstat(path), ""
         if stat.S_ISLNK(status.st_mode):
             status, target = Path(path).stat(), f" -> {os.path.realpath(path)}"

@@ -11,7 +11,7 @@ from pathlib import Path
 from alexnet.data import names
 from alexnet.data.classes import display_some
 from alexnet.data.config import DataConfig
-from alexnet.data.files import Document, Files, is_within, setting
+from alexnet.data.files import Document, Files, is_within, pattern_for, setting
 from alexnet.data.names import plain_split, split_in, unpacked
 from alexnet.data.source import Entry
 from alexnet.data.tables import Finder, Table, UnreadableTableError, read_table
@@ -186,11 +186,14 @@ class Splits:
     def _only_list(self, split: str, lists: list[Split]) -> Split:
         first, *others = lists
         for other in others if split != "test" else ():
-            paths = [each.lists[0].document.path for each in (first, other)]
+            paths = [each.lists[0].document.path for each in lists]
+            remedy = f"Name one, as with {setting(split, paths[0])}"
+            if set(other.images).isdisjoint(first.images):  # as a list for each class is
+                remedy = f"Take all with {setting(split, pattern_for(paths))}, or name one"
             require(
                 set(other.images) == set(first.images),
-                f"Both {paths[0]} and {paths[1]} could list the {split} split.\n"
-                f"Name one, as with {setting(split, paths[0])}.",
+                f"Both {paths[0]} and {other.lists[0].document.path} could list the {split} split."
+                f"\n{remedy}.",
             )
         return self._checked(split, lists if split == "test" else [first])
 

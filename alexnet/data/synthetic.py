@@ -107,7 +107,8 @@ def synthetic_source(config: DataConfig) -> Source:
 
     train = list(entries("train", config.train_per_class))
     val = list(entries("val", config.val_per_class))
-    return Source("generated images", train, val, _names_as_bytes, draw, is_official=True)
+    official = dict.fromkeys(("train", "val"), "synthetic")
+    return Source("generated images", train, val, _names_as_bytes, draw, official=official)
 
 
 def _names_as_bytes(entries: Iterable[Entry]) -> Iterator[bytes]:

@@ -184,13 +184,20 @@ def _table(
     is_upper_case = all("".join(cells).isupper() for cells in (header or kept[0], *kept[:100]))
     for n in range(max(len(header), len(kept[0]))):
         if n != column:
-            values = [tidy(cells[n]) if n < len(cells) else "" for cells in kept]
+            values = _tidied([cells[n] if n < len(cells) else "" for cells in kept])
             values = [each.lower() for each in values] if is_upper_case else values
             title = header[n] if n < len(header) else ""
             table.columns.append(Column(title.lower() if is_upper_case else title, values))
     table.columns = _without_one_hot(table.columns)
     is_by_chance = all(is_number(cells[column]) for cells in kept) and not _is_about_them(table)
     return None if is_by_chance else table
+
+
+def _tidied(cells: list[str]) -> list[str]:
+    """Codes such as 01 and 001 stay as they are, if tidying would make them one."""
+    codes = set(filter(is_number, cells))
+    are_distinct = len(set(map(tidy, codes))) == len(codes)
+    return [each if is_number(each) and not are_distinct else tidy(each) for each in cells]
 
 
 def _is_about_them(table: Table) -> bool:
@@ -265,12 +272,18 @@ def _two_cells(line: str) -> list[str]:
 
 
 def _has_columns(head: list[str]) -> bool:
-    """Whether blanks part more than two columns, as a header or a column of splits shows."""
+    """Whether blanks part more than two columns, as a header, splits, numbers or padding show."""
     rows = [line.split() for line in head]
     if len(widths := set(map(len, rows[2:]))) != 1 or min(widths) < 3:
         return False
     has_header = any(len(row) in widths and all(map(str.isidentifier, row)) for row in rows[:2])
-    return has_header or any(all(map(plain_split, e)) for e in zip(*rows[2:], strict=True))
+    columns = list(zip(*rows[2:], strict=True))
+    has_splits = any(all(map(plain_split, each)) for each in columns)
+    has_numbers = any(all(re.fullmatch(r"[-+]?[\d.]+", e) for e in each) for each in columns[1:-1])
+    is_padded = any(len(re.findall(r"\S {2,}(?=\S)", line)) > 1 for line in head)
+    return (
+        has_header or has_splits or (has_image_ending(columns[0][0]) and (has_numbers or is_padded))
+    )
 
 
 def _cleaned(rows: Iterable[tuple[int, list[Any]]]) -> list[Row]:

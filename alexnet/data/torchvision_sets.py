@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from alexnet.data.catalogue import WATCH_ALL_UP_TO
 from alexnet.data.config import DataConfig
 from alexnet.data.map_style import map_style_source
-from alexnet.data.names import has_image_ending
 from alexnet.data.published import PublishedSet, published_set
 from alexnet.data.source import FileStats, Source, file_stat
 from alexnet.errors import UserError, require
@@ -46,9 +44,9 @@ def torchvision_source(root: Path, config: DataConfig, *, training: bool) -> Ite
         )
         source.stats = _stats(published, found)
         source.origins = {role: f"of its {splits[role] or 'only'} split" for role in splits}
-        source.val_split, train = splits.get("val", ""), splits.get("train")
-        is_default = (train, source.val_split) == (published.train, published.val)
-        source.is_official = is_default or source.val_split == "test" != train
+        source.val_split, variant = splits.get("val", ""), f"{published.name}{config.options or ''}"
+        own = {"train": [published.train], "val": [published.val, "test"]}
+        source.official = {role: variant for role in splits if splits[role] in own[role]}
         if source.val_split == published.val == "test":
             source.origins["val"] += f", since {published.name} has no validation split"
         yield source
@@ -112,16 +110,12 @@ def _as_torchvision_expects(published: PublishedSet, found: Path, scratch: Path)
 
 
 def _stats(published: PublishedSet, found: Path) -> FileStats:
-    """Of its folders, its label files and its first images."""
-    paths = [found]
+    """Of all its files."""
+    paths = [str(found)]
     for pattern in published.files.split():
         for top in found.glob(pattern.partition("/")[0]):
-            paths.append(top)
-            for folder, _, names in os.walk(top):
-                is_small = len(paths) < WATCH_ALL_UP_TO
-                watched = (each for each in ("", *names) if is_small or not has_image_ending(each))
-                paths += [Path(folder, each) for each in watched]
-    return {str(path): file_stat(path) for path in paths}
+            paths += [str(top), *(folder + os.sep for folder, _, _ in os.walk(top))]
+    return {path: file_stat(path) for path in paths}
 
 
 def cause_of(error: Exception) -> str:

@@ -20,9 +20,10 @@ from alexnet.inference.images import AnyImage, is_one_image, read_square
 from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
 from alexnet.records import differing_parts
+from alexnet.training.cloning import Cloner
 from alexnet.training.metrics import log_probabilities
 from alexnet.training.parts import Transform, transformed
-from alexnet.training.probe import transform_fingerprint
+from alexnet.training.probe import transform_fingerprints
 
 BATCH = 32
 
@@ -86,10 +87,11 @@ class Classifier:
         device, dtype = self._mean.device, self._mean.dtype
         if isinstance(transform, nn.Module):
             transform = copy_of(transform).to(device, dtype)
-        found = transform_fingerprint(transform, self.config.crop_size, device, dtype)
-        stored = self._saved.fingerprints.get("transform", found)  # older checkpoints have none
+        found = transform_fingerprints(Cloner(transform)(), self.config.crop_size, device, dtype)
+        # Older checkpoints have fewer fingerprints, or none.
+        stored = found | {k: each for k, each in self._saved.fingerprints.items() if k in found}
         require(
-            not differing_parts({"transform": stored}, {"transform": found}),
+            not differing_parts(stored, found),
             "This net was trained with another transform. Pass the one that you passed to fit.",
         )
         return transform
@@ -164,7 +166,13 @@ class Classifier:
         """The classes' log-probabilities for `read`'s pixels, averaged over the views."""
         pixels, mean = pixels.to(self._mean.device), self._mean
         return log_probabilities(
-            self.net, pixels, mean, self.views, self._precision, self._finish_inputs
+            self.net,
+            pixels,
+            mean,
+            self.views,
+            self._saved.mirrors,
+            self._precision,
+            self._finish_inputs,
         )
 
     @torch.no_grad()

@@ -19,12 +19,13 @@ from alexnet.data.augment import central_mean
 from alexnet.data.classes import display_some, is_number, match_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_pack
-from alexnet.data.imagenet import official_number
-from alexnet.data.scoring import have_the_same_images, open_scored
+from alexnet.data.files import setting
+from alexnet.data.seen import official_set
 from alexnet.devices import DTYPES, Precision, device_type
 from alexnet.errors import require
 from alexnet.inference.features import only_column
 from alexnet.inference.scorecard import Predictions, differences, published_errors
+from alexnet.inference.scored_images import open_scored, open_with_training_images
 from alexnet.kernels.acceleration import accelerate
 from alexnet.memory import keep_freed_memory
 from alexnet.model.nets import net_from_weights
@@ -54,6 +55,7 @@ class EvaluationConfig:
     run_dir: PathText | None
     only_data_classes: bool = False
     column: NonNegativeInt | None = None
+    training_images: bool = False
 
 
 def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
@@ -61,16 +63,19 @@ def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
     checkpoints, info = _load(config), rank_from_environment()
     with _start_rank(config, info or RankInfo()) as join_group:
         plans = _plans(config, checkpoints, info)
-        dataset = _open_scored(config, checkpoints)
+        if config.training_images:
+            dataset, training_images = open_with_training_images(config.data, checkpoints)
+        else:
+            dataset, training_images = open_scored(config.data, checkpoints), 0
         labels = labels_for(checkpoints[0], dataset)
         logger.info(f"Data: {dataset.description}")
         if plans[0].reason:
             logger.info(f"parallel=auto chose {plans[0]}: {plans[0].reason}")
-        is_official = config.data.name == "imagenet" or official_number(dataset.val.name(0))
         if info or plans[0].size == 1:
             rows = _predict(config, checkpoints, dataset, plans, join_group())
         else:
-            rows = launch(partial(_launched_rank, config, plans, dataset.folder), plans[0].size)
+            work = partial(_launched_rank, config, plans, dataset.folder, dataset.left_out)
+            rows = launch(work, plans[0].size)
 
     counts, predicted, probability, in_top5 = rows.T
     assert (counts == 1).all(), "The ranks did not score each image exactly once."
@@ -84,13 +89,17 @@ def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
     )
     models = [each.model_config for each in checkpoints]
     published = published_errors(models, config.eval.views, dataset.classes, len(names))
+    is_official = official_set(dataset.pack, "val") == "imagenet"
     metrics = {
         "views": config.eval.views,
+        "mirrored": any(each.mirrors for each in checkpoints),
         "nets": len(checkpoints),
         "net": "; ".join(dict.fromkeys(each.describe() for each in checkpoints)),
         "nets_differ_in": differences(checkpoints),
         "column": config.column,
         "data": dataset.description,
+        "left_out": dataset.copies,
+        "training_images": training_images,
         "only_data_classes": config.only_data_classes,
         "published": published if is_official and config.column is None else None,
     }
@@ -107,7 +116,10 @@ def _outputs_for(checkpoint: Checkpoint, dataset: Dataset) -> NDArray[np.int64]:
     found = match_classes(dataset.classes, checkpoint.classes, dataset.aliases)
     shown = np.unique(dataset.val.labels)
     unknown = [dataset.classes[label] for label in shown if found[label] is None]
+    known = [dataset.classes[label] for label in shown if found[label] is not None]
     remedy = "Name matching data with data=... data.root=..., or its classes with data.classes=..."
+    if 1 < len(known) <= 20:
+        remedy = f"Score only the classes that it knows, with {setting('classes', known)}"
     if all(map(is_number, unknown)):
         remedy = (
             "Nothing shows what these numbers count: ImageNet's sorted ids, the devkit's, or a "
@@ -156,25 +168,11 @@ def _plans(
     return plans
 
 
-def _open_scored(config: EvaluationConfig, checkpoints: list[Checkpoint]) -> Dataset:
-    runs = {each.data.get("identity"): each for each in checkpoints}.values()
-    first, *others = (
-        open_scored(config.data, each.model_config.image_size, each.config, each.data, each.classes)
-        for each in runs
-    )
-    require(
-        all(have_the_same_images(first, other) for other in others),
-        "These nets did not hold out the same images, so one would be scored on images that it "
-        "trained on.\nName images that none of them saw with data.root=... or data.val=....",
-    )
-    return first
-
-
 def _launched_rank(
-    config: EvaluationConfig, plans: list[Plan], pack: Path, info: RankInfo
+    config: EvaluationConfig, plans: list[Plan], pack: Path, left_out: list[int], info: RankInfo
 ) -> NDArray[np.float64]:
     keep_freed_memory()
-    checkpoints, dataset = _load(config), open_pack(pack, config.data)
+    checkpoints, dataset = _load(config), open_pack(pack, config.data).without(left_out, True)
     with _start_rank(config, info) as join_group:
         return _predict(config, checkpoints, dataset, plans, join_group())
 
@@ -229,4 +227,4 @@ def _own_part(
     accelerate(net, DTYPES[precision.name], trace=context.plan.trace)
     mean = central_mean(saved.mean, saved.model_config.crop_size)
     mean = mean.to(precision.device, precision.dtype)
-    return lambda pixels: log_probabilities(net, pixels, mean, views, precision)
+    return lambda pixels: log_probabilities(net, pixels, mean, views, saved.mirrors, precision)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import Checkpoint, encoded
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset
@@ -79,7 +79,9 @@ def to_safetensors(checkpoint: Checkpoint) -> bytes:
     kept = {
         key: each for key, each in checkpoint.config.items() if key in ("data", "converted_from")
     }
+    kept["recipe"] = {"mirrors": checkpoint.mirrors}
     origin = {"config": kept, "data": checkpoint.data, "step": checkpoint.step}
+    origin["trained_on"] = checkpoint.trained_on and list(map(encoded, checkpoint.trained_on))
     metadata["origin"] = json.dumps(origin)
     content: bytes = import_extra("safetensors.torch", "safetensors").save(tensors, metadata)
     return content

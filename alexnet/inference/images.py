@@ -24,8 +24,6 @@ from alexnet.data.pack import Images
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 
-LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled
-
 AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
 
 
@@ -62,13 +60,8 @@ def is_one_image(images: object) -> bool:
 
 def read_square(image: AnyImage, config: ModelConfig, exif_rotation: bool) -> Tensor:
     """The central square as uint8 pixels, H×W×3. Every form of one image gives the same."""
-    whole = _as_rgb(image, exif_rotation)
-    size, short = config.image_size, min(whole.size)
-    if config.relative_keys and max(whole.size) <= LONGEST_SCALED * short:
-        # As torchvision does. Scaling only the centre rounds some pixels the other way.
-        scaled = size * whole.width // short, size * whole.height // short
-        whole = whole.resize(scaled, Image.Resampling.BILINEAR)
-    return torch.from_numpy(np.array(central_square(whole, size)))
+    square = central_square(_as_rgb(image, exif_rotation), config.image_size)
+    return torch.from_numpy(np.array(square))
 
 
 def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:

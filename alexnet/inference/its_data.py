@@ -1,77 +1,41 @@
-"""The `data` keys that a command takes from a checkpoint, unless its command line has others."""
+"""Its data, or yours: the images that a command takes from a checkpoint or from its own keys."""
 
-import logging
 import os
 import re
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from alexnet import cli
 from alexnet.checkpoint import Checkpoint
-from alexnet.data.config import LABEL_RULES, PART_KEYS, SUBSET_KEYS, DataConfig
-from alexnet.data.dataset import find_pack
+from alexnet.data.config import LABEL_RULES, NARROWING_KEYS, DataConfig
+from alexnet.data.dataset import open_dataset
 from alexnet.data.download import download_path
 from alexnet.data.published import published_set
+from alexnet.data.record import DataRecord
+from alexnet.data.seen import its_pack
+from alexnet.errors import require
 from alexnet.inference.sharing import preset_urls
 
-logger = logging.getLogger(__name__)
+# These say how the images are read, and not which.
+_READING_KEYS = ("cache_dir", "workers", "verify", "max_unreadable", "skip_unreadable_val")
 
-T = TypeVar("T")
 
-
-def with_its_data(schema: type[T], raw: DictConfig, saved: Checkpoint) -> T | None:
-    """A command's config, with the `data` that the net was trained on unless `data=` is given.
-
-    None if neither the command nor the checkpoint names any.
-    """
-    given = cli.given()
-    if "data" in given or raw.data.name != "synthetic" or not HydraConfig.initialized():
-        return cli.structured(schema, raw)
-    is_placed = any(raw.data[key] for key in ("root", "train", "val"))
-    stored = _stored_data(saved)
-    if raw.data.root:
-        root = Path(raw.data.root).expanduser()
+def data_for(raw: DictConfig, saved: Checkpoint) -> DataConfig:
+    """With `data` or `data.root`, a fresh reading. Otherwise the data that the net's run had."""
+    if "data" in cli.given() or raw.data.name != "synthetic":
+        return cli.structured(DataConfig, raw.data)
+    stored = _stored_keys(saved)
+    has_splits = stored.get("root") or stored.get("url") or published_set(stored.get("name", ""))
+    if raw.data.root or ((raw.data.train or raw.data.val) and not has_splits):
+        root = Path(raw.data.root or ".").expanduser()
         published = published_set(stored.get("name", ""), root)
-        if published and not published.find(root):  # it holds other images, or another form
-            stored = {}
-    if stored.get("name") == "given":  # to `fit`, in place of the `data` keys
-        kept = {key: stored[key] for key in ("cache_dir", "exif_rotation") if key in stored}
-        stored = {"name": "folder"} | kept | dict.fromkeys(SUBSET_KEYS)
-    elif stored:
-        had_whole_paths = stored.get("root", "") is None and not published_set(stored["name"])
-        if "data.root" in given and had_whole_paths:
-            stored |= dict.fromkeys(PART_KEYS)
-    elif is_placed:
-        stored = {"name": "folder"} | dict.fromkeys(SUBSET_KEYS)
-    elif not saved.data["description"].startswith("synthetic"):  # the first release's exports
-        return None
-    raw.data.name = stored.get("name", "synthetic")
-    config: Any = cli.structured(schema, raw)
-    # Not through `raw`, which would read a stored "${" as an interpolation.
-    taken = {key: each for key, each in stored.items() if f"data.{key}" not in given}
-    config.data = replace(config.data, **taken)
-    if "url" in taken and _would_download_from_elsewhere(config.data):
-        logger.warning(f"To fetch {config.data.url}, give it as data.url, with data.md5.")
-        return None
-    name = config.data.name
-    place = config.data.root or (not published_set(name) and config.data.train)
-    # An export has no paths, and nor have the data sets that were passed to `fit`.
-    if not is_placed and name != "synthetic" and "root" not in stored:
-        if pack := find_pack(config.data, saved.model_config.image_size, saved.data):
-            keys = (*PART_KEYS, *SUBSET_KEYS, "options")
-            unset: dict[str, Any] = {key: None for key in keys if f"data.{key}" not in given}
-            config.data = replace(config.data, name="folder", root=str(pack), **unset)
-        elif name in ("folder", "imagenet"):  # the others can be downloaded
-            return None
-    if place and not is_placed and not _exists(Path(place)):
-        logger.warning(
-            f"The net's data is no longer at {place}. If it has moved, add data.root=FOLDER."
-        )
-    return cast(T, config)
+        raw.data.name = published.name if published and published.find(root) else "folder"
+        return cli.structured(DataConfig, raw.data)
+    raw.data.name = stored.get("name", "folder")
+    return _its_own(cli.structured(DataConfig, raw.data), stored, saved)
 
 
 def names_data() -> bool:
@@ -79,17 +43,53 @@ def names_data() -> bool:
     return bool({"data", "data.root", "data.train", "data.val"} & set(cli.given()))
 
 
-def describe_no_data(checkpoint: object) -> str:
-    return (
-        f"{checkpoint} does not say where its images are.\n"
-        "Add data.root=FOLDER, and for the whole of ImageNet also data=imagenet."
+def _its_own(config: DataConfig, stored: dict[str, Any], saved: Checkpoint) -> DataConfig:
+    """The run's pack. A typed key that chooses other images has the run's source read again."""
+    typed = {key.split(".")[1] for key in cli.given() if key.startswith("data.")}
+    run = replace(config, **{key: stored[key] for key in stored.keys() - typed})
+    others = {key for key in typed - {*_READING_KEYS} if getattr(config, key) != stored.get(key)}
+    is_held_out = DataRecord.read(saved.data).held_out
+    if is_held_out or run.name == "given":  # such images are in the run's pack alone
+        others -= {*NARROWING_KEYS}
+        run = replace(run, classes=stored.get("classes"), val_per_class=stored.get("val_per_class"))
+    pack = None if others else its_pack(saved, run.cache_folder)
+    if not pack:
+        _require_a_source(run)
+        is_published = run.name in ("synthetic", "imagenet") or published_set(run.name)
+        if others or (is_published and not (is_held_out or run.classes or run.max_classes)):
+            return run  # its validation split can be read without the training images
+        pack = open_dataset(run, saved.model_config.image_size).pack
+    kept = {key: getattr(run, key) for key in _READING_KEYS}
+    return replace(config, name="folder", root=str(pack.folder), blend=0.0, repeats=1, **kept)
+
+
+def _require_a_source(run: DataConfig) -> None:
+    is_published = published_set(run.name)
+    place = run.root or (not is_published and run.train)
+    require(
+        place or run.url or is_published or run.name == "synthetic",
+        "The checkpoint does not say where its images are.\n"
+        "Add data.root=FOLDER, and for the whole of ImageNet also data=imagenet.",
+    )
+    require(
+        not place or _exists(Path(place)),
+        f"The net's data is no longer at {place}. If it has moved, add data.root=FOLDER.",
+    )
+    require(  # someone else's file must not choose a download
+        place
+        or run.url in preset_urls()
+        or "data.url" in cli.given()
+        or _exists(download_path(run)),
+        f"To fetch {run.url}, give it as data.url, with data.md5. Or add data.root=FOLDER.",
     )
 
 
-def _stored_data(saved: Checkpoint) -> dict[str, Any]:
-    """The keys that choose the images, with paths that hold from any folder."""
+def _stored_keys(saved: Checkpoint) -> dict[str, Any]:
+    """The run's `data` keys, with paths that hold from any folder."""
     known = {field.name for field in fields(DataConfig)} - {"workers", "verify"}
     stored = {key: each for key, each in saved.config.get("data", {}).items() if key in known}
+    if not stored and saved.data["description"].startswith("synthetic"):
+        return {"name": "synthetic"}  # the first release's exports say no more
     if "root" not in stored:  # there are none, or they are an export's
         return stored
     started_in = Path(saved.data.get("working_dir", ""))  # the first release kept none
@@ -104,12 +104,6 @@ def _stored_data(saved: Checkpoint) -> dict[str, Any]:
     if isinstance(stored["classes"], str):  # a file, which may be gone
         stored["classes"] = saved.classes
     return stored
-
-
-def _would_download_from_elsewhere(data: DataConfig) -> bool:
-    """Whether the address is not a preset's. Someone else's file must not choose a download."""
-    is_known = data.url in preset_urls()
-    return not (is_known or data.root or data.train or data.val or _exists(download_path(data)))
 
 
 def _exists(path: Path) -> bool:

@@ -183,13 +183,15 @@ def describe_protocol(metrics: dict[str, Any]) -> list[str]:
     unlike = metrics["nets_differ_in"]
     nets = f"{metrics['nets']} {'unlike ' * bool(unlike)}nets averaged"
     lines = [
-        f"{nets if metrics['nets'] > 1 else '1 net'}, {describe_views(metrics['views'])}, "
+        f"{nets if metrics['nets'] > 1 else '1 net'}, {describe_views(metrics)}, "
         f"on {metrics['data']}.",
         f"Net: {metrics['net']}.",
     ]
     if unlike:
         more = f" and {len(unlike) - SHOWN} more" if len(unlike) > SHOWN else ""
         lines.append(f"The nets differ in {', '.join(unlike[:SHOWN])}{more}.")
+    if count := metrics["training_images"]:
+        lines.append(f"{count:,} of these are training images, so the errors are too low.")
     if metrics["column"] is not None:
         lines.append(f"Only column {metrics['column']} is active. All other units are silenced.")
     if metrics["only_data_classes"]:

@@ -9,6 +9,7 @@ import yaml
 from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import class_name, display_some
 from alexnet.data.config import PART_KEYS
+from alexnet.data.seen import without_folders
 from alexnet.reports.tables import markdown, table
 from alexnet.settings import CONF
 
@@ -19,10 +20,32 @@ import alexnet
 
 print(alexnet.Classifier("alexnet.safetensors").predict("photo.jpg"))""",
     "alexnet.onnx": """\
-import onnxruntime
+import json
 
-session = onnxruntime.InferenceSession("alexnet.onnx")
-(logits,) = session.run(None, {"pixels": crops})  # uint8 crops, N×H×W×3""",
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+with open("config.json") as file:
+    config = json.load(file)
+size, crop = config["model"]["image_size"], config["model"]["crop_size"]
+image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
+
+
+def span(side):  # the part of a side that the central square covers
+    scaled = size * side // min(image.size)
+    start = round((scaled - size) / 2)
+    return start * side / scaled, (start + size) * side / scaled
+
+
+(left, right), (top, bottom) = map(span, image.size)
+square = image.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+start = (size - crop) // 2
+pixels = np.array(square)[None, start : start + crop, start : start + crop]
+
+(logits,) = onnxruntime.InferenceSession("alexnet.onnx").run(None, {"pixels": pixels})[0]
+odds = np.exp(logits - logits.max())
+print(config["class_names"][odds.argmax()], odds.max() / odds.sum())""",
 }
 
 
@@ -39,7 +62,8 @@ def without_paths(saved: Checkpoint) -> Checkpoint:
             keys["url"] = keys["md5"] = None
         config["data"] = {k: each for k, each in keys.items() if k not in ("root", "cache_dir")}
     data = {key: each for key, each in saved.data.items() if key != "working_dir"}
-    return replace(saved, config=config, data=data)
+    trained_on = saved.trained_on and without_folders(saved.trained_on)
+    return replace(saved, config=config, data=data, trained_on=trained_on)
 
 
 def _stays_within_a_root(text: str) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.errors import UserError, require
-from alexnet.files import require_replaceable
+from alexnet.files import outputs
 from alexnet.foreign.files import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
 from alexnet.model.nets import BuiltInNet, empty_net
@@ -65,7 +65,6 @@ def save(net: nn.Module, path: str | Path, *, mean: Sequence[float] | Tensor | N
         "torch.save(net.state_dict(), path), which alexnet.load(path, model=net) reads.",
     )
     require(path.suffix != ".safetensors", "save writes a .pt file, which alexnet export converts.")
-    require_replaceable(path, _holds_only_weights(path))
     known: dict[str, Any] = {"config": {}, "data": {"description": "unknown data"}, **origin}
     if isinstance(classes := getattr(net, "classes", None), list | tuple):
         known["classes"] = list(map(str, classes))
@@ -87,7 +86,8 @@ def save(net: nn.Module, path: str | Path, *, mean: Sequence[float] | Tensor | N
         require(colour.shape == (3,), "mean must be three numbers, for R, G and B.")
         known["mean"] = colour[:, None, None].repeat(1, keys["image_size"], keys["image_size"])
     known["config"] = known["config"] | {"model": keys}
-    Checkpoint.of_weights(**known, model=weights).save(path)
+    with outputs(path.parent, [path.name], _holds_only_weights) as drafts:
+        Checkpoint.of_weights(**known, model=weights).save(drafts / path.name)
 
 
 def copy_of(net: Net) -> Net:

@@ -5,11 +5,10 @@ none of them needs to know a layer by its name.
 """
 
 import copy
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import chain, pairwise
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -54,6 +53,7 @@ TYPES: dict[Kind, tuple[type[nn.Module], ...]] = {
 }
 # The attributes in which layers keep the number of groups that their channels fall into.
 GROUP_COUNTS = ("groups", "columns", "num_groups")
+DRAWS_AT_RANDOM = "the net draws random numbers outside its nn.Dropout layers"
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,7 @@ class Trace:
     obstacles: dict[Part, str]  # what cannot be divided without changing the run, and why
     is_built_in: bool = False  # so its layers may be fused, and its step replayed as a graph
     draws_at_random: bool = False  # from PyTorch's global generator, apart from its dropout layers
+    draws_from_numpy: bool = False
 
     @property
     def weighted(self) -> list[Layer]:
@@ -146,45 +147,26 @@ def trace_alexnet(config: ModelConfig, classes: int) -> Trace:
 
 
 def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
-    """Trace any net, and leave it as it was. Of `config`, only `crop_size` and `columns` count."""
+    """Trace any net, which this runs and changes. Of `config`, `crop_size` and `columns` count."""
     require(any(True for _ in net.parameters()), "The net has no parameters to train.")
     require(
         not any(map(nn.parameter.is_lazy, net.parameters())),
         "The net has lazy layers. Call it once on a batch, so that they get their weights.",
     )
+    for name, value in net.state_dict().items():
+        require(
+            isinstance(value, Tensor),
+            f"The net's state dict has {name}, which is no tensor. A checkpoint keeps only "
+            "tensors, so put that state into a buffer.",
+        )
     try:
-        with left_as_it_was(net):
-            return _trace(net.to(next(net.parameters()).dtype), config, rows=2)
+        return _trace(net.to(next(net.parameters()).dtype), config, rows=2)
     except (RuntimeError, ValueError) as error:
         side = config.crop_size
         raise UserError(
             f"The net fails on a batch of 3×{side}×{side} images: {error}\n"
             "Set model.crop_size to the size that it takes, and model.image_size to at least that."
         ) from error
-
-
-@contextmanager
-def left_as_it_was(net: nn.Module) -> Iterator[None]:
-    """Let the block run the net and change it, and then undo all of that.
-
-    A copy would not do: the user's hooks, loss and optimizer refer to this very net.
-    """
-    tensors = [(each, each.data, each.grad) for each in chain(net.parameters(), net.buffers())]
-    tables: list[tuple[Any, Any]] = [
-        (table, dict(table))
-        for each in net.modules()
-        for table in (vars(each), each._modules, each._buffers)
-    ]
-    try:
-        for tensor, values, _ in tensors:
-            tensor.data, tensor.grad = values.clone(), None
-        yield
-    finally:
-        for tensor, values, gradient in tensors:
-            tensor.data, tensor.grad = values, gradient
-        for table, content in tables:
-            table.clear()
-            table.update(content)
 
 
 def unshare_layers(net: nn.Module) -> None:
@@ -224,15 +206,14 @@ def _trace(net: nn.Module, config: ModelConfig, rows: int) -> Trace:
     if obstacle := gap or _find_obstacle(net, layers):
         obstacles = dict.fromkeys((Part.WEIGHTS, Part.DEPTH), obstacle)
     if draws_at_random:
-        obstacles[Part.BATCH] = "the net draws random numbers outside its nn.Dropout layers"
+        obstacles[Part.BATCH] = DRAWS_AT_RANDOM
     for layer in layers:
         if normalises_by_batch(net.get_submodule(layer.name)):
             obstacles[Part.MICRO_BATCHES] = (
                 f"{layer} takes statistics over the batch. Set parallel.micro_batches=1"
             )
-    return Trace(
-        layers, logits.shape[1], config.columns, not gap, obstacles, False, draws_at_random
-    )
+    trace = Trace(layers, logits.shape[1], config.columns, not gap, obstacles)
+    return replace(trace, draws_at_random=draws_at_random, draws_from_numpy="numpy" in drawn_from)
 
 
 def normalises_by_batch(layer: nn.Module) -> bool:

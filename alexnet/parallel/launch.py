@@ -115,7 +115,7 @@ def _pass_on(source: io.BufferedReader, target: TextIO) -> None:
             target.write(text)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
         if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
@@ -127,7 +127,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def pickled(work: object) -> bytes:
     """Unlike `pickle`, this also sends the classes and functions of a script or a notebook."""
     try:
-        _Pickler(file := io.BytesIO()).dump(work)
+        Pickler(file := io.BytesIO()).dump(work)
         return file.getvalue()
     except (TypeError, pickle.PicklingError) as error:
         raise UserError(

@@ -9,7 +9,10 @@ from typing import Annotated, Literal
 import yaml
 from pydantic import Field
 
-from alexnet.data.imagenet import IMAGENET_COUNTS
+from alexnet.data.classes import imagenet_classes
+from alexnet.data.dataset import Dataset
+from alexnet.data.imagenet import IMAGENET_COUNTS, class_in_name
+from alexnet.data.seen import official_set
 from alexnet.reports.plots import Results, steps_per_epoch
 from alexnet.reports.strategies import COMPARED_STEPS
 from alexnet.reports.tables import mean_and_spread, plus_minus
@@ -24,6 +27,12 @@ IMAGES = {  # for training and for validation
     "imagenet": (IMAGENET_COUNTS["train"], IMAGENET_COUNTS["val"]),
 }
 
+DATA_TITLES = {"cifar10": "CIFAR-10", "imagenette": "Imagenette", "imagenet": "ImageNet"}
+IMAGENETTE_CLASSES = [
+    *("n01440764", "n02102040", "n02979186", "n03000684", "n03028079"),
+    *("n03394916", "n03417042", "n03425413", "n03445777", "n03888257"),
+]
+
 Runs = Mapping[str, Sequence[Results]]  # by name, with a result for each seed
 
 
@@ -32,6 +41,19 @@ class Finding:
     ours: str
     verdict: str
     reason: str
+
+
+def is_its_data(name: str, dataset: Dataset) -> bool:
+    """CIFAR-10 is known by its pixels. Copies of ImageNet differ in size, but keep its names."""
+    if name == "cifar10":
+        return all(official_set(dataset.pack, each) == "CIFAR10" for each in ("train", "val"))
+    classes = IMAGENETTE_CLASSES if name == "imagenette" else list(imagenet_classes())
+    ids = [dataset.aliases.get(each, each) for each in dataset.classes]
+    return sorted(ids) == classes and all(
+        class_in_name(images.name(n)) == ids[images.labels[n]]
+        for images in (dataset.train, dataset.val)
+        for n in range(0, len(images), len(images) // 1000 + 1)
+    )
 
 
 def verdict_for(holds: bool) -> str:

@@ -99,8 +99,6 @@ def _wrapped(sentences: Sequence[str]) -> str:
 
 
 def _draw(groups: list[list[Results]], means: list[Results], folder: Path, caption: str) -> None:
-    for name in PICTURES:  # an earlier comparison here may have drawn one that this one does not
-        (folder / name).unlink(missing_ok=True)
     # A link changes no loss, so a strategy has one curve for all of them.
     curves = {costs.name_of(group[0], with_link=False): group for group in groups}
     plot_curves(curves, folder / "curves.png", f"Equal curves hide one another. {caption}")
@@ -125,12 +123,10 @@ def _mean_run(group: Sequence[Results]) -> Results:
 
 def _describe_setting(runs: Sequence[Results]) -> str:
     first = runs[0]
-    cores, *others = {describe_cores(run["device"], run.get("cores_per_rank")) for run in runs}
-    if others:  # the comparison was resumed with another parallel.cores_per_rank
-        cores = ", with other cores from run to run, so the speeds do not compare"
+    cores = describe_cores(first["device"], first.get("cores_per_rank"))
     setting = (
         f"model={first['model']}, {first['steps']} steps of {first['batch_size']} images, "
-        f"{first['precision']}, errors on {describe_views(first['views'])}. Data: {first['data']}. "
+        f"{first['precision']}, errors on {describe_views(first)}. Data: {first['data']}. "
         f"Hardware: {summarise_machine(first['machine'], first['device'])}{cores}."
     )
     if costs.links_of(runs):

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from alexnet.files import own_files, write_json, write_text
+from alexnet.files import write_json, write_text
 from alexnet.machine import describe_cores, summarise_machine
 from alexnet.model.config import ModelConfig
 from alexnet.reports import claims
@@ -19,6 +19,7 @@ from alexnet.reports.timeline import plot_timelines
 from alexnet.training.config import RunConfig
 
 FILES = ["report.html", "report.json"]
+FIGURES = "figures"  # a folder beside them
 # These repeat exactly, unlike the timings, so a resumed command writes the same record.
 RECORDED = ("top1_error", "top5_error", "views", "steps", "bytes_sent_per_step", "data", "history")
 
@@ -39,13 +40,22 @@ class Trial:
     runs: dict[str, list[Run]]  # one for each seed
     results: dict[str, list[Results]] = field(default_factory=dict)
     average: Results | None = None  # the errors of the first run's nets, averaged
+    other_data: str = ""  # a sentence, if the images are not the claim's own
     finding: Finding | None = None
 
 
+def files() -> list[str]:
+    """All that a report may consist of."""
+    pictures = ["figure1", "figure3", "figure4-left", "figure4-right", "timeline"]
+    pictures += [f"curves-{name}" for name in claims.load_claims()]
+    return [*FILES, *(f"{FIGURES}/{each}.png" for each in pictures)]
+
+
 def write_report(
-    trials: Sequence[Trial], setting: Mapping[str, Any], net: ModelConfig, figures: Path, to: Path
+    trials: Sequence[Trial], setting: Mapping[str, Any], net: ModelConfig, to: Path
 ) -> dict[str, Any]:
-    """Return the record. `figures` holds the nets' pictures, and `net` is drawn as figure 2."""
+    """Return the record. `to` already has the nets' pictures, and `net` is drawn as figure 2."""
+    figures = to / FIGURES
     record = {**setting, "claims": [_record(each) for each in trials]}
     for trial in trials:
         if trial.results:
@@ -62,9 +72,8 @@ def write_report(
     )
     pages.filters["mean"] = claims.describe_mean
     page = pages.get_template("reproduction.html").render(record, pictures=pictures, net=net)
-    with own_files(to, FILES):
-        write_json(to / "report.json", record)
-        write_text(to / "report.html", page)
+    write_json(to / "report.json", record)
+    write_text(to / "report.html", page)
     return record
 
 

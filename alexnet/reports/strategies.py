@@ -8,11 +8,13 @@ from typing import Annotated, cast
 import torch
 from pydantic import Field
 
+from alexnet.data.dataset import open_dataset
 from alexnet.devices import device_type
 from alexnet.errors import UserError, require
 from alexnet.machine import count_devices, usable_cores
 from alexnet.parallel.environment import rank_from_environment
 from alexnet.records import Results
+from alexnet.reports.runs import RunRecord, read_run, require_no_other_run
 from alexnet.settings import NonNegativeFloat, PositiveInt, Seed, settings
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
@@ -20,6 +22,12 @@ from alexnet.training.run import own_cores, plan_run, train
 
 logger = logging.getLogger(__name__)
 
+# A comparison may go on with other values of these. All its runs then take them.
+FREE_KEYS = {
+    *("run_dir", "data.root", "data.cache_dir", "data.verify", "eval.views", "eval.batch_size"),
+    *("train.epochs", "train.max_steps", "train.checkpoint_minutes", "train.keep_epochs"),
+    *("parallel.timeout", "device"),
+}
 ALONE = {"single", "auto"}  # the strategies that one GPU serves
 COMPARED_STEPS = 20  # later, rounding differences grow into the spread between seeds
 
@@ -78,14 +86,47 @@ def plan_comparison(config: RunConfig, comparison: Comparison, folder: Path) -> 
 
 def run_comparison(configs: list[RunConfig]) -> list[Compared]:
     """Train each run, or resume it, in a process of its own."""
-    runs: list[Compared] = []
+    _require_like_starts(configs)
+    records: list[RunRecord] = []
     for number, config in enumerate(configs, start=1):
         folder = RunFolder(str(config.run_dir))
         logger.info(f"\n=== Run {number} of {len(configs)}: {folder.path.name} ===")
         train(config, isolated=True)
-        runs.append(cast(Compared, {**folder.results(), "seed": config.seed}))
+        records.append(read_run(folder))
+        _require_alike(records[0], records[-1])
+    runs = [cast(Compared, {**each.results, "seed": each.settings["seed"]}) for each in records]
     singles = {run["seed"]: run for run in runs if run["parallel"] == "single"}
     return [_beside(singles[run["seed"]], run) if singles else run for run in runs]
+
+
+def _require_like_starts(configs: list[RunConfig]) -> None:
+    """The runs that the folder holds must be like each other, and like those still to start."""
+    started = list(filter(None, (require_no_other_run(each, FREE_KEYS) for each in configs)))
+    if 0 < len(started) < len(configs):
+        config, first = configs[0], started[0]
+        require_no_other_run(
+            replace(config, run_dir=str(first.path)), first.settings.keys() - {"train.epochs"}
+        )
+        require(
+            first.images in (None, open_dataset(config.data, config.model.image_size).identity),
+            f"The images have changed since {first.path} was started. Use a new run_dir.",
+        )
+
+
+def _require_alike(first: RunRecord, other: RunRecord) -> None:
+    """In all that their keys leave open, such as what `device=auto` found."""
+
+    def facts(run: RunRecord) -> dict[str, object]:
+        found = {"images": run.images, "schedule": run.scheduled_epochs, "hardware": run.hardware}
+        return found | {key: run.results[key] for key in ("precision", "steps", "views")}
+
+    ours, theirs = facts(first), facts(other)
+    for key in ours:
+        require(
+            ours[key] == theirs[key],
+            f"{first.path} and {other.path} differ in their {key} ({ours[key]}, against "
+            f"{theirs[key]}), so they do not compare.\nUse a new run_dir.",
+        )
 
 
 def _on_one_kind_of_device(config: RunConfig, comparison: Comparison) -> RunConfig:

@@ -30,11 +30,13 @@ def describe_errors(metrics: Mapping[str, Any]) -> str:
     errors = f"Top-1 error {metrics['top1_error']:.2f}%"
     if says_something("top5_error", [metrics]):
         errors += f", top-5 error {metrics['top5_error']:.2f}%"
-    return f"{errors} ({describe_views(metrics['views'])}) on {metrics['data']}"
+    return f"{errors} ({describe_views(metrics)}) on {metrics['data']}"
 
 
-def describe_views(views: int) -> str:
-    return "1 view" if views == 1 else f"{views} views"
+def describe_views(results: Mapping[str, Any]) -> str:
+    if results["views"] == 1:
+        return "1 view"
+    return "10 views" if results.get("mirrored", True) else "5 unmirrored views"
 
 
 def describe_hours(seconds: float) -> str:
@@ -55,13 +57,11 @@ def plus_minus(mean: float, spread: float | None, style: str = ".2f") -> str:
 
 
 def table(rows: Sequence[Row], style: Literal["plain", "markdown", "csv"] = "plain") -> str:
-    """The first row's keys are the headings. Users' text stays text in every style."""
+    """The rows' keys are the headings. Users' text stays text in every style."""
     if not rows:
         return ""
-    lines: list[list[object]] = [
-        list(rows[0]),
-        *([row.get(key) for key in rows[0]] for row in rows),
-    ]
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    lines: list[list[object]] = [[*keys], *([row.get(key) for key in keys] for row in rows)]
     if style == "csv":
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_no_formula, line) for line in lines)

@@ -1,6 +1,7 @@
 """Several ranks train copies of the user's parts. A run stops if they and the originals differ."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -13,14 +14,13 @@ from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.parts import Identity, Parts
 from alexnet.training.probe import Probe, weights_fingerprint
-from alexnet.training.resume import STARTING_WEIGHTS
 
 
 def require_a_true_copy(
     copies: Parts, config: RunConfig, classes: list[str], identity: Identity, device: torch.device
 ) -> None:
     found = Probe(copies, config, classes, device).fingerprints(of_net=bool(identity.own_net))
-    differing = set(differing_parts(identity.fingerprints, found)) - {STARTING_WEIGHTS}
+    differing = set(differing_parts(identity.fingerprints, found)) & found.keys()
     require(
         not differing,
         f"A rank's copy of the {' and the '.join(sorted(differing))} gives other results than "
@@ -36,7 +36,8 @@ class Original:
         self, parts: Parts, callbacks: Sequence[Callback], config: RunConfig, classes: list[str]
     ) -> None:
         self._model, self._callbacks = parts.model, callbacks
-        self._probe, self._last = Probe(parts, config, classes), RunFolder(str(config.run_dir)).last
+        self._new_probe = partial(Probe, parts, config, classes)
+        self._last = RunFolder(str(config.run_dir)).last
 
     def __enter__(self) -> Self:
         self._sent, self._weights = self._fingerprints(), self._checksum()
@@ -68,7 +69,7 @@ class Original:
         )
 
     def _fingerprints(self) -> Fingerprints:
-        return self._probe.fingerprints(of_net=self._model is not None)
+        return self._new_probe().fingerprints(of_net=self._model is not None)
 
     def _checksum(self) -> list[float]:
         return [] if self._model is None else weights_fingerprint(self._model.state_dict())

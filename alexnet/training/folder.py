@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from alexnet.checkpoint import Checkpoint, DamagedCheckpointError
 from alexnet.errors import UserError, require
-from alexnet.files import require_replaceable, writing
+from alexnet.files import require_replaceable, write_text, writing
 from alexnet.records import Metrics, Results
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ class RunFolder:
         self.machine = self.path / "machine.json"
         self.metrics = self.path / "metrics.json"
         self.steps = self.path / "steps.jsonl"
+        self.failure = self.path / "failure.txt"
         self.skipped = self.path / "skipped.txt"
         self.log = self.path / "train.log"
         self.tensorboard = self.path / "tensorboard"
@@ -66,7 +67,7 @@ class RunFolder:
             is_a_run = set(yaml.safe_load(self.config.read_text())) >= CONFIG_KEYS
         require_replaceable(self.config, is_a_run)
         if not is_a_run and not any(map(Path.exists, (self.last, self.previous, self.best))):
-            logs = self.machine, self.metrics, self.steps, self.skipped
+            logs = self.machine, self.metrics, self.steps, self.skipped, self.failure
             for path in (*logs, *self.path.glob("epoch-*.pt"), *self.path.glob("trace-rank*.json")):
                 require_replaceable(path, is_ours=False)
 
@@ -78,6 +79,11 @@ class RunFolder:
             "machine": json.loads(self.machine.read_text()),
             "losses": [json.loads(line)["loss"] for line in self.steps.read_text().splitlines()],
         }
+
+    def note_failure(self, cause: str) -> None:
+        """So that a table can tell this run from one that is under way."""
+        with suppress(UserError):  # the cause may be a full disk
+            write_text(self.failure, f"{cause}\n")
 
     def require_no_results(self, unless: object = False) -> None:
         require(

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from alexnet.devices import DTYPES, Precision, is_asynchronous
 from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
-from alexnet.model.tracing import keeps_its_statistics
+from alexnet.model.tracing import BATCH_NORMS, keeps_its_statistics
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.dropout import SeededDropout
 from alexnet.seeds import generator, seeded_globals
+from alexnet.training import watch
+from alexnet.training.cloning import Cloner
 from alexnet.training.config import RunConfig
 from alexnet.training.graph import GraphedStep
 from alexnet.training.loader import Batch, TrainLoader
@@ -57,10 +59,10 @@ class Learner:
         parts.modules.to(precision.device, precision.dtype)
         self.graph = GraphedStep(self._unpack_and_step, context)
         self._dropout = SeededDropout(net, context.dropout_masks(size))
-        self._never_training = list(filter(keeps_its_statistics, net.modules()))
-        if not config.recipe.dropout_masks:
-            self._never_training += self._dropout.layers
-        self._pipeline = None
+        self._batch_norms = [each for each in net.modules() if isinstance(each, BATCH_NORMS)]
+        self._pipeline = self._copy_of_loss = None
+        if plan.micro_batches > 1 and parts.loss is not None:
+            self._copy_of_loss = Cloner(parts.loss)()
         if plan.cuts:
             from alexnet.parallel.pipeline import Pipeline  # which takes seconds to import
 
@@ -77,6 +79,8 @@ class Learner:
             logits, loss = self._pipeline.forward_and_backward(
                 batch.images, batch.keep, batch.labels, loss_of
             )
+            if self._copy_of_loss is not None and logits is not None:
+                self._check_micro_batches(logits, batch, loss)
         else:
             logits = self.forward(batch.images, batch.keep)
             loss = loss_of(logits, batch.labels)
@@ -93,7 +97,7 @@ class Learner:
 
     def forward(self, images: Tensor, keep: Sequence[Tensor]) -> Tensor:
         self._dropout.give(keep)
-        with self.precision.autocast():
+        with self.precision.autocast(), watch.refusing_draws(self.context):
             logits: Tensor = self.net(self.context.in_the_nets_format(images))
         return logits.to(self.precision.dtype)
 
@@ -116,6 +120,20 @@ class Learner:
         whole = (self.context.whole_batch(each.contiguous(), size) for each in (logits, labels))
         return self.parts.loss_of(*whole) / plan.mesh.count(plan.layers[-1].batch_axes)
 
+    @torch.no_grad()
+    def _check_micro_batches(self, logits: Tensor, batch: Batch, share: Tensor) -> None:
+        """A copy of the user's loss is called on the whole batch, as one process would call it."""
+        assert self._copy_of_loss is not None
+        size, weight = self.config.train.batch_size, batch.mixup_weight
+        self.ranks.stopwatch.switch(None)  # this is no part of the step's time or traffic
+        logits, labels = (self.context.whole_batch(each, size) for each in (logits, batch.labels))
+        shares = self.context.whole_batch(share.expand(len(batch.labels)).contiguous(), size)
+        whole = self._copy_of_loss(logits, labels[:, 0].contiguous())
+        if weight is not None:
+            whole = torch.lerp(self._copy_of_loss(logits, labels[:, 1].contiguous()), whole, weight)
+        watch.require_a_plain_mean(shares.sum() / len(batch.labels), whole.to(shares))
+        self.ranks.stopwatch.switch("backward")
+
     def train_on(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
         """Take a step on one of the loader's buffers, through a CUDA graph where there is one."""
         self.optimizer.set_rates(rates)
@@ -125,7 +143,9 @@ class Learner:
 
     def _unpack_and_step(self, buffer: Tensor) -> Tensor:
         self.net.train()
-        for layer in self._never_training:
+        for norm in filter(keeps_its_statistics, self._batch_norms):  # also if the recipe froze it
+            norm.eval()
+        for layer in () if self.config.recipe.dropout_masks else self._dropout.layers:
             layer.eval()
         with self.seeded("training"), self._dropout.applied():
             batch = self.loader.unpack(buffer, self.steps_done + 1)

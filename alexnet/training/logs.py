@@ -6,10 +6,9 @@ import math
 import shutil
 import time
 from collections import deque
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
@@ -110,21 +109,22 @@ class FileLog:
             return
         # These are slow to import, and only one rank needs them.
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-        from torch.utils.tensorboard import SummaryWriter
 
-        with writing(folder.path):
+        from alexnet.training.events import Events
+
+        with writing(folder.steps):
             _cut_after(folder.steps, steps_done)
-            self._writer: Any = SummaryWriter(folder.tensorboard, purge_step=steps_done + 1)
-            settings = {
-                key: value if isinstance(value, int | float) else one_line(value)
-                for key, value in flatten(asdict(config))
-            }
-            self._writer._get_file_writer().add_summary(hparams_pb(settings, one_line(folder.path)))
-            if reference.is_whole_imagenet(len(dataset.train), len(dataset.val)):
-                # TensorBoard takes a folder for a run, and draws runs with the same tags together.
-                shutil.rmtree(beside := folder.tensorboard / reference.NAME, ignore_errors=True)
-                with SummaryWriter(beside) as writer:
-                    reference.plot(writer, len(dataset.train) // config.train.batch_size)
+        self._events = Events(folder.tensorboard, first_step=steps_done + 1)
+        settings = {
+            key: value if isinstance(value, int | float) else one_line(value)
+            for key, value in flatten(asdict(config))
+        }
+        self._events.add_summary(hparams_pb(settings, one_line(folder.path)))
+        if reference.is_whole_imagenet(len(dataset.train), len(dataset.val)):
+            # TensorBoard takes a folder for a run, and draws runs with the same tags together.
+            shutil.rmtree(beside := folder.tensorboard / reference.NAME, ignore_errors=True)
+            with closing(Events(beside)) as events:
+                reference.plot(events, len(dataset.train) // config.train.batch_size)
 
     def step(self, record: Step, images_per_second: float, at_once: bool) -> None:
         """A GPU would be idle now, so there the record waits for `catch_up`."""
@@ -152,34 +152,30 @@ class FileLog:
     def weights(self, checkpoint: Checkpoint) -> None:
         if not self._folder:
             return
-        with writing(self._folder.tensorboard):
-            for name, tensor in checkpoint.model.items():
-                # An odd stride does not fall into step with the layers' even widths.
-                sample = tensor.flatten()[:: tensor.numel() // HISTOGRAM_SAMPLE | 1]
-                if tensor.is_floating_point() and len(sample := sample[sample.isfinite()]):
-                    self._writer.add_histogram(f"weights/{name}", sample, checkpoint.step, bins=64)
-            name, first = next(iter(checkpoint.model.items()))
-            if first.dim() == 4 and first.shape[1] == 3:  # filters on the image, as in figure 3
-                for column, sheet in enumerate(filter_sheets(first, self._columns)):
-                    tag = f"{name.removesuffix('.weight')}/column {column}"
-                    self._writer.add_image(tag, sheet, checkpoint.step, dataformats="HWC")
+        for name, tensor in checkpoint.model.items():
+            # An odd stride does not fall into step with the layers' even widths.
+            sample = tensor.flatten()[:: tensor.numel() // HISTOGRAM_SAMPLE | 1]
+            if tensor.is_floating_point() and len(sample := sample[sample.isfinite()]):
+                self._events.add("histogram", f"weights/{name}", sample, checkpoint.step, bins=64)
+        name, first = next(iter(checkpoint.model.items()))
+        if first.dim() == 4 and first.shape[1] == 3:  # filters on the image, as in figure 3
+            for column, sheet in enumerate(filter_sheets(first, self._columns)):
+                tag = f"{name.removesuffix('.weight')}/column {column}"
+                self._events.add("image", tag, sheet, checkpoint.step, dataformats="HWC")
 
     def flush(self) -> None:
         self.catch_up(len(self._unwritten))
         if self._folder:
-            with writing(self._folder.tensorboard):
-                self._writer.flush()
+            self._events.flush()
 
     def close(self) -> None:
-        self.flush()
         if self._folder:
-            self._writer.close()
+            with closing(self._events):
+                self.flush()
 
     def _plot(self, step: int, values: dict[str, float]) -> None:
-        if self._folder:
-            with writing(self._folder.tensorboard):
-                for tag, value in values.items():
-                    self._writer.add_scalar(tag, value, step)
+        for tag, value in values.items() if self._folder else ():
+            self._events.add("scalar", tag, value, step)
 
 
 def _cut_after(steps: Path, last_step: int) -> None:

@@ -131,6 +131,7 @@ class Meter:
         peaks, idle_shares, all_gaps = zip(*self._ranks.all_gather_object(own), strict=True)
         speed: Speed = {
             "images_per_second": self.images_per_second,
+            "timed_steps": self.steps,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
             "bytes_sent_per_step": round(self._bytes_per_step),
             "peak_memory_bytes": max(peaks),

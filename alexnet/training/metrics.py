@@ -35,13 +35,14 @@ def log_probabilities(
     pixels: Tensor,
     mean: Tensor,
     views: int,
+    mirrors: bool,
     precision: Precision,
     transform: Callable[[Tensor], Tensor] = lambda images: images,
 ) -> Tensor:
     """The logarithm of the softmax outputs' mean over the views. `mean` is `central_mean`'s."""
     net.eval()
     logits = []
-    for crop in cut_views(pixels, mean.shape[-1], views):
+    for crop in cut_views(pixels, mean.shape[-1], views, mirrors):
         images = transform(subtract_mean(crop, mean))
         with precision.autocast():
             logits.append(net(images))

@@ -1,6 +1,6 @@
 """The parts that a user passes to `alexnet.fit`, each in the place of a built-in one."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from alexnet.devices import copy_to_host
 from alexnet.errors import require
 from alexnet.records import Fingerprints
+from alexnet.seeds import watching_draws
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 MakeOptimizer = Callable[[list[nn.Parameter]], Optimizer]
@@ -35,6 +37,7 @@ class Identity:
     own_net: str | None = None
     own_parts: dict[str, str] = field(default_factory=dict)
     fingerprints: Fingerprints = field(default_factory=dict)
+    unsaved_state: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,24 @@ class Parts:
         """The parts that go to the device: a loss may hold class weights, for example."""
         parts = self.model, self.loss, self.transform
         return nn.ModuleList(each for each in parts if isinstance(each, nn.Module))
+
+    def states(self) -> dict[str, dict[str, Tensor]]:
+        """The state dicts of the functions that are modules, without the net's own tensors."""
+        of_the_net = set(_tensors(self.model).values()) if self.model is not None else set()
+        return {
+            name: {
+                key: copy_to_host(each.detach())
+                for key, each in part.state_dict(keep_vars=True).items()
+                if isinstance(each, Tensor) and each not in of_the_net
+            }
+            for name, part in self.functions.items()
+            if isinstance(part, nn.Module)
+        }
+
+    def load_states(self, states: Mapping[str, Mapping[str, Tensor]]) -> None:
+        for name, state in states.items():
+            if isinstance(part := getattr(self, name), nn.Module):
+                part.load_state_dict(state, strict=False)
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -136,7 +157,10 @@ NO_PARTS = Parts()
 def transformed(transform: Transform | None, images: Tensor, step: int) -> Tensor:
     if transform is None or not len(images):  # a pipeline's later stages get no images
         return images
-    result = transform(images, step)
+    with watching_draws(images.device) as drawn_from:
+        result = transform(images, step)
+    # Another thread of the program may have drawn from `random`.
+    require(not drawn_from - {"random"}, f"transform is random.\n{USE_AUGMENT}")
     require(
         isinstance(result, Tensor) and result.shape == images.shape,
         f"transform must map (images, step) to a tensor of the same shape, {tuple(images.shape)}. "

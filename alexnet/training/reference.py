@@ -3,11 +3,14 @@
 import csv
 import functools
 from importlib import resources
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from alexnet.data.imagenet import IMAGENET_COUNTS
+
+if TYPE_CHECKING:
+    from alexnet.training.events import Events
 
 NAME = "CaffeNet (a relative, on another schedule)"
 CREDIT = (
@@ -27,13 +30,13 @@ def reference_curve() -> dict[str, list[float]]:
     return {key: [float(row[key]) for row in rows] for key in rows[0]}
 
 
-def plot(writer: Any, steps_per_epoch: int) -> None:
-    """Give the curve to a `SummaryWriter`, under the tags of a run's own."""
+def plot(events: "Events", steps_per_epoch: int) -> None:
+    """Give the curve to TensorBoard, under the tags of a run's own."""
     curve = reference_curve()
-    writer.add_text("reference", CREDIT, 0)
+    events.add("text", "reference", CREDIT, 0)
     for key in curve.keys() - {"epoch"}:
         for epoch, value in zip(curve["epoch"], curve[key], strict=True):
-            writer.add_scalar(f"val/{key}", value, round(epoch * steps_per_epoch))
+            events.add("scalar", f"val/{key}", value, round(epoch * steps_per_epoch))
 
 
 def is_whole_imagenet(train_images: float, val_images: int) -> bool:

@@ -1,19 +1,29 @@
 """A folder holds one experiment, so a run resumes only as the same one."""
 
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, asdict, fields
 from itertools import zip_longest
 
+from torch import Tensor
+
 from alexnet.checkpoint import Checkpoint
+from alexnet.data.cache import Cache
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS
 from alexnet.data.dataset import Dataset
+from alexnet.data.files import setting
 from alexnet.data.record import DataRecord, differences
-from alexnet.errors import require
+from alexnet.data.seen import its_pack
+from alexnet.errors import UserError, require
+from alexnet.model.nets import BuiltInNet
 from alexnet.records import differing_parts
 from alexnet.settings import flatten
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.parts import Identity
 from alexnet.training.schedule import Schedule
+
+logger = logging.getLogger(__name__)
 
 # The rest may change: how long it runs, where, in which precision, and how it is scored.
 DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rotation")
@@ -22,6 +32,8 @@ _CHOOSING = ("name", "root", "storage", "holdout", "subset_seed", "max_pixels", 
 IMAGE_KEYS = tuple(f"data.{key}" for key in (*_CHOOSING, *SUBSET_KEYS, *PART_KEYS, "options"))
 STARTING_WEIGHTS = "starting weights"  # the fingerprint of `train.init_from`
 PASS_THE_SAME = "Pass the same to alexnet.fit"
+
+State = Mapping[str, Tensor]
 
 
 def check_same_settings(config: RunConfig, own_parts: dict[str, str], saved: Checkpoint) -> None:
@@ -49,27 +61,80 @@ def check_same_start(config: RunConfig, weights: list[float] | None, saved: Chec
     _refuse(config, [f"train.init_from: was {was}, now {now}"])
 
 
-def check_same_parts(config: RunConfig, now: Identity, saved: Checkpoint, is_ours: bool) -> None:
-    """`is_ours` says that the net is of a built-in class, whatever has been done to it."""
+def check_same_parts(
+    config: RunConfig, now: Identity, saved: Checkpoint, model: object, states: Mapping[str, State]
+) -> None:
+    """`states` has those of the user's functions, and the net's `frozen` weights and masks."""
     layers = ((each or "built-in").splitlines() for each in (saved.own_net, now.own_net))
     pairs = zip_longest(*layers, fillvalue="no further layer")
     found = [f"the net: was {a}, now {b}" for a, b in pairs if a != b][:1]
     if saved.fingerprints:
-        parts = differing_parts(saved.fingerprints, now.fingerprints)
-        found = found or [f"the {part}: not the same as before" for part in parts]
-    elif is_ours and not saved.own_net:  # a checkpoint without fingerprints knows of no hooks
-        found = []
+        differing = differing_parts(saved.fingerprints, now.fingerprints)
+        # An object is still the same one if the run itself has brought it into its present state.
+        stored = {"frozen": saved.model} | saved.part_states
+        moved_on = tuple(
+            part
+            for part, state in states.items()
+            if f"{part} weights" in differing and _is_within(state, stored.get(part, {}))
+        )
+        found = found or [
+            f"the {part}: not the same as before"
+            for part in differing
+            if part in saved.fingerprints and not part.startswith(moved_on)
+        ]
+    elif isinstance(model, BuiltInNet) and not saved.own_net:
+        found = []  # a checkpoint without fingerprints knows of no hooks
     _refuse(config, found, PASS_THE_SAME)
+
+
+def _is_within(state: State, stored: State) -> bool:
+    return bool(state) and all(
+        name in stored and each.float().equal(stored[name].float()) for name, each in state.items()
+    )
+
+
+def check_no_state_is_lost(saved: Checkpoint) -> None:
+    require(
+        not saved.unsaved_state,
+        f"This run cannot be resumed. {describe_unsaved_state(saved.unsaved_state)}\n"
+        "Then start again in a new run_dir.",
+    )
+
+
+def describe_unsaved_state(parts: Sequence[str]) -> str:
+    return (
+        f"The {' and the '.join(parts)} changes from call to call, by a state that no checkpoint "
+        "holds. Keep that state in the buffers of an nn.Module."
+    )
 
 
 def check_same_data(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> None:
     """The images decide and not the keys, so a data set may move."""
     was, now = DataRecord.read(saved.data), dataset.record
-    if (was.identity, was.storage) != (now.identity, now.storage):
+    identities = now.identity, dataset.pack.notes.former_identity
+    if was.identity not in identities or was.storage != now.storage:
         found = _differences(config, saved, IMAGE_KEYS)
         found += differences(was, now, saved.classes, dataset.classes)
         remedy = "Restore the images and the keys"
+        if own := its_pack(saved, config.data.cache_folder):
+            remedy = f"Go on with the run's own images, as {setting('root', str(own.folder))}"
         _refuse(config, found or [f"the pack: was {was.storage}, now {now.storage}"], remedy)
+
+
+def check_source(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> None:
+    """A run keeps the images that it began with. But its result must not pass for other images'."""
+    steps_per_epoch = len(dataset.train) // config.train.batch_size
+    is_done, is_same = saved.step == config.train.last_step(steps_per_epoch), False
+    try:
+        draft = "draft" in dataset.pack.manifest.settings
+        cache = Cache(config.data, config.model.image_size, draft=draft)
+        is_same = (cache.still_gives if is_done else cache.is_untouched)(dataset.pack)
+    except UserError:  # the source can no longer be read, so it gives no other images either
+        is_done = False
+    if not is_same:
+        found = ["the images: they have changed since the run was trained"] * is_done
+        _refuse(config, found, f"Score it with alexnet evaluate checkpoint={config.run_dir}")
+        logger.info(f"The run keeps its own images, in {dataset.folder}. Their source has changed.")
 
 
 def check_length(config: RunConfig, steps_per_epoch: int, saved: Checkpoint) -> None:

@@ -13,8 +13,9 @@ from typing import Any
 from alexnet.checkpoint import Checkpoint
 from alexnet.console import log_to_file
 from alexnet.data.dataset import Dataset, open_pack
+from alexnet.data.record import DataRecord
 from alexnet.devices import DTYPES, device_type
-from alexnet.errors import require
+from alexnet.errors import UserError, require
 from alexnet.files import write_json
 from alexnet.memory import keep_freed_memory
 from alexnet.model.tracing import Trace, trace_alexnet, trace_net
@@ -32,6 +33,7 @@ from alexnet.run_dirs import default_run_dir
 from alexnet.signals import Stopped
 from alexnet.training import advice, start
 from alexnet.training.callbacks import Callback, Relay
+from alexnet.training.cloning import Cloner
 from alexnet.training.config import RunConfig
 from alexnet.training.copies import Original, require_a_true_copy
 from alexnet.training.folder import RunFolder
@@ -48,6 +50,7 @@ class Job:
     config: RunConfig
     plan: Plan
     identity: Identity
+    data: DataRecord
     checkpoint: Path | None  # to resume from
     finished: Metrics | None  # if there is nothing left to do
 
@@ -73,7 +76,7 @@ def train(
     info = rank_from_environment()  # of torchrun or srun; without them, this process is alone
     with rank_for(config, info or RankInfo()) as join_group, ExitStack() as stack:
         config = start.resolve(config, parts, data)
-        trace = None if parts.model is None else trace_net(parts.model, config.model)
+        trace = None if parts.model is None else trace_net(Cloner(parts.model)(), config.model)
         _refuse_a_misfit(config, info, strategy, trace)  # before the data, which can take hours
         stack.enter_context(parts.borrowed())
 
@@ -90,6 +93,8 @@ def train(
             weights = start.check_settings(config, parts, saved)
 
             dataset = start.open_data(config, data, saved)
+            dataset = start.without_seen_images(config, dataset, parts.model, saved)
+            logger.info(f"Data: {dataset.description}")
             trace, identity = start.examine(config, parts, trace, dataset, weights, saved)
             if strategy or config.parallel.name != "single":
                 trace = start.with_obstacles(trace, config, parts, dataset)
@@ -101,7 +106,7 @@ def train(
             finished = start.open_folder(config, plan, dataset, identity, checkpoint, saved)
             if not (finished or config.train.init_from or parts.model is not None):
                 advice.warn_of_too_few_steps(config, len(dataset.train))
-            job = Job(config, plan, identity, checkpoint, finished)
+            job = Job(config, plan, identity, dataset.record, checkpoint, finished)
             del saved
 
         try:
@@ -114,6 +119,10 @@ def train(
                 metrics = job.finished or _train_elsewhere(job, parts, dataset, callbacks)
         except Stopped:
             _hand_back_weights(job, parts)
+            raise
+        except UserError as error:
+            if job and not (info and info.rank):
+                job.folder.note_failure(str(error))
             raise
         _hand_back_weights(job, parts)
         return metrics
@@ -221,12 +230,16 @@ def _train_rank(
     job: Job, parts: Parts, dataset: Dataset, ranks: Ranks, callbacks: Sequence[Callback]
 ) -> Metrics:
     config, plan = job.config, job.plan
+    if dataset.description != job.data.description:  # the first process has left some images out
+        dataset = dataset.without(job.data.left_out, job.data.is_certain)
     require(
         job.checkpoint is None or job.checkpoint.exists(),
         f"Rank {ranks.rank} cannot see {job.checkpoint}. Put run_dir on a shared disk.",
     )
     saved = Checkpoint.load(job.checkpoint) if job.checkpoint else None
-    parts = replace(parts, identity=job.identity)
+    # A part with a state may have moved on, and the run goes by what it began with.
+    fingerprints = job.identity.fingerprints | (saved.fingerprints if saved else {})
+    parts = replace(parts, identity=replace(job.identity, fingerprints=fingerprints))
     trainer = Trainer(config, dataset, ParallelContext(plan, ranks), parts, saved)
     del saved
     setting = Setting(
@@ -243,6 +256,7 @@ def _train_rank(
     advice.warn_of_slow_arithmetic(config, trainer.precision)
     if ranks.is_first:
         job.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
+        job.folder.failure.unlink(missing_ok=True)
 
     score = trainer.fit(callbacks, job.folder)
     if parts.model is not None and not config.train.save:
@@ -253,10 +267,12 @@ def _train_rank(
         "top1_error": score.top1_error,
         "top5_error": score.top5_error,
         "views": config.eval.views,
+        "mirrored": config.recipe.mirrors,
         "val_images": score.images,
         "is_test_split": dataset.is_test_split,
         "steps": trainer.steps_done,
         "planned_steps": config.train.epochs * trainer.steps_per_epoch,
+        "scheduled_epochs": trainer.schedule.state.epochs,
         **setting,
         "grid": str(plan),
         "link": config.parallel.link if ranks.size > 1 else None,
@@ -265,12 +281,14 @@ def _train_rank(
         "batch_size": config.train.batch_size,
         "data": dataset.description,
         "images": dataset.identity,
+        "val_identity": dataset.val_identity,
+        "left_out": dataset.copies,
         "classes": len(dataset.classes),
         "storage": dataset.storage,
         "weight_bytes": max(each.weight_bytes for each in costs),
         "activation_bytes": max(each.activation_bytes for each in costs),
         **trainer.speed(),
-        "fingerprints": job.identity.fingerprints,
+        "fingerprints": fingerprints,
         "history": trainer.history,
     }
     if ranks.is_first:
@@ -280,5 +298,7 @@ def _train_rank(
 
 
 def _hand_back_weights(job: Job | None, parts: Parts) -> None:
-    if job and parts.model is not None and (latest := job.folder.latest()):
-        latest[1].load_into(parts.model)
+    if job and len(parts.modules) and (latest := job.folder.latest()):
+        parts.load_states(latest[1].part_states)
+        if parts.model is not None:
+            latest[1].load_into(parts.model)

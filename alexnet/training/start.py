@@ -4,11 +4,12 @@ import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 import yaml
 from torch import nn
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import NAMED_NETS, Checkpoint
 from alexnet.data.dataset import (
     Dataset,
     keys_for_given,
@@ -17,6 +18,8 @@ from alexnet.data.dataset import (
     reopen_dataset,
 )
 from alexnet.data.map_style import MapStyle
+from alexnet.data.record import DataRecord
+from alexnet.data.seen import find_seen
 from alexnet.errors import require
 from alexnet.files import write_json, write_text
 from alexnet.machine import describe_machine
@@ -25,12 +28,13 @@ from alexnet.model.tracing import Trace, trace_alexnet
 from alexnet.parallel.plan import Plan
 from alexnet.records import Metrics, differing_parts
 from alexnet.training import advice, resume
+from alexnet.training.cloning import Cloner
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
 from alexnet.training.parts import Identity, Parts
 from alexnet.training.probe import FORWARD_HOOKS, Probe, has_hooks, weights_fingerprint
 from alexnet.training.schedule import Schedule
-from alexnet.training.starting_net import inherited_weights
+from alexnet.training.starting_net import images_trained_on, inherited_weights
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +62,7 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
         parts.model is None or not source,
         "A net that is passed to fit starts from its own weights. Leave train.init_from out.",
     )
-    if source and (not saved or Path(source).expanduser().exists()):
+    if source and (not saved or (source not in NAMED_NETS and Path(source).expanduser().exists())):
         checkpoint = Checkpoint.load(source)
         weights = weights_fingerprint(checkpoint.model)
         if not saved:
@@ -105,7 +109,6 @@ def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | Non
         dataset = reopen_dataset(config.data, side, stored)
     else:
         dataset = open_dataset(config.data, side)
-    logger.info(f"Data: {dataset.description}")
     require(
         len(dataset.train) >= batch_size,
         f"The {len(dataset.train)} training images do not fill one batch of "
@@ -114,6 +117,8 @@ def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | Non
     if saved:
         resume.check_same_data(config, dataset, saved)
         resume.check_length(config, len(dataset.train) // batch_size, saved)
+        if not data:
+            resume.check_source(config, dataset, saved)
     require(
         saved or not (dataset.is_test_split and config.recipe.plateau.drops),
         "This recipe lowers the rate when the validation error stalls, and here that is a test "
@@ -121,6 +126,23 @@ def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | Non
         "data.val out for a folder, or set data.val=holdout for one of torchvision's sets.",
     )
     return dataset
+
+
+def without_seen_images(
+    config: RunConfig, dataset: Dataset, model: nn.Module | None, saved: Checkpoint | None
+) -> Dataset:
+    """Validation leaves out what has trained the net. That is settled at the first start."""
+    if saved:
+        record = DataRecord.read(saved.data)
+        return dataset.without(record.left_out, record.is_certain)
+    sets = images_trained_on(config, dataset, model, None)
+    is_seen, is_certain = find_seen(dataset.pack, sets, config.data.cache_folder)
+    require(
+        not is_seen.all(),
+        "The net that this run starts from has trained on all of its validation images.\n"
+        "Validate on others, with data.val=..., or start from a new net.",
+    )
+    return dataset.without(np.flatnonzero(is_seen).tolist(), is_certain)
 
 
 def examine(
@@ -145,12 +167,23 @@ def examine(
         is_alone = not (own_net or has_hooks(model) or parts.loss or parts.optimizer)
         trace = replace(trace, is_built_in=is_alone)
 
-    fingerprints = Probe(parts, config, classes).fingerprints(of_net=bool(own_net))
+    probe, states = Probe(parts, config, classes), parts.states()
+    fingerprints = probe.fingerprints(of_net=bool(own_net))
+    if trace and model is not None:
+        states["frozen"] = _frozen_tensors(config, model, trace, probe.constant_buffers())
+    for part, state in states.items():
+        in_fp32 = {name: each.float() for name, each in state.items()}
+        fingerprints[f"{part} weights"] = weights_fingerprint(in_fp32) if state else []
     if starting_weights:
         fingerprints[resume.STARTING_WEIGHTS] = starting_weights
-    identity = Identity(own_net, _describe_functions(config, parts), fingerprints)
+    unsaved = probe.parts_with_unsaved_state()
+    identity = Identity(own_net, _describe_functions(config, parts), fingerprints, unsaved)
     if saved:
-        resume.check_same_parts(config, identity, saved, isinstance(model, BuiltInNet))
+        resume.check_same_parts(config, identity, saved, model, states)
+        if saved.step < config.train.last_step(len(dataset.train) // config.train.batch_size):
+            resume.check_no_state_is_lost(saved)
+    elif unsaved and config.train.save:
+        logger.warning(f"This run cannot be resumed. {resume.describe_unsaved_state(unsaved)}")
     return trace or trace_alexnet(config.model, len(classes)), identity
 
 
@@ -212,6 +245,20 @@ def _repeats_an_unsaved_run(config: RunConfig, parts: Parts) -> bool:
     return is_same and not config.train.save and parts.model is None
 
 
+def _frozen_tensors(
+    config: RunConfig, model: nn.Module, trace: Trace, buffers: list[str]
+) -> dict[str, torch.Tensor]:
+    """What training leaves as it is belongs to the experiment, unlike the other initial weights."""
+    last = {name for layer in trace.weighted[-1:] for name in layer.parameters}
+    frozen = [
+        name
+        for name, each in model.named_parameters()
+        if not (each.requires_grad and (config.recipe.lower_layers_rate or name in last))
+    ]
+    state = model.state_dict()
+    return {name: state[name].cpu() for name in (*frozen, *buffers) if name in state}
+
+
 def _is_built_by_the_keys(model: nn.Module, config: RunConfig, classes: list[str]) -> bool:
     if not isinstance(model, BuiltInNet) or model.config != config.model:
         return False
@@ -237,6 +284,7 @@ def _describe_functions(config: RunConfig, parts: Parts) -> dict[str, str]:
 
 
 def _trial_optimizer(config: RunConfig, parts: Parts) -> torch.optim.Optimizer:
+    parts = Cloner(parts)()
     if parts.model is not None:
         return parts.make_optimizer(parts.model.parameters())
     shapes = (each.shape for each in empty_net(config.model, [""] * 1000).parameters())

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.data.dataset import Dataset
+from alexnet.data.seen import TrainingSet, training_sets, with_pack
 from alexnet.data.statistics import Statistics
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
@@ -37,6 +38,19 @@ def starting_net(
         weights |= inherited_weights(source, config.model, dataset.classes)
         statistics = inherited_statistics(source, config, statistics)
     return net_from_weights(config.model, dataset.classes, weights), statistics
+
+
+def images_trained_on(
+    config: RunConfig, dataset: Dataset, model: nn.Module | None, saved: Checkpoint | None
+) -> list[TrainingSet]:
+    """The run's training images, and those of the net that it starts from."""
+    source = saved
+    if not source and config.train.init_from:
+        source = Checkpoint.load(config.train.init_from)
+    if not source and hasattr(model, ORIGIN):
+        source = Checkpoint.of_weights(**getattr(model, ORIGIN), model={})
+    earlier = training_sets(source, config.data.cache_folder) if source else []
+    return with_pack(earlier, dataset.pack)
 
 
 def inherited_weights(

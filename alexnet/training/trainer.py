@@ -23,7 +23,7 @@ from alexnet.errors import Diverged
 from alexnet.parallel.context import ParallelContext
 from alexnet.records import Speed, Step, Validation
 from alexnet.signals import Stopped, StopRequest, stop_requests
-from alexnet.training import metrics
+from alexnet.training import metrics, watch
 from alexnet.training.callbacks import Callback, notify
 from alexnet.training.config import RunConfig
 from alexnet.training.folder import RunFolder
@@ -36,11 +36,12 @@ from alexnet.training.parts import NO_PARTS, Parts, transformed
 from alexnet.training.probe import weights_fingerprint
 from alexnet.training.saving import Saver
 from alexnet.training.schedule import Schedule
-from alexnet.training.starting_net import starting_net
+from alexnet.training.starting_net import images_trained_on, starting_net
 
 logger = logging.getLogger(__name__)
 
 GPU_STEPS_PER_READING = 20  # reading a loss makes the host wait for the GPU
+STEPS_FOR_A_SPEED = 20
 
 
 class Trainer(Learner):
@@ -64,15 +65,19 @@ class Trainer(Learner):
         self.last_step = config.train.last_step(self.steps_per_epoch)
         self.schedule = Schedule.of_run(config, self.steps_per_epoch, saved)
         precision = Precision.choose(config.precision, context.ranks.device)
+        self._trained_on = images_trained_on(config, dataset, parts.model, saved)
         net, self.statistics = starting_net(config, dataset, parts.model, saved, precision.dtype)
         loader = TrainLoader(
             config, dataset.train, self.statistics, self.schedule, context, precision, parts
         )
+        if saved:
+            parts.load_states(saved.part_states)
         super().__init__(config, net, loader, context, precision, parts)
         self.ranks.link.gbits = config.parallel.link
 
         self.history: list[Validation] = []
         self._earlier_speed: Speed = {"images_per_second": 0.0}
+        self._earlier_steps = 0  # those that it rests on, if they ran as these will
         self._folder: RunFolder | None = None  # this and the next two are set by `fit`
         self._saver, self._stop = Saver(None, config.train, self.steps_per_epoch), StopRequest()
         if saved:
@@ -81,7 +86,9 @@ class Trainer(Learner):
                 self.optimizer.scaler = LossScaler(self.ranks, *saved.loss_scaler)
             self.errors.restart(saved.training_counts)
             self.steps_done, self.history = saved.step, saved.history
-            self._earlier_speed = saved.speed
+            self._earlier_speed, keys = saved.speed, asdict(config)
+            if all(saved.config[key] == keys[key] for key in ("parallel", "device", "precision")):
+                self._earlier_steps = saved.speed.get("timed_steps", saved.step)
 
     def fit(
         self, callbacks: Sequence[Callback] = (), folder: RunFolder | None = None
@@ -195,7 +202,7 @@ class Trainer(Learner):
         with progress("Validating", count, "batches") as bar, self.seeded("validation"):
             for pixels, labels in batches:
                 found = metrics.log_probabilities(
-                    self.net, pixels, mean, views, precision, net_input
+                    self.net, pixels, mean, views, self.config.recipe.mirrors, precision, net_input
                 )
                 totals += metrics.tally(found, labels).sum(0)
                 bar.advance()
@@ -232,6 +239,7 @@ class Trainer(Learner):
         is_finite = all(each.isfinite().all() for each in self.net.parameters())
         if not all(self.ranks.all_gather_object(is_finite)):
             self.diverge(f"The weights are no longer finite after step {self.steps_done}")
+        watch.require_equal_replicas(self.net, self.context)
         if not self.config.train.save:
             self.meter.forget_other_work()
             return
@@ -279,12 +287,16 @@ class Trainer(Learner):
         return metrics.Score(last["top1_error"], last["top5_error"], last["loss"], last["images"])
 
     def speed(self) -> Speed:
-        """The speed of this process's steps, or of the previous one's if none were left to do."""
-        return self.meter.summary() if self.meter.steps else self._earlier_speed
+        """That of this process's steps. If those were too few, the previous one's may serve."""
+        enough = min(STEPS_FOR_A_SPEED, self._earlier_steps)
+        return self.meter.summary() if self.meter.steps > enough else self._earlier_speed
 
     def checkpoint(self) -> Checkpoint:
         """A snapshot that later steps leave alone. Only the first rank's holds the tensors."""
         dataset, scaler = self.dataset, self.optimizer.scaler
+        states = [self.parts.states()]
+        if states[0] and self.context.plan.cuts:  # a pipeline's last stage has run the loss
+            states = self.ranks.all_gather_object(states[0])
         return Checkpoint(
             config=asdict(self.config),
             classes=list(dataset.classes),
@@ -302,6 +314,8 @@ class Trainer(Learner):
             step=self.steps_done,
             history=deepcopy(self.history),
             speed=self.speed(),
+            part_states=states[0] | {k: each for k, each in states[-1].items() if k == "loss"},
+            trained_on=self._trained_on,
             training_counts=self.errors.counts(),
             **asdict(self.parts.identity),
         )

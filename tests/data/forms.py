@@ -41,6 +41,14 @@ def encode(image, kind, **options):
     return file.getvalue()
 
 
+def scene(seed, side=96):
+    """Like a photograph, it has both large shapes and fine ones."""
+    layers = [
+        noise([seed, n], n, n).resize((side, side), Image.Resampling.BICUBIC) for n in (3, 12)
+    ]
+    return Image.blend(*layers, 0.4)
+
+
 def noise(seed, height=20, width=28):
     pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
     return Image.fromarray(pixels)

@@ -11,6 +11,7 @@ from torchvision.transforms import functional
 from alexnet.data.decode import (
     DEFAULT_MAX_PIXELS,
     UnreadableImageError,
+    central_square,
     decode,
     list_images,
     read_bytes,
@@ -22,8 +23,8 @@ RED = Image.new("RGB", (20, 30), (200, 30, 30))
 
 
 def read_image(path, size, exif_rotation, max_pixels=DEFAULT_MAX_PIXELS):
-    content = read_bytes(path)
-    return decode(content, str(path), size, exif_rotation=exif_rotation, max_pixels=max_pixels)
+    image = decode(read_bytes(path), str(path), exif_rotation=exif_rotation, max_pixels=max_pixels)
+    return np.asarray(central_square(image, size))
 
 
 def _rotated_photo(grey):
@@ -38,7 +39,7 @@ def _rotated_photo(grey):
 def test_scaling_and_cropping_are_torchvisions(height, width, size):
     image = noise(0, height, width)
     expected = np.asarray(functional.center_crop(functional.resize(image, size), size))
-    found = decode(encode(image, "PNG"), "", size, exif_rotation=False, max_pixels=10**6)
+    found = np.asarray(central_square(image, size))
     assert found.shape == expected.shape
     assert np.abs(found.astype(int) - expected).max() <= 2
 
@@ -53,6 +54,9 @@ def test_scaling_and_cropping_are_torchvisions(height, width, size):
         pytest.param(encode(RED.quantize(), "PNG", transparency=0), (255,) * 3, id="clear"),
         pytest.param(
             encode(Image.new("RGBA", (9, 9), (0, 0, 0, 128)), "PNG"), (127,) * 3, id="alpha"
+        ),
+        pytest.param(
+            encode(Image.new("RGBA", (9, 9), (255, 255, 255, 128)), "PNG"), (128,) * 3, id="white"
         ),
         pytest.param(encode(Image.new("L", (9, 9), 90), "JPEG"), (90,) * 3, id="grey"),
         pytest.param(encode(Image.new("I;16", (9, 9), 90 * 257), "PNG"), (90,) * 3, id="16-bit"),

@@ -72,7 +72,10 @@ def test_numbers_in_a_log_or_a_list_of_classes_name_no_images(root, open_data):
     lines(root / "label_map.csv", ["id,label", "0,heron", "1,maple"])
     lines(root / "val_loss.csv", ["epoch,loss", *(f"{n},0.{n + 1}1" for n in range(5))])
     data = open_data(root)
-    assert has(data, {k: (crc, WORDS[c]) for k, (crc, c) in images.items()}) and data.held_out
+    assert (
+        has(data, {k: (crc, WORDS[c]) for k, (crc, c) in images.items()})
+        and data.pack.manifest.held_out
+    )
 
 
 def test_an_archive_beside_its_unpacked_images_is_spare(root, open_data):

@@ -1,5 +1,6 @@
 """What the data or a key declares stands."""
 
+import itertools
 import json
 
 import pytest
@@ -44,15 +45,45 @@ def test_the_classes_of_a_class_map_are_never_merged(root, open_data):
     assert open_data(root).classes == names
 
 
-def test_a_table_s_spellings_are_merged_aloud_unless_it_is_named(root, open_data, log):
-    _table(root, ["Heron", "heron", "maple"] * 3)
-    assert open_data(root).classes == ["Heron", "maple"]
-    assert "'heron' and 'Heron' are one class" in log.text
-    assert open_data(root, labels="labels.csv").classes == ["Heron", "heron", "maple"]
+def test_a_table_s_spellings_are_merged_only_if_they_are_strays(root, open_data, log):
     _table(root, ["HERON", "\uff48eron", "Maple", *["heron", "maple"] * 3])
     assert open_data(root).classes == ["heron", "maple"]
+    assert "'Maple' and 'maple' are one class" in log.text
     _table(root, ["A", "a", "b"] * 3)
     assert open_data(root).classes == ["A", "a", "b"]
+
+
+@pytest.mark.parametrize("names", [["Heron", "heron"], ["AA", "Aa"], ["a b", "a_b"]])
+def test_spellings_that_may_be_two_classes_stop_the_run(names, root, open_data, remedies):
+    _table(root, [*names, "maple"] * 3)
+    keys = remedies(root, "may be two classes")
+    assert open_data(root, **keys).classes == [*names, "maple"]
+
+
+@pytest.mark.parametrize("names", [["01", "001", "2"], ["1", '"1,000"', "10"], ["1", "1.000", "2"]])
+def test_numbers_that_differ_are_never_joined(names, root, open_data):
+    _table(root, names * 3)
+    assert len(open_data(root, labels="labels.csv").classes) == 3
+
+
+def test_a_readme_s_pictures_are_no_class(root, open_data, remedies):
+    images = pictures(root, "{c}/{n}.png")
+    pictures(root, "gallery/{n}.png", numbers=[0])
+    lines(root / "README.md", ["![A heron](gallery/0.png)"])
+    assert has(open_data(root, exclude=remedies(root, "pictures of a document")["exclude"]), images)
+
+
+def test_a_table_that_labels_most_images_is_not_passed_over(root, remedies):
+    images = pictures(root, "{c}/{c}{n}.png", ["disk1", "disk2"], range(10))
+    rows = [f"{path},{('heron', 'maple')[n % 2]}" for n, path in enumerate(images)]
+    lines(root / "labels.csv", ["file,label", *rows[:-4]])
+    assert "labels" in remedies(root, "labels.csv")
+
+
+def test_masks_beside_a_given_split_stop_the_run(root, remedies):
+    for split, ending in itertools.product(("train", "val"), ("jpg", "png")):
+        pictures(root, f"{split}/{{c}}/{{n}}.{ending}")
+    assert "exclude" in remedies(root, "masks")
 
 
 @pytest.mark.parametrize("names", [["heron", "maple"], None])

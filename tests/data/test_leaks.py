@@ -4,14 +4,14 @@ import shutil
 import zlib
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from alexnet.data.dataset import pack_datasets, reopen_dataset
-from alexnet.data.scoring import open_scored
+from alexnet.data.dataset import reopen_dataset
 from alexnet.errors import UserError
 from tests.data import forms
-from tests.data.forms import SIZE, encode, labelled, noise, photographs, write, zipped
+from tests.data.forms import SIZE, encode, noise, photographs, scene, write, zipped
 from tests.data.layout import has, lines, pictures
 
 TRAIN, VAL = "train/{c}/{n}.png", "val/{c}/{n}.png"
@@ -88,59 +88,25 @@ def test_a_test_split_is_known_as_one(val, keys, is_test_split, root, open_data)
     )
 
 
-@pytest.fixture
-def run(root, configure_data, open_data):
-    """A run that held images out of train/, as its checkpoint has it, and a way to score it."""
-    pictures(root, TRAIN, numbers=range(8))
-    keys = {"holdout": 0.25, "subset_seed": 1}
-    data, config = open_data(root, **keys), {"data": asdict(configure_data(root, **keys))}
-
-    def scored(root, **keys):
-        stored = config, asdict(data.record), data.classes
-        found = open_scored(configure_data(root, **keys), SIZE, *stored)
-        return labelled(found, found.val)
-
-    return labelled(data, data.val), scored
+def test_a_photograph_that_was_saved_again_is_a_copy(root, open_data):
+    for n in range(40):
+        write(root / f"{'train' if n < 8 else 'val'}/{n % 2}x/{n}.png", encode(scene(n), "PNG"))
+    scene(0).resize((48, 48), Image.Resampling.LANCZOS).save(root / "val/0x/smaller.png")
+    scene(1).save(root / "val/1x/coarser.jpg", quality=40)
+    data = open_data(root, size=32)
+    assert (len(data.val), data.copies) == (32, 2)
 
 
-def test_a_net_is_scored_on_what_its_run_held_out(run, root, cache, tmp_path):
-    held_out, scored = run
-    test = pictures(root, "test/{c}/{n}.png")
-    moved = write(tmp_path / "moved.zip", zipped(forms.files_in(root)))
-    for place in (root, root / "train", moved):
-        assert scored(place) == held_out
-        shutil.rmtree(cache)
-        assert scored(place) == held_out
-    assert len(fewer := scored(root, val_per_class=1, classes=2)) == 2 and {*fewer} < {*held_out}
-    assert scored(root, val="test") == sorted(test.values())
-    assert len(scored(root, val="train")) == 24
-    scored(root), shutil.rmtree(root)
-    assert scored(root) == held_out
-
-
-def test_other_data_is_scored_without_the_training_images(run, root, cache, tmp_path):
-    held_out, scored = run
-    changed = shutil.copytree(root / "train", tmp_path / "changed")
-    more = pictures(changed, "{c}/new{n}.png")
-    assert scored(changed) == sorted([*held_out, *more.values()])
-    for path in changed.glob("*/*"):
-        if zlib.crc32(path.read_bytes()) in dict([*held_out, *more.values()]):
-            path.unlink()
-    with pytest.raises(UserError, match="trained on all the images"):
-        scored(changed, cache_dir=tmp_path / "another")
-    shutil.rmtree(cache)
-    with pytest.raises(UserError, match=r"(?s)may have trained on.*data\.val="):
-        scored(changed)
-    assert len(scored(changed, val=str(changed))) == 18
-
-
-def test_the_files_behind_given_data_sets_are_not_scored_whole(root, configure_data):
-    paths = pictures(root, "{c}/{n}.png")
-    items = [(Image.open(root / path).copy(), n // 4) for n, path in enumerate(paths)]
-    data = pack_datasets(items[::2], items[1::2], config := configure_data(), SIZE)
-    stored = {"data": asdict(config) | {"name": "given"}}, asdict(data.record), data.classes
-    with pytest.raises(UserError, match="may have trained on"):
-        open_scored(configure_data(root), SIZE, *stored)
+def test_images_that_only_look_alike_are_no_copies(root, open_data):
+    """All are one faint figure, under other noise or with a small spot somewhere else."""
+    draws, figure = np.random.default_rng(0), 100 + np.asarray(scene(0)) / 8
+    for n in range(24):
+        pixels = figure + draws.normal(0, 15, figure.shape) * (n % 2)
+        pixels[3 * n : 3 * n + 6, 40:46] = 255
+        image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+        write(root / f"{'train' if n < 16 else 'val'}/{n % 2}x/{n}.png", encode(image, "PNG"))
+    data = open_data(root, size=64)
+    assert (len(data.val), data.copies) == (8, 0)
 
 
 def test_a_run_resumes_from_its_pack_whatever_the_readers_say(root, configure_data, open_data):
@@ -151,5 +117,15 @@ def test_a_run_resumes_from_its_pack_whatever_the_readers_say(root, configure_da
     assert reopen_dataset(config, SIZE, saved).folder == data.folder
     shutil.rmtree(root / "results")
     assert reopen_dataset(configure_data(root, classes=2), SIZE, saved).identity != data.identity
-    pictures(root, "owl/{n}.png")  # other images, which the caller refuses
-    assert reopen_dataset(config, SIZE, saved).identity != data.identity
+
+
+def test_a_pack_never_changes(root, open_data, log):
+    images = pictures(root, "{c}/{n}.png", numbers=range(40))
+    first = open_data(root)
+    before, lost = forms.files_in(first.folder), root / "maple/17.png"
+    content = lost.read_bytes()
+    write(lost, encode(noise(10**6, 4, 4), "PNG"))
+    assert not has(second := open_data(root), images) and second.folder != first.folder
+    assert f"Their earlier pack, {first.folder}, takes" in log.text
+    write(lost, content)
+    assert open_data(root).folder == first.folder and forms.files_in(first.folder) == before

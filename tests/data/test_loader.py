@@ -13,7 +13,7 @@ from PIL import Image
 
 from alexnet import machine
 from alexnet.data.loader import Crops, default_workers, load_batches
-from alexnet.data.pack import ROW
+from alexnet.data.pack import ROW, SIGNATURE
 from alexnet.training import loading_advice
 from tests.data.forms import SIZE
 
@@ -69,6 +69,7 @@ def test_a_raw_pack_of_imagenets_size_is_read_to_its_end(folders, open_data):
     rows = np.zeros(count, ROW)
     rows["offset"], rows["length"] = np.arange(count) * length, length
     rows.tofile(folder / "index.bin")
+    np.zeros(count, SIGNATURE).tofile(folder / "signatures.bin")
     with (folder / "images.bin").open("wb") as file:
         file.seek((count - 1) * length)
         file.write(last.tobytes())

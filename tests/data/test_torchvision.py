@@ -247,7 +247,7 @@ def test_a_share_of_the_training_split_can_validate_in_place_of_the_test_split(r
 def test_a_set_without_splits_holds_images_out(root, open_data):
     save(root, "all", "2750/{word}/{n}.jpg")
     data = open_data(root, data="torchvision", name="EuroSAT")
-    assert data.held_out
+    assert data.pack.manifest.held_out
     assert sorted(found(data, data.train) + found(data, data.val)) == expected("all", WORDS)
 
 

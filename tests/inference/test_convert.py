@@ -90,7 +90,7 @@ def assert_same_classes(predictions, probabilities):
     assert 0.05 < best.values[0] < 0.99  # neither uniform nor saturated, which would hide faults
     assert [each.id for each in predictions] == [IDS[label] for label in best.indices]
     found = [each.probability for each in predictions]
-    assert found == pytest.approx(best.values.tolist(), rel=1e-3)
+    assert found == pytest.approx(best.values.tolist(), rel=5e-3)  # see docs/weights.md
 
 
 @torch.no_grad()

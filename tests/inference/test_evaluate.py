@@ -3,6 +3,7 @@ import json
 import shutil
 import tracemalloc
 from collections import Counter
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
-from alexnet.inference.evaluation import EvaluationConfig, _open_scored
+from alexnet.inference.evaluation import EvaluationConfig
 from alexnet.inference.evaluation import evaluate as evaluate_config
 from alexnet.inference.scorecard import (
     Predictions,
@@ -24,6 +25,7 @@ from alexnet.inference.scorecard import (
     interval,
     published_errors,
 )
+from alexnet.inference.scored_images import open_scored
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs
@@ -173,28 +175,25 @@ def scored(checkpoint, root, cache, *overrides):
     """The checksums of the images that `evaluate` takes."""
     keys = ["data=folder", f"data.root={root}", f"data.cache_dir={cache}", *overrides]
     config = evaluation(checkpoint, *keys)
-    dataset = _open_scored(config, list(map(Checkpoint.load, config.checkpoint)))
+    dataset = open_scored(config.data, list(map(Checkpoint.load, config.checkpoint)))
     return forms.labelled(dataset, dataset.val)
 
 
 def test_on_its_own_data_a_net_is_scored_on_what_its_run_held_out(own_run, tmp_path):
     folder, data = own_run
     net, held_out = folder / "run/last.pt", forms.labelled(data, data.val)
-    zipped = forms.write(tmp_path / "moved.zip", forms.zipped(forms.files_in(folder / "set")))
-    assert scored(net, folder / "set", folder / "cache") == held_out
-    for root in (folder / "set", folder / "set/train", zipped):
+    zipped = forms.write(tmp_path / "moved.zip", forms.zipped(forms.files_in(folder / "set/train")))
+    for root in (folder / "set/train", zipped):
         assert scored(net, root, tmp_path / "empty") == held_out
-    fewer = scored(net, folder / "set", folder / "cache", "data.val_per_class=1")
-    assert len(fewer) == 3 and set(fewer) < set(held_out)
-    test = scored(net, folder / "set", folder / "cache", "data.val=test")
-    assert test == forms.truth(photographs("val"))
+    run = json.loads((folder / "run/metrics.json").read_text())
 
-    keys = ["data=folder", f"data.root={folder}/set", f"data.cache_dir={folder}/cache"]
-    found, run = (
-        evaluate_here(evaluation(net, *keys)),
-        json.loads((folder / "run/metrics.json").read_text()),
-    )
-    assert (found["top1_error"], found["val_images"]) == (run["top1_error"], 6)
+    def found(*keys):
+        run_here(tmp_path, "evaluate", f"checkpoint={net}", "run_dir=out", *keys)
+        return json.loads((tmp_path / "out/metrics.json").read_text())
+
+    assert itemgetter("top1_error", "val_images")(found()) == (run["top1_error"], 6)
+    assert found("data.val_per_class=1")["val_images"] == 3
+    assert found("data.val=test")["val_images"] == len(photographs("val"))
 
 
 def test_a_set_that_the_net_never_saw_is_scored_whole(own_run, tmp_path):
@@ -204,15 +203,6 @@ def test_a_set_that_the_net_never_saw_is_scored_whole(own_run, tmp_path):
     assert scored(net, tmp_path / "set/train", tmp_path / "cache") == forms.truth(others)
     forms.lay(tmp_path / "set", others[:7], "test/{id}/{n}.jpg")
     assert scored(net, tmp_path / "set", tmp_path / "cache") == forms.truth(others[:7])
-
-
-def test_nets_that_held_out_other_images_are_not_averaged(own_run, tmp_path):
-    folder = own_run[0]
-    saved = torch.load(folder / "run/last.pt")
-    saved["data"] |= {"identity": "another", "description": "another"}
-    torch.save(saved, tmp_path / "net.pt")
-    with pytest.raises(UserError, match="did not hold out the same images"):
-        scored(f"{folder}/run/last.pt,{tmp_path}/net.pt", folder / "set", folder / "cache")
 
 
 def _net_of(classes, run, path):
@@ -302,7 +292,7 @@ def test_the_published_figure_stands_beside_the_same_protocol_only():
     predicted = np.where(place < 20, 999 - true, true)
     card = Predictions(classes, [], true, predicted, np.ones(50_000), place >= 9).metrics()
     metrics = {"views": 10, "nets": 1, "net": "", "data": "", "nets_differ_in": [], **card}
-    metrics |= {"column": None, "only_data_classes": False}
+    metrics |= {"column": None, "training_images": 0, "only_data_classes": False}
     text = describe_scorecard(
         metrics | {"published": published_errors([plain], 10, classes, 50_000)}
     )

@@ -17,6 +17,8 @@ from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import train_small
 
+ITS_CLASSES = "data.classes=[kind-1,kind-5,kind-8,kind-9]"
+
 
 @pytest.fixture
 def home(tmp_path, dataset, monkeypatch):
@@ -54,8 +56,8 @@ def test_an_export_holds_no_path_and_finds_its_images_again(home, tmp_path):
 
     evaluate = "evaluate", "checkpoint=out/alexnet.safetensors", "run_dir=out"
     assert "data.root=" in run_here(tmp_path, *evaluate, succeeds=False).stderr
-    for place in ("data.cache_dir=home/cache", "data.root=home/photos"):
-        run_here(tmp_path, *evaluate, place)
+    for keys in (["data.cache_dir=home/cache"], ["data.root=home/photos", ITS_CLASSES]):
+        run_here(tmp_path, *evaluate, *keys)
         found = read(tmp_path / "out/metrics.json")
         assert found["top1_error"] == expected["top1_error"]
         assert (found["val_images"], len(found["per_class"])) == (expected["val_images"], 4)
@@ -94,7 +96,9 @@ def test_data_that_has_moved_is_named_and_single_keys_find_it(home, tmp_path):
     assert f"no longer at {home / 'photos'}" in refusal and "data.root=" in refusal
     assert "no longer at" in run_here(tmp_path, "visualize", net, "output=out").stderr
     assert [path.name for path in tmp_path.glob("out/**/*.png")] == ["kernels.png"]
-    run_here(tmp_path, "evaluate", net, "data.root=moved", "data.cache_dir=other", "run_dir=out")
+    moved = "evaluate", net, "data.root=moved", "data.cache_dir=other", "run_dir=out"
+    assert ITS_CLASSES in run_here(tmp_path, *moved, succeeds=False).stderr.replace("'", "")
+    run_here(tmp_path, *moved, ITS_CLASSES)
     expected, found = read(home / "run/metrics.json"), read(tmp_path / "out/metrics.json")
     assert [found[key] == expected[key] for key in ("top1_error", "val_images")] == [True, True]
     assert list(tmp_path.glob("other/folder-*"))
@@ -118,6 +122,7 @@ def test_a_net_without_data_takes_a_root_or_a_photograph(trained, photos, tmp_pa
 def test_a_checkpoint_starts_no_download_of_its_own_choosing(trained, tmp_path):
     saved = Checkpoint.load(trained / "last.pt")
     saved.config["data"] |= {"name": "folder", "url": (tmp_path / "a.tgz").as_uri(), "md5": "0"}
+    saved.data["identity"] = "that of a pack which is not here"
     saved.save(tmp_path / "net.pt")
     refusal = run_here(tmp_path, "evaluate", "checkpoint=net.pt", succeeds=False).stderr
     assert "data.url" in refusal and "Downloading" not in refusal

@@ -23,6 +23,11 @@ def test_it_is_small_and_holds_no_path():
     assert "/" not in json.dumps([content["config"], content["data"]])
 
 
+def test_it_knows_cifar10_s_training_images():
+    (images,) = Checkpoint.load("cifar10").trained_on
+    assert (len(images["digests"]), images["official"]) == (50_000, "CIFAR10")
+
+
 def test_it_knows_real_photographs_in_class_folders(shared_data, tmp_path):
     for name, wordnet_id in IN_BOTH.items():
         (tmp_path / "photos" / name).mkdir(parents=True)

@@ -1,5 +1,6 @@
 """predict, export and visualize."""
 
+import csv
 import json
 import re
 import shutil
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from PIL import Image
+from PIL import Image, ImageOps
 
 import alexnet
 from alexnet.checkpoint import Checkpoint
@@ -17,7 +18,9 @@ from alexnet.inference.figures import nearest_images
 from alexnet.model.config import ModelConfig
 from alexnet.model.filters import colourfulness, filter_sheets
 from tests.commands.here import run_here
+from tests.data.forms import scene, write
 from tests.inference.test_evaluate import DATA, by_hand
+from tests.support import train_small
 
 
 def test_predict_names_five_classes_and_goes_on_after_a_bad_file(
@@ -88,6 +91,31 @@ def test_an_export_has_a_config_and_a_card_whose_example_runs(trained, photos, m
     shutil.copy(next(photos.rglob("*.png")), "photo.jpg")
     exec(re.search(r"(?s)```python\n(.*?)```", card)[1], {})
     assert "probability=" in capsys.readouterr().out
+
+
+def test_one_photograph_gives_one_answer_everywhere(trained, tmp_path, monkeypatch, capsys):
+    pytest.importorskip("onnxruntime")
+    net = alexnet.Classifier(trained / "last.pt")
+    photo = write(tmp_path / "photos" / net.classes[0] / "photo.jpg", b"")
+    scene(0, 900).crop((0, 0, 900, 650)).save(photo)
+    best = net.predict(photo)[0]
+    checkpoint = f"checkpoint={trained}/last.pt"
+    run_here(tmp_path, "evaluate", checkpoint, "data.root=photos", "run_dir=scores")
+    (row,) = csv.DictReader((tmp_path / "scores/predictions.csv").read_text().splitlines())
+    assert float(row["probability"]) == pytest.approx(best.probability, abs=1e-4)
+
+    run_here(tmp_path, "export", checkpoint, "formats=[onnx]", "output=out")
+    monkeypatch.chdir(shutil.copy(photo, tmp_path / "out/photo.jpg").parent)
+    exec(re.search(r"(?s)```python\n(.*?)```", Path("README.md").read_text())[1], {})
+    name, _, probability = capsys.readouterr().out.rpartition(" ")
+    assert (name, float(probability)) == (best.name, pytest.approx(best.probability, abs=1e-5))
+
+
+def test_ten_views_do_not_mirror_for_a_net_that_never_saw_a_mirror_image(tmp_path):
+    metrics = train_small(tmp_path, "recipe.mirrors=false", "eval.views=10", "train.max_steps=9")
+    net, photo = alexnet.Classifier(tmp_path / "last.pt", views=10), scene(0, 76)
+    ours, mirrored = (net.predict(each)[0].probability for each in (photo, ImageOps.mirror(photo)))
+    assert not metrics["mirrored"] and ours != pytest.approx(mirrored, rel=1e-4)
 
 
 def test_visualize_draws_every_figure(trained, tmp_path):

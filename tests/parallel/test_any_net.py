@@ -71,7 +71,7 @@ def assert_trains_as_under_single(folder, net, strategies, *keys):
         torch.testing.assert_close(found.state_dict(), expected.state_dict(), rtol=0, atol=1e-9)
 
         config = configure(*SMALL, *run)
-        plan = plan_run(config, strategy=own, trace=trace_net(net, config.model))
+        plan = plan_run(config, strategy=own, trace=trace_net(found, config.model))
         sent = plan_costs(plan, 16, torch.float64).ranks[0].bytes_sent
         assert metrics["bytes_sent_per_step"] == pytest.approx(sent, abs=1)
 

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 import statistics
 
 import pytest
@@ -62,6 +63,15 @@ def test_a_strategy_that_cannot_run_is_refused_before_any_trains(tmp_path):
     result = run_here(tmp_path, "compare", *SMALL, "model.columns=1", "run_dir=out", succeeds=False)
     assert "has one column" in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("other", ["precision=fp64", "recipe.lr=0.002", "data.subset_seed=1"])
+def test_a_folder_s_unlike_run_is_not_set_beside_new_ones(small_run, tmp_path, other):
+    shutil.copytree(small_run, tmp_path / "single")
+    configs = plan_comparison(configure(*SMALL, other), Comparison(["single", "data"]), tmp_path)
+    with pytest.raises(UserError, match=f"{other.partition('=')[0]}: was"):
+        run_comparison(configs)
+    assert not (tmp_path / "data").exists()
 
 
 @pytest.mark.slow

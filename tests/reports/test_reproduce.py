@@ -22,6 +22,7 @@ from alexnet.reports.reproduction import claims_table
 from alexnet.reproduce import ReproduceConfig, Roots, _seconds_left, plan
 from tests.commands.here import run_here
 from tests.conftest import ROOT
+from tests.data.layout import pictures
 from tests.support import count_steps, running, wait_until
 
 CLAIMS = load_claims()
@@ -305,3 +306,11 @@ def test_the_report_shows_whole_in_a_wide_and_a_narrow_browser(unbroken, tmp_pat
 def test_the_table_of_our_results_is_that_of_their_records():
     table = runpy.run_path(str(ROOT / "scripts/publish_results.py"))["table_of_results"]()
     assert "CIFAR-10" in table and table in (ROOT / "results/README.md").read_text("utf-8")
+
+
+def test_other_images_never_stand_for_a_claim_s_data(tmp_path):
+    for split in ("train", "test"):
+        pictures(tmp_path / "patches", f"{split}/{{c}}/{{n}}.png", list("abcdefghij"))
+    words = "reproduce", "claims=[cifar_quick]", "roots.cifar10=patches", "run_dir=out"
+    assert "is not CIFAR-10" in run_here(tmp_path, *words, succeeds=False).stderr
+    assert not list(tmp_path.rglob("*.pt"))

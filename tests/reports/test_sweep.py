@@ -16,7 +16,7 @@ from alexnet.reports.runs import seconds_for_whole_run
 from alexnet.reports.sweep import report_runs, report_sweep
 from alexnet.settings import flatten
 from tests.commands.here import run_here
-from tests.support import read_checkpoint, read_losses, train_small
+from tests.support import SMALL, read_checkpoint, read_losses, train_small
 
 
 def rows(folder):
@@ -113,6 +113,9 @@ def test_what_no_key_shows_keeps_runs_apart_too(add_run, tmp_path, difference):
         folder = add_run(f"run{seed}", {"seed": seed}, fingerprints={})
         saved = read_checkpoint(folder)
         if difference == "images":
+            metrics = json.loads((folder / "metrics.json").read_text())
+            del metrics["images"]  # as a stored run does, it keeps them only in its checkpoint
+            (folder / "metrics.json").write_text(json.dumps(metrics))
             saved["data"]["identity"] = str(seed)
         elif difference == "steps":
             metrics = json.loads((folder / "metrics.json").read_text())
@@ -200,3 +203,19 @@ def test_keys_that_a_released_run_lacks_are_no_difference(small_run, tmp_path, d
     assert rows(tmp_path)["old"]["train_top1_error"] == ""
     report_sweep(tmp_path, tmp_path)
     assert [row["runs"] for row in read_table(tmp_path)] == ["1"]  # a copy is no further seed
+
+
+def test_a_failed_job_keeps_its_row(tmp_path, drawn):
+    grid = "-m", *SMALL, "train.max_steps=1", "train.batch_size=16,1000", "run_dir=grid"
+    said = run_here(tmp_path, "train", *grid, succeeds=False)
+    report_sweep(tmp_path / "grid", tmp_path)
+    found = [(row["train.batch_size"], row["runs"], row["failed"]) for row in read_table(tmp_path)]
+    assert found == [("16", "1", "0"), ("1000", "0", "1")], said
+    assert "do not fill one batch" in (tmp_path / "sweep.md").read_text()
+
+
+def test_runs_that_were_scored_on_other_images_are_not_ranked(add_run, tmp_path, capsys):
+    add_run("a", {"data.val_per_class": 2}, top1_error=60, val_identity="one")
+    add_run("b", {"data.val_per_class": 3}, top1_error=10, val_identity="another")
+    report_sweep(tmp_path, tmp_path)
+    assert "not ranked" in (said := capsys.readouterr().out) and "best run" not in said

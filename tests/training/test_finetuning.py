@@ -23,7 +23,7 @@ def own(tmp_path_factory, _environment):
     for index in range(24):
         folder = root / f"mine-{images.labels[index]}"
         folder.mkdir(exist_ok=True)
-        Image.fromarray(images.read(index)).save(folder / f"{index}.png")
+        Image.fromarray(255 - images.read(index)).save(folder / f"{index}.png")
     return root
 
 

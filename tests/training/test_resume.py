@@ -110,8 +110,11 @@ def test_other_images_are_refused_by_what_differs(change, message, tmp_path):
     keys = ["data=folder", f"data.root={root}", "data.val_per_class=null", "train.max_steps=1"]
     train_small(tmp_path / "run", *keys)
     change(root)
+    with pytest.raises(UserError, match="have changed since"):
+        train_small(tmp_path / "run", *keys)
+    moved = root.rename(tmp_path / "moved")
     with pytest.raises(UserError, match=message) as refusal:
-        train_small(tmp_path / "run", *keys, "data.workers=1")
+        train_small(tmp_path / "run", *keys, f"data.root={moved}", "data.workers=1")
     assert "data.workers" not in str(refusal.value)
 
 

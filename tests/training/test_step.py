@@ -50,8 +50,8 @@ def test_a_frozen_layer_gets_no_gradient(overrides, zero_rates, learning):
 
 
 def test_a_frozen_layer_s_gradient_is_not_sent(tmp_path, forked_ranks):
-    run = ["recipe=original", "train.epochs=1", "parallel=data"]
-    before = train_small(tmp_path, *run, "train.max_steps=2")["bytes_sent_per_step"]
+    run = ["recipe=original", "train.epochs=2", "parallel=data"]
+    before = train_small(tmp_path, *run, "train.max_steps=3")["bytes_sent_per_step"]
     after = train_small(tmp_path, *run)["bytes_sent_per_step"]
     assert before - after == 4 * 12 * (3 * 11 * 11 + 1)
 
