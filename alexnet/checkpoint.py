@@ -78,6 +78,8 @@ class Checkpoint:
     trained_on: list[TrainingSet] | None = None  # also through every `train.init_from`
     part_states: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # such as a loss's
     unsaved_state: list[str] = field(default_factory=list)  # the parts that keep more than that
+    # Up to version 0.1.0, a BatchNorm that the recipe froze still updated its statistics.
+    freezes_statistics: bool = False
 
     def __post_init__(self) -> None:
         self.config = {**self.config, "model": asdict(self._model_keys)}  # with the optional keys

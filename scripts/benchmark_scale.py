@@ -2,8 +2,9 @@
 
     python scripts/benchmark_scale.py
 
-The images are tiny, so this measures the bookkeeping and not the decoding. Memory is the resident
-set without mapped files. Each measurement has a process of its own.
+The images are tiny, so this measures the bookkeeping and not the decoding. Each validation
+image looks like many training images, which is the worst case of the search for copies. Memory is
+the resident set without mapped files. Each measurement has a process of its own.
 """
 
 import argparse
@@ -29,7 +30,7 @@ from alexnet.files import write_json
 from alexnet.machine import describe_machine, summarise_machine
 from alexnet.memory import keep_freed_memory, private_bytes
 
-BATCH, SIZE, CROP = 128, 8, 6
+BATCH, SIZE, CROP = 128, 16, 12
 Figures = dict[str, float]
 
 
@@ -46,15 +47,15 @@ def generate(root: Path, divisor: int) -> None:
             original.unlink()
 
 
-def configure(root: Path, data: str, *keys: str) -> DataConfig:
+def configure(root: Path, *keys: str) -> DataConfig:
     keep_freed_memory()  # as the commands do
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
-    config = cli.compose("prepare", [f"data={data}", "data.storage=raw", *paths, *keys])
+    config = cli.compose("prepare", ["data=folder", "data.storage=raw", *paths, *keys])
     return cli.structured(DataConfig, config.data)
 
 
-def prepare(root: Path, data: str, launched: float) -> Figures:
-    config = configure(root, data)
+def prepare(root: Path, launched: float) -> Figures:
+    config = configure(root)
     before = peak = private_bytes()
     start, cpu_start, finished = time.perf_counter(), time.process_time(), threading.Event()
 
@@ -75,8 +76,8 @@ def prepare(root: Path, data: str, launched: float) -> Figures:
     }
 
 
-def load_an_epoch(root: Path, data: str, launched: float) -> Figures:
-    config = configure(root, data)
+def load_an_epoch(root: Path, launched: float) -> Figures:
+    config = configure(root)
     before, start = private_bytes(), time.perf_counter()
     images = open_dataset(config, SIZE).train
     opening, index = time.perf_counter() - start, private_bytes() - before
@@ -94,9 +95,9 @@ def load_an_epoch(root: Path, data: str, launched: float) -> Figures:
     }
 
 
-def in_new_process(measure: Callable[..., Figures], root: Path, data: str) -> Figures:
+def in_new_process(measure: Callable[..., Figures], root: Path) -> Figures:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        figures = pool.submit(measure, root, data, time.time()).result()
+        figures = pool.submit(measure, root, time.time()).result()
     return {name: round(value, 2) for name, value in figures.items()}
 
 
@@ -108,10 +109,10 @@ def main() -> None:
     results = []
     for divisor in (10 * options.divisor, options.divisor):
         with tempfile.TemporaryDirectory() as scratch:
-            root, data = Path(scratch, "images"), "imagenet" if divisor == 1 else "folder"
+            root = Path(scratch, "images")
             generate(root, divisor)
-            figures = in_new_process(prepare, root, data)
-            results.append(figures | in_new_process(load_an_epoch, root, data))
+            figures = in_new_process(prepare, root)
+            results.append(figures | in_new_process(load_an_epoch, root))
     machine = describe_machine()
     table = [(name, *(f"{each[name]:,}" for each in results)) for name in results[0]]
     print(tabulate(table, ["", "A tenth", "All"], "github", disable_numparse=True))

@@ -20,6 +20,7 @@ from alexnet.data.augment import central_mean
 from alexnet.data.dataset import Dataset
 from alexnet.devices import Precision, is_asynchronous
 from alexnet.errors import Diverged
+from alexnet.model.tracing import keeps_its_statistics
 from alexnet.parallel.context import ParallelContext
 from alexnet.records import Speed, Step, Validation
 from alexnet.signals import Stopped, StopRequest, stop_requests
@@ -80,6 +81,9 @@ class Trainer(Learner):
         self._earlier_steps = 0  # those that it rests on, if they ran as these will
         self._folder: RunFolder | None = None  # this and the next two are set by `fit`
         self._saver, self._stop = Saver(None, config.train, self.steps_per_epoch), StopRequest()
+        self._freezes_statistics = not saved or saved.freezes_statistics
+        if not self._freezes_statistics:  # the recipe has frozen none yet
+            self._batch_norms = list(filter(keeps_its_statistics, self._batch_norms))
         if saved:
             self.optimizer.load(saved)
             if self.optimizer.scaler and saved.loss_scaler:
@@ -316,6 +320,7 @@ class Trainer(Learner):
             speed=self.speed(),
             part_states=states[0] | {k: each for k, each in states[-1].items() if k == "loss"},
             trained_on=self._trained_on,
+            freezes_statistics=self._freezes_statistics,
             training_counts=self.errors.counts(),
             **asdict(self.parts.identity),
         )

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from alexnet import UserError
-from tests.support import assert_same_run, read_losses
+from tests.support import assert_same_run, read_checkpoint, read_losses
 from tests.training.own import run, small_net
 
 
@@ -81,6 +81,17 @@ def test_frozen_weights_belong_to_the_experiment(tmp_path):
 def test_a_layer_that_the_recipe_freezes_keeps_its_statistics(tmp_path):
     run(tmp_path, "recipe.lower_layers_rate=0", model=(net := small_net(nn.BatchNorm2d)))
     torch.testing.assert_close(net[1].state_dict(), nn.BatchNorm2d(4).double().state_dict())
+
+
+def test_but_not_in_a_run_that_an_earlier_release_began(tmp_path):
+    frozen, net = "recipe.lower_layers_rate=0", small_net(nn.BatchNorm2d)
+    run(tmp_path, frozen, "train.max_steps=2", model=net)
+    saved = read_checkpoint(tmp_path)
+    del saved["freezes_statistics"]
+    torch.save(saved, tmp_path / "last.pt")
+    for steps in (4, 7):
+        run(tmp_path, frozen, f"train.max_steps={steps}", model=net)
+    assert net[1].num_batches_tracked == 5
 
 
 class NoisyLater(nn.Module):
