@@ -6,7 +6,7 @@ from importlib import import_module
 import yaml
 
 from alexnet import __version__
-from alexnet.settings import CONF
+from alexnet.settings.fields import CONF
 
 COMMANDS = (
     *("train", "compare", "prepare", "evaluate", "predict", "features", "visualize"),
@@ -19,7 +19,7 @@ def main() -> None:
     if command == "help":
         print(f"alexnet {__version__}" if "--version" in sys.argv else _usage())
     elif command in COMMANDS:
-        from alexnet import cli  # Hydra and torch are slow to import
+        from alexnet.config import cli
 
         sys.argv.remove(command)
         module = import_module(f"alexnet.{command}")

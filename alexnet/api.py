@@ -8,17 +8,17 @@ import torch
 from omegaconf import OmegaConf
 from torch import nn
 
-from alexnet.console import console_unless_configured
+from alexnet.custom.parts import Augment, Loss, MakeOptimizer, Parts, Transform
 from alexnet.errors import require
+from alexnet.jobs.run import train
+from alexnet.jobs.start import GivenData
+from alexnet.launch.signals import Stopped
 from alexnet.parallel.strategy import Strategy
-from alexnet.records import Metrics
-from alexnet.settings import parse
-from alexnet.signals import Stopped
+from alexnet.runs.records import Metrics
+from alexnet.settings.fields import parse
+from alexnet.system.console import console_unless_configured
 from alexnet.training.callbacks import Callback, check_callbacks
 from alexnet.training.config import RunConfig
-from alexnet.training.parts import Augment, Loss, MakeOptimizer, Parts, Transform
-from alexnet.training.run import train
-from alexnet.training.start import GivenData
 
 
 def configure(*overrides: str) -> RunConfig:
@@ -26,7 +26,7 @@ def configure(*overrides: str) -> RunConfig:
 
     Unlike that command, it never chooses `experiment=first` by itself.
     """
-    from alexnet import cli  # importing it sets Hydra up
+    from alexnet.config import cli
 
     raw = cli.compose_run(overrides)
     config = cli.structured(RunConfig, raw)

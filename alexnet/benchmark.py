@@ -4,11 +4,11 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from alexnet import cli, keys
-from alexnet.files import outputs, require_own_files, write_json, write_text
+from alexnet.config import cli, keys
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
-from alexnet.run_dirs import default_run_dir
+from alexnet.runs.run_dirs import default_run_dir
+from alexnet.system.files import outputs, require_own_files, write_json, write_text
 from alexnet.training.config import RunConfig
 
 FILES = ["benchmark.json", "benchmark.md"]

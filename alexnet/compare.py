@@ -4,15 +4,15 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from alexnet import cli, keys
-from alexnet.files import outputs, require_own_files
-from alexnet.reports import compare
-from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
-from alexnet.reports.sweep import report_runs, report_sweep
-from alexnet.run_dirs import default_run_dir
-from alexnet.settings import PathText, settings
+from alexnet.config import cli, keys
+from alexnet.reports.strategies.comparison import Comparison, plan_comparison, run_comparison
+from alexnet.reports.strategies.report import FILES, write_report
+from alexnet.reports.sweeps.report import report_runs, report_sweep
+from alexnet.runs.folder import RunFolder
+from alexnet.runs.run_dirs import default_run_dir
+from alexnet.settings.fields import PathText, settings
+from alexnet.system.files import outputs, require_own_files
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import RunFolder
 
 # Each of these lists takes the place of one key of a run.
 REPLACED_KEYS = {
@@ -64,10 +64,10 @@ def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> No
         replaced["parallel.world_size"] = "it is for data, hybrid and auto, and ranks is for all"
     keys.refuse_unused(cli.given(), keys.unused_keys(*configs) | replaced)
     report = cli.output_folder(output) if output else folder
-    require_own_files(report, compare.FILES)
+    require_own_files(report, FILES)
     runs = run_comparison(configs)
-    with outputs(report, compare.FILES) as drafts:
-        print(compare.write_report(runs, drafts))
+    with outputs(report, FILES) as drafts:
+        print(write_report(runs, drafts))
     print(f"\nSaved in {report}. comparison.md there has the times, the memory and the plots.")
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint
-from alexnet.console import one_line
+from alexnet.config import cli
 from alexnet.data.classes import display_some
 from alexnet.errors import UserError, require
-from alexnet.files import outputs
 from alexnet.foreign import read_foreign
-from alexnet.settings import PathText, settings
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.settings.fields import PathText, settings
+from alexnet.system.console import one_line
+from alexnet.system.files import outputs
 
 
 @settings

@@ -8,10 +8,10 @@ from typing import Annotated
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.diagnosis import checks
+from alexnet.config import cli
 from alexnet.errors import UserError, require
-from alexnet.settings import Number, settings
+from alexnet.reports.diagnosis import checks
+from alexnet.settings.fields import Number, settings
 
 
 @settings

@@ -5,19 +5,19 @@ from pathlib import Path
 
 from omegaconf import DictConfig, ListConfig
 
-from alexnet import cli
-from alexnet.checkpoint import NAMED_NETS, Checkpoint, checkpoint_file
+from alexnet.config import cli
+from alexnet.config.keys import refuse_unused
 from alexnet.errors import require
-from alexnet.files import outputs, write_json, write_text
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import data_for
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
-from alexnet.keys import refuse_unused
-from alexnet.reports.runs import runs_of_sweep
+from alexnet.reports.record import runs_of_sweep
 from alexnet.reports.tables import table
-from alexnet.run_dirs import default_run_dir
-from alexnet.training.folder import RunFolder
+from alexnet.runs.checkpoint import NAMED_NETS, Checkpoint, checkpoint_file
+from alexnet.runs.folder import RunFolder
+from alexnet.runs.run_dirs import default_run_dir
+from alexnet.system.files import outputs, write_json, write_text
 
 logger = logging.getLogger("alexnet.evaluate")
 

@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint, checkpoint_file
-from alexnet.console import one_line
+from alexnet.config import cli
+from alexnet.config.keys import refuse_unused
 from alexnet.data.config import whole_path
 from alexnet.data.seen import training_sets
-from alexnet.files import outputs, write_json, write_text
 from alexnet.inference.exporting import FILES, export
 from alexnet.inference.its_data import data_for
 from alexnet.inference.scored_images import open_scored
 from alexnet.inference.sharing import model_card, shared_config
-from alexnet.keys import refuse_unused
-from alexnet.machine import describe_machine
 from alexnet.reports.tables import table
-from alexnet.settings import PathText, settings
+from alexnet.runs.checkpoint import Checkpoint, checkpoint_file
+from alexnet.settings.fields import PathText, settings
+from alexnet.system.console import one_line
+from alexnet.system.files import outputs, write_json, write_text
+from alexnet.system.machine import describe_machine
 
 HEADINGS = {
     "largest_logit_difference": ("Logits off by", ".1e"),

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.console import one_line, progress
+from alexnet.config import cli
 from alexnet.data.decode import UnreadableImageError
-from alexnet.devices import open_device
 from alexnet.errors import require
-from alexnet.files import outputs, require_own_files
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.features import is_from_write_npz, write_npz
 from alexnet.inference.images import find_images
-from alexnet.settings import NonNegativeInt, PathText, PositiveInt, settings
+from alexnet.settings.fields import NonNegativeInt, PathText, PositiveInt, settings
+from alexnet.system.console import one_line, progress
+from alexnet.system.devices import open_device
+from alexnet.system.files import outputs, require_own_files
 
 logger = logging.getLogger("alexnet.features")
 

@@ -7,16 +7,16 @@ from typing import Any, Literal
 
 from omegaconf import DictConfig
 
-from alexnet import cli
-from alexnet.console import one_line, progress
+from alexnet.config import cli
 from alexnet.data.classes import display_name
 from alexnet.data.decode import UnreadableImageError
-from alexnet.devices import open_device
 from alexnet.errors import require
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.images import find_images
 from alexnet.reports.tables import table
-from alexnet.settings import PathText, PositiveInt, settings
+from alexnet.settings.fields import PathText, PositiveInt, settings
+from alexnet.system.console import one_line, progress
+from alexnet.system.devices import open_device
 
 logger = logging.getLogger("alexnet.predict")
 

@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig
 
-from alexnet import cli
+from alexnet.config import cli
 from alexnet.data.dataset import open_dataset
 from alexnet.training.config import RunConfig
 

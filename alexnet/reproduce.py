@@ -12,29 +12,39 @@ from typing import Annotated, Literal
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint
+from alexnet.config import cli
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
 from alexnet.errors import Diverged, require, require_choice
-from alexnet.files import outputs, require_own_files
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
+from alexnet.jobs.run import train
+from alexnet.launch.environment import RankInfo, rank_from_environment
 from alexnet.model.presets import configure_model
-from alexnet.parallel.environment import RankInfo, rank_from_environment
-from alexnet.reports import claims, reproduction
 from alexnet.reports.benchmark.trial import Case, run_trial
-from alexnet.reports.claims import Claim, Finding
-from alexnet.reports.reproduction import Run, Trial
-from alexnet.reports.runs import INCIDENTAL_KEYS, require_no_other_run
+from alexnet.reports.claims import report
+from alexnet.reports.claims.claim import (
+    DATA_TITLES,
+    IMAGES,
+    NOT_REPRODUCED,
+    NOT_RUN,
+    TOO_SHORT,
+    Claim,
+    Finding,
+    is_its_data,
+    load_claims,
+)
+from alexnet.reports.claims.report import Run, Trial
+from alexnet.reports.record import INCIDENTAL_KEYS, require_no_other_run
 from alexnet.reports.tables import describe_hours, table
-from alexnet.run_dirs import default_run_dir
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.runs.folder import RunFolder
+from alexnet.runs.run_dirs import default_run_dir
 from alexnet.seeds import generator
-from alexnet.settings import PathText, Seed, settings
+from alexnet.settings.fields import PathText, Seed, settings
+from alexnet.system.files import outputs, require_own_files
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import RunFolder
-from alexnet.training.run import train
 
 logger = logging.getLogger("alexnet.reproduce")
 
@@ -72,7 +82,7 @@ def main(raw: DictConfig) -> None:
     raw.run_dir = raw.run_dir or str(default_run_dir())  # a stop names it, for resuming
     config = cli.structured(ReproduceConfig, raw)
     trials, folder = plan(config), cli.output_folder(config.folder)
-    require_own_files(folder, reproduction.files())
+    require_own_files(folder, report.files())
     for run in (run for each in trials for seeds in each.runs.values() for run in seeds):
         require_no_other_run(run.config, FREE_KEYS)
     announce(trials, folder)
@@ -88,14 +98,14 @@ def main(raw: DictConfig) -> None:
     setting = {
         "budget": config.budget,
         "command": shlex.join(["alexnet", "reproduce", f"budget={config.budget}", *words]),
-        "left_out": sorted(claims.load_claims().keys() - {each.name for each in trials}),
+        "left_out": sorted(load_claims().keys() - {each.name for each in trials}),
     }
     finished = [each for each in trials if each.results]
     nets = [configure_model("original"), *(_first_run(each).model for each in finished)]
     alexnet = [each for each in nets if not each.layers][-1]
-    with outputs(folder, reproduction.files()) as drafts:
-        draw_nets(finished, drafts / reproduction.FIGURES)
-        record = reproduction.write_report(trials, setting, alexnet, drafts)
+    with outputs(folder, report.files()) as drafts:
+        draw_nets(finished, drafts / report.FIGURES)
+        record = report.write_report(trials, setting, alexnet, drafts)
     columns = "name", "published", "ours", "verdict"
     print(table([{key.title(): each[key] for key in columns} for each in record["claims"]]))
     print(f"\nThe report is {folder / 'report.html'}")
@@ -105,7 +115,7 @@ def main(raw: DictConfig) -> None:
 
 
 def plan(config: ReproduceConfig) -> list[Trial]:
-    known = claims.load_claims()
+    known = load_claims()
     for name in config.claims or ():
         require_choice("claims", name, known)
     seeds = config.seeds or []
@@ -118,7 +128,7 @@ def plan(config: ReproduceConfig) -> list[Trial]:
 
 def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
     if claim.data == "imagenet" and not config.roots.imagenet:
-        finding = Finding("", claims.NOT_RUN, "It needs a copy of ImageNet: roots.imagenet=FOLDER.")
+        finding = Finding("", NOT_RUN, "It needs a copy of ImageNet: roots.imagenet=FOLDER.")
         return Trial(name, claim, None, {}, finding=finding)
     cuts = {"smoke": f"{claim.smoke or ''} {SMOKE}".strip(), "hour": claim.hour, "full": None}
     cut = cuts[config.budget]
@@ -157,11 +167,11 @@ def check_data(trial: Trial, config: ReproduceConfig) -> None:
     """Other images than the claim's own may serve only to test the command."""
     name, runs = trial.claim.data, (seeds[0].config for seeds in trial.runs.values())
     for data, size in {repr(e): e for e in ((r.data, r.model.image_size) for r in runs)}.values():
-        if not claims.is_its_data(name, open_dataset(data, size)):
-            trial.other_data = f"The runs had other images than {claims.DATA_TITLES[name]}'s."
+        if not is_its_data(name, open_dataset(data, size)):
+            trial.other_data = f"The runs had other images than {DATA_TITLES[name]}'s."
     require(
         not trial.other_data or config.budget == "smoke",
-        f"roots.{name} is not {claims.DATA_TITLES[name]}, which {trial.name} needs: its classes, "
+        f"roots.{name} is not {DATA_TITLES[name]}, which {trial.name} needs: its classes, "
         "file names or pixels are others.\nName a copy with the original images and splits, or "
         "leave the key out.",
     )
@@ -198,7 +208,7 @@ def _seconds_left(config: RunConfig, claim: Claim, speed: dict[str, float]) -> f
     train_images, val_images = (
         (data.classes or classes) * (per_class or count / classes)
         for per_class, count in zip(
-            (data.train_per_class, data.val_per_class), claims.IMAGES[claim.data], strict=True
+            (data.train_per_class, data.val_per_class), IMAGES[claim.data], strict=True
         )
     )
     done = steps.read_bytes().count(b"\n") * config.train.batch_size if steps.exists() else 0
@@ -218,7 +228,7 @@ def run_and_judge(trial: Trial) -> Finding:
                 train(run.config)
             except Diverged as error:  # that is a result, and the other claims go on
                 reason = f"{name}, seed {run.config.seed}: {str(error).splitlines()[0]}"
-                verdict = claims.TOO_SHORT if trial.cut else claims.NOT_REPRODUCED
+                verdict = TOO_SHORT if trial.cut else NOT_REPRODUCED
                 return Finding("A run diverged", verdict, reason)
     folders = {
         name: [RunFolder(str(run.config.run_dir)) for run in seeds]

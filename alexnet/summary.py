@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint
-from alexnet.console import one_line
-from alexnet.devices import DTYPES, device_type
-from alexnet.keys import refuse_unused
+from alexnet.config import cli
+from alexnet.config.keys import refuse_unused
+from alexnet.launch.choice import choose_plan
 from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.choice import choose_plan
 from alexnet.parallel.costs import plan_costs
 from alexnet.reports.summary import describe_layers, describe_ranks, summarise_layers
-from alexnet.settings import PositiveInt, flatten, settings
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.settings.fields import PositiveInt, flatten, settings
+from alexnet.system.console import one_line
+from alexnet.system.devices import DTYPES, device_type
 from alexnet.training.config import RunConfig
 
 LEGEND = """\

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from alexnet import cli
+from alexnet.config import cli
 from alexnet.data.dataset import open_dataset
-from alexnet.reports.runs import seconds_for_whole_run
-from alexnet.reports.sweep import report_sweep
+from alexnet.jobs.run import train
+from alexnet.reports.record import seconds_for_whole_run
+from alexnet.reports.sweeps.report import report_sweep
 from alexnet.reports.tables import describe_errors, describe_hours
 from alexnet.training.config import RunConfig
-from alexnet.training.run import train
 
 
 def main(raw: DictConfig) -> float:

@@ -8,20 +8,20 @@ from typing import Annotated, Literal, get_args
 from omegaconf import DictConfig
 from pydantic import Field
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint, checkpoint_file
+from alexnet.config import cli
+from alexnet.config.keys import refuse_unused
 from alexnet.data.dataset import Dataset, open_dataset
-from alexnet.devices import open_device
 from alexnet.errors import UserError, require_choice
-from alexnet.files import outputs, write_json
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.images import stacked
 from alexnet.inference.its_data import data_for, names_data
 from alexnet.inference.scored_images import open_scored
-from alexnet.keys import refuse_unused
+from alexnet.runs.checkpoint import Checkpoint, checkpoint_file
 from alexnet.seeds import generator
-from alexnet.settings import PathText, PositiveInt, Seed, settings
+from alexnet.settings.fields import PathText, PositiveInt, Seed, settings
+from alexnet.system.devices import open_device
+from alexnet.system.files import outputs, write_json
 
 logger = logging.getLogger("alexnet.visualize")
 

@@ -11,7 +11,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: .  # alexnet/sweeps.py chooses the folders of a sweep and of its jobs
+    dir: .  # alexnet/config/sweeps.py chooses the folders of a sweep and of its jobs
     subdir: .
   job_logging:
     root:

@@ -20,15 +20,15 @@ from tabulate import tabulate
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, transforms
 
-from alexnet import cli
+from alexnet.config import cli
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Images, open_dataset
 from alexnet.data.decode import list_images
 from alexnet.data.loader import load_batches
 from alexnet.data.sampling import Sampler
-from alexnet.files import write_json
-from alexnet.machine import describe_machine, summarise_machine
 from alexnet.memory import keep_freed_memory
+from alexnet.system.files import write_json
+from alexnet.system.machine import describe_machine, summarise_machine
 
 BATCH, SIZE, CROP = 128, 256, 224
 IMAGES = 2048  # repeated if need be: a raw pack of 400 MB does not fit in the CPU's cache

@@ -19,16 +19,16 @@ from pathlib import Path
 from PIL import Image
 from tabulate import tabulate
 
-from alexnet import cli
+from alexnet.config import cli
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
-from alexnet.data.imagenet import IMAGENET_COUNTS
 from alexnet.data.loader import load_batches
 from alexnet.data.sampling import Sampler
-from alexnet.files import write_json
-from alexnet.machine import describe_machine, summarise_machine
+from alexnet.data.sources.imagenet import IMAGENET_COUNTS
 from alexnet.memory import keep_freed_memory, private_bytes
+from alexnet.system.files import write_json
+from alexnet.system.machine import describe_machine, summarise_machine
 
 BATCH, SIZE, CROP = 128, 16, 12
 Figures = dict[str, float]

@@ -20,7 +20,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import alexnet
-from alexnet.data import augment, input_kernel
+from alexnet.data import augment
+from alexnet.kernels import input_kernel
 from alexnet.kernels.fused import Formula, FusedBlock
 
 BATCH = 128

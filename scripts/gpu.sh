@@ -31,7 +31,7 @@ if ! python -c 'import torchvision, hypothesis, xdist, alexnet.compare' 2>&1 | t
 fi
 read -r cores gpus has_bf16 name < <(python - <<'PYTHON'
 import re, torch
-from alexnet.machine import usable_cores
+from alexnet.system.machine import usable_cores
 print(usable_cores(), torch.cuda.device_count(), end=" ")
 if torch.cuda.device_count():
     name = re.sub(r"\W+", "-", torch.cuda.get_device_name()).lower()

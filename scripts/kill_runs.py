@@ -23,9 +23,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from alexnet.checkpoint import Checkpoint
-from alexnet.files import write_json
-from alexnet.machine import describe_machine
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.system.files import write_json
+from alexnet.system.machine import describe_machine
 
 STRATEGIES = ("single", "split", "data", "hybrid")
 RUN = [

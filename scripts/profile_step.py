@@ -15,10 +15,10 @@ from tabulate import tabulate
 
 from alexnet import configure
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import open_device
-from alexnet.machine import describe_machine, summarise_machine
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
+from alexnet.system.devices import open_device
+from alexnet.system.machine import describe_machine, summarise_machine
 from alexnet.training.trainer import Trainer
 
 WARM_UP_STEPS = 5

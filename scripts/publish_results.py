@@ -10,8 +10,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from alexnet.reports.claims import load_claims
-from alexnet.reports.reproduction import FIGURES, FILES, claims_table
+from alexnet.reports.claims.claim import load_claims
+from alexnet.reports.claims.report import FIGURES, FILES, claims_table
 
 RESULTS = Path(__file__).parents[1] / "results"
 

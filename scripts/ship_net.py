@@ -7,8 +7,8 @@ import sys
 from dataclasses import asdict
 
 from alexnet import configure
-from alexnet.checkpoint import SHIPPED, Checkpoint
 from alexnet.inference.sharing import without_paths
+from alexnet.runs.checkpoint import SHIPPED, Checkpoint
 
 if __name__ == "__main__":
     run = Checkpoint.load(sys.argv[1])

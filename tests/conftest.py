@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from alexnet.parallel.launch import launch
+from alexnet.launch.processes import launch
 from tests.forks import launch_forks, run_module
 from tests.support import train_small
 

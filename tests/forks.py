@@ -11,8 +11,8 @@ from pathlib import Path
 
 import cloudpickle
 
-from alexnet.parallel.environment import RankInfo
-from alexnet.parallel.launch import launch, pickled
+from alexnet.launch.environment import RankInfo
+from alexnet.launch.processes import launch, pickled
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(

@@ -107,7 +107,7 @@ def simulated_graphs():
         _C=SimpleNamespace(_cuda_endAllocateToPool=lambda *_: None),
     )
     with pytest.MonkeyPatch.context() as patches:
-        patches.setattr("alexnet.training.graph.torch", fake_torch)
+        patches.setattr("alexnet.kernels.graph.torch", fake_torch)
         for module in ("trainer", "learner"):
             patches.setattr(f"alexnet.training.{module}.is_asynchronous", lambda _: True)
         yield

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 import psutil
 import torch
 
-from alexnet import cli, configure, fit
+from alexnet import configure, fit
+from alexnet.config import cli
 
 # 80 training images make 5 steps an epoch; 30 validation images leave a last batch of 2.
 SMALL = [

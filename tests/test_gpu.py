@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 import torch
 
-from alexnet.devices import to_device
 from alexnet.errors import UserError
-from alexnet.parallel.launch import launch
+from alexnet.launch.processes import launch
+from alexnet.system.devices import to_device
 from alexnet.training.trainer import Trainer
 from tests.support import SMALL, assert_same_run, read_losses, train_small
 from tests.training.test_step import first_step
@@ -40,9 +40,9 @@ def two_gpus(monkeypatch):
     if torch.cuda.device_count() == 1:
         torch.cuda.init()  # before it could go looking for a second card
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-        monkeypatch.setattr("alexnet.training.start.describe_machine", dict)
+        monkeypatch.setattr("alexnet.jobs.start.describe_machine", dict)
         monkeypatch.setattr(
-            "alexnet.training.run.launch",
+            "alexnet.jobs.run.launch",
             lambda work, size, **_: launch(partial(on_a_host_of_its_own, work), size),
         )
 
@@ -111,7 +111,7 @@ def test_a_frozen_peer_ends_a_run_that_replays_a_graph(tmp_path, two_gpus, monke
     # NCCL's watchdog would otherwise spend a minute waiting for the other rank's report.
     monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "500")
     monkeypatch.setattr(
-        "alexnet.training.run.launch",
+        "alexnet.jobs.run.launch",
         lambda work, size, **_: launch(partial(with_a_frozen_peer, work), size, time_limit=100),
     )
     with pytest.raises(UserError, match=r"parallel\.timeout") as failure:

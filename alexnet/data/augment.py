@@ -49,7 +49,7 @@ def cropped_net_input(
     dtype: torch.dtype,
 ) -> Tensor:
     """Both in one Triton kernel, which writes the type that conv1 computes in."""
-    from alexnet.data import input_kernel
+    from alexnet.kernels import input_kernel
 
     size, block = mean.shape[-1], 2**15 if pixels.is_cpu else 2**10
     out = pixels.new_empty((len(pixels), size, size, 3), dtype=dtype)

@@ -8,7 +8,15 @@ from pydantic import BeforeValidator, Field
 
 from alexnet.data.published import PUBLISHED, published_set
 from alexnet.errors import UserError, require
-from alexnet.settings import Integer, NonNegativeInt, Number, PathText, PositiveInt, Seed, settings
+from alexnet.settings.fields import (
+    Integer,
+    NonNegativeInt,
+    Number,
+    PathText,
+    PositiveInt,
+    Seed,
+    settings,
+)
 
 SUBSET_KEYS = ("classes", "max_classes", "train_per_class", "val_per_class")
 NARROWING_KEYS = ("classes", "val_per_class")  # in scoring, they also choose within a pack

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from alexnet.data.cache import Cache, packs_in, root_of, show_plan
 from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
-from alexnet.data.map_style import MapStyle, map_style_source
 from alexnet.data.names import is_a_test_split
-from alexnet.data.pack import SKIPPED, Images, Notes, Pack, identity_of
-from alexnet.data.packing import check_skipped
+from alexnet.data.packs.cache import Cache, packs_in, root_of, show_plan
+from alexnet.data.packs.pack import SKIPPED, Images, Notes, Pack, identity_of
+from alexnet.data.packs.packing import check_skipped
 from alexnet.data.published import published_set
 from alexnet.data.record import DataRecord
+from alexnet.data.sources.map_style import MapStyle, map_style_source
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError
 

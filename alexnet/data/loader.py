@@ -15,8 +15,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from alexnet.data.decode import Pixels
-from alexnet.data.pack import Images
-from alexnet.machine import cores_per_rank
+from alexnet.data.packs.pack import Images
+from alexnet.system.machine import cores_per_rank
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,13 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from alexnet.data.cifar10 import is_of_cifar10
 from alexnet.data.config import whole_path
-from alexnet.data.copies import find_originals
 from alexnet.data.dataset import find_pack
-from alexnet.data.imagenet import official_number
-from alexnet.data.pack import Pack
+from alexnet.data.packs.copies import find_originals
+from alexnet.data.packs.pack import Pack
 from alexnet.data.published import published_set
+from alexnet.data.sources.cifar10 import is_of_cifar10
+from alexnet.data.sources.imagenet import official_number
 from alexnet.errors import UserError
 
 

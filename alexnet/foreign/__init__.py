@@ -8,7 +8,7 @@ import torch
 from alexnet.data.classes import imagenet_classes
 from alexnet.errors import require
 from alexnet.foreign import caffe, torchvision
-from alexnet.foreign.files import ONNX, file_format
+from alexnet.foreign.formats import ONNX, file_format
 from alexnet.model.presets import configure_model
 
 TORCHVISION = "torchvision"  # in place of a file, this word stands for its ImageNet weights

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from alexnet.errors import UserError, import_extra, require
-from alexnet.foreign.files import MisfitError, fitted_layer
+from alexnet.foreign.formats import MisfitError, fitted_layer
 from alexnet.model.config import ModelConfig
 
 MEAN_COLOUR = (123.0, 117.0, 104.0)  # R, G and B

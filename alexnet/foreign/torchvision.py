@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from alexnet.console import one_line
 from alexnet.errors import UserError, require
-from alexnet.foreign.files import MisfitError, fitted_layer, read_tensors
+from alexnet.foreign.formats import MisfitError, fitted_layer, read_tensors
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import weight_shapes
+from alexnet.system.console import one_line
 
 logger = logging.getLogger(__name__)
 

@@ -10,20 +10,20 @@ from typing import Any, overload
 import torch
 from torch import Tensor, nn
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.custom.cloning import Cloner
+from alexnet.custom.parts import Transform, transformed
+from alexnet.custom.probe import transform_fingerprints
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
-from alexnet.devices import Precision, device_type
 from alexnet.errors import require, require_choice
 from alexnet.inference.features import activations, narrowed
 from alexnet.inference.images import AnyImage, is_one_image, read_square
 from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
-from alexnet.records import differing_parts
-from alexnet.training.cloning import Cloner
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.runs.records import differing_parts
+from alexnet.system.devices import Precision, device_type
 from alexnet.training.metrics import log_probabilities
-from alexnet.training.parts import Transform, transformed
-from alexnet.training.probe import transform_fingerprints
 
 BATCH = 32
 

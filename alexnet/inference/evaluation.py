@@ -13,31 +13,31 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from alexnet.checkpoint import Checkpoint
-from alexnet.console import progress
 from alexnet.data.augment import central_mean
 from alexnet.data.classes import display_some, is_number, match_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, open_pack
-from alexnet.data.files import setting
 from alexnet.data.seen import official_set
-from alexnet.devices import DTYPES, Precision, device_type
+from alexnet.data.sources.folder.tree import setting
 from alexnet.errors import require
 from alexnet.inference.features import only_column
 from alexnet.inference.scorecard import Predictions, differences, published_errors
 from alexnet.inference.scored_images import open_scored, open_with_training_images
 from alexnet.kernels.acceleration import accelerate
+from alexnet.launch.choice import ParallelConfig, choose_plan
+from alexnet.launch.environment import RankInfo, rank_from_environment
+from alexnet.launch.processes import launch
+from alexnet.launch.rendezvous import start_rank
 from alexnet.memory import keep_freed_memory
 from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
-from alexnet.parallel.choice import ParallelConfig, choose_plan
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
-from alexnet.parallel.environment import RankInfo, rank_from_environment
-from alexnet.parallel.launch import launch
 from alexnet.parallel.plan import Plan
-from alexnet.parallel.rendezvous import start_rank
-from alexnet.settings import NonNegativeInt, PathText, settings
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.settings.fields import NonNegativeInt, PathText, settings
+from alexnet.system.console import progress
+from alexnet.system.devices import DTYPES, Precision, device_type
 from alexnet.training.config import EvalConfig
 from alexnet.training.metrics import PADDING, average, log_probabilities, validation_batches
 

@@ -14,16 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from alexnet.checkpoint import Checkpoint, encoded
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset
 from alexnet.errors import import_extra, require
-from alexnet.files import atomic_write, writing
 from alexnet.inference.evaluation import labels_for
 from alexnet.inference.images import in_batches
 from alexnet.inference.sharing import describe_preprocessing, without_paths
+from alexnet.runs.checkpoint import Checkpoint, encoded
 from alexnet.seeds import generator
+from alexnet.system.files import atomic_write, writing
 
 FILES = {"safetensors": "alexnet.safetensors", "onnx": "alexnet.onnx", "int8": "alexnet-int8.onnx"}
 TIMED_BATCH = 16

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from alexnet.errors import require, require_choice
-from alexnet.files import atomic_write
 from alexnet.model.config import ModelConfig
 from alexnet.model.layers import InputConv2d
+from alexnet.system.files import atomic_write
 
 POOLS: dict[str, Any] = {"avg": torch.mean, "max": torch.amax}
 # What leads from a convolution to its activations, without the pools and the LRN.

@@ -11,11 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.utils import make_grid
 
-from alexnet.console import one_line
 from alexnet.data.augment import cut_views
 from alexnet.data.classes import class_name, match_classes
 from alexnet.data.dataset import Dataset
-from alexnet.data.pack import Images
+from alexnet.data.packs.pack import Images
 from alexnet.inference.classifier import BATCH, Classifier
 from alexnet.inference.features import receptive_field
 from alexnet.inference.images import in_batches, stacked
@@ -23,6 +22,7 @@ from alexnet.inference.scorecard import Predictions
 from alexnet.model.filters import colourfulness, filter_sheets
 from alexnet.model.nets import empty_net
 from alexnet.reports.plots import new_figure, save_figure
+from alexnet.system.console import one_line
 
 NEIGHBOURS = 6
 PATCHES, PATCH_SIDE = 9, 48  # for each unit, and the pixels that each is drawn with

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from alexnet.console import progress
 from alexnet.data.decode import (
     UnreadableImageError,
     central_square,
@@ -20,9 +19,10 @@ from alexnet.data.decode import (
     load_rgb,
     read_whole,
 )
-from alexnet.data.pack import Images
+from alexnet.data.packs.pack import Images
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
+from alexnet.system.console import progress
 
 AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
 

@@ -8,16 +8,16 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from alexnet import cli
-from alexnet.checkpoint import Checkpoint
+from alexnet.config import cli
 from alexnet.data.config import LABEL_RULES, NARROWING_KEYS, DataConfig
 from alexnet.data.dataset import open_dataset
-from alexnet.data.download import download_path
 from alexnet.data.published import published_set
 from alexnet.data.record import DataRecord
 from alexnet.data.seen import its_pack
+from alexnet.data.sources.download import download_path
 from alexnet.errors import require
 from alexnet.inference.sharing import preset_urls
+from alexnet.runs.checkpoint import Checkpoint
 
 # These say how the images are read, and not which.
 _READING_KEYS = ("cache_dir", "workers", "verify", "max_unreadable", "skip_unreadable_val")

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from alexnet.checkpoint import Checkpoint
-from alexnet.data.cache import Cache
-from alexnet.data.catalogue import draw
 from alexnet.data.classes import match_classes
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import Dataset, dataset_of
-from alexnet.data.pack import Pack
+from alexnet.data.packs.cache import Cache
+from alexnet.data.packs.catalogue import draw
+from alexnet.data.packs.pack import Pack
 from alexnet.data.seen import find_seen, training_sets
 from alexnet.errors import require
+from alexnet.runs.checkpoint import Checkpoint
 
 
 def open_scored(config: DataConfig, nets: Sequence[Checkpoint]) -> Dataset:

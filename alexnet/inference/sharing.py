@@ -6,12 +6,12 @@ from typing import Any
 
 import yaml
 
-from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import class_name, display_some
 from alexnet.data.config import PART_KEYS
 from alexnet.data.seen import without_folders
 from alexnet.reports.tables import markdown, table
-from alexnet.settings import CONF
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.settings.fields import CONF
 
 FRONT_MATTER = "---\nlibrary_name: alexnet\npipeline_tag: image-classification\n---"
 USAGE = {

@@ -10,12 +10,12 @@ from typing import Any, TypeVar, overload
 import torch
 from torch import Tensor, nn
 
-from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.errors import UserError, require
-from alexnet.files import outputs
-from alexnet.foreign.files import read_tensors
+from alexnet.foreign.formats import read_tensors
 from alexnet.foreign.torchvision import MEAN_COLOUR
 from alexnet.model.nets import BuiltInNet, empty_net
+from alexnet.runs.checkpoint import ORIGIN, Checkpoint
+from alexnet.system.files import outputs
 
 Net = TypeVar("Net", bound=nn.Module)
 

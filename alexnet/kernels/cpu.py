@@ -7,8 +7,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from alexnet.machine import cpu_name
 from alexnet.model.layers import Block
+from alexnet.system.machine import cpu_name
 
 CACHE_BYTES_PER_THREAD = 2 * 2**20
 LEAST_PRODUCTS_FOR_ONEDNN = 2**21  # it takes one call for each matrix of a batch

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from alexnet.errors import require
-from alexnet.settings import Integer, NonNegativeFloat, Number, Share, parse, settings
+from alexnet.settings.fields import Integer, NonNegativeFloat, Number, Share, parse, settings
 
 CONV1_KERNEL, CONV1_STRIDE = 11, 4
 RELATIVES = {"caffe": "Caffe's bvlc_alexnet", "torchvision": "torchvision's alexnet"}

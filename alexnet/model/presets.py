@@ -11,7 +11,7 @@ from alexnet.errors import UserError, require, require_choice
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import BuiltInNet, net_from_weights
-from alexnet.settings import CONF, flatten
+from alexnet.settings.fields import CONF, flatten
 
 
 def build(

@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from alexnet.devices import copy_to_host
 from alexnet.parallel.link import Link
 from alexnet.parallel.stopwatch import Stopwatch
+from alexnet.system.devices import copy_to_host
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.records import Sending
+from alexnet.runs.records import Sending
 
 
 class Link:

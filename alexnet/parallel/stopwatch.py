@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from alexnet.records import Computing
+from alexnet.runs.records import Computing
 
 PHASES = {  # with their titles
     "data": "data wait",

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from alexnet.console import one_line
-from alexnet.files import atomic_write
 from alexnet.reports.tables import says_something
-from alexnet.training import reference
+from alexnet.system.console import one_line
+from alexnet.system.files import atomic_write
+from alexnet.training.reporting import reference
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

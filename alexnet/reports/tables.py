@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from tabulate import tabulate
 
-from alexnet.console import one_line
-from alexnet.records import has_top5
+from alexnet.runs.records import has_top5
+from alexnet.system.console import one_line
 
 Row = Mapping[str, object]
 

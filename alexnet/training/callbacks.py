@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from alexnet.errors import require
-from alexnet.records import Step, Validation
+from alexnet.runs.records import Step, Validation
 
 EVENTS = "on_step_end", "on_epoch_end"
 

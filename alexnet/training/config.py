@@ -7,9 +7,9 @@ from pydantic import Field
 
 from alexnet.data.config import DataConfig
 from alexnet.errors import require
+from alexnet.launch.choice import ParallelConfig
 from alexnet.model.config import ModelConfig
-from alexnet.parallel.choice import ParallelConfig
-from alexnet.settings import (
+from alexnet.settings.fields import (
     NonNegativeFloat,
     NonNegativeInt,
     PathText,

@@ -11,18 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from alexnet.custom.parts import NO_PARTS, Parts, transformed
 from alexnet.data.augment import central_mean, colour_offsets, crop, cropped_net_input, net_input
 from alexnet.data.loader import fill, load_ahead
-from alexnet.data.pack import Images
+from alexnet.data.packs.pack import Images
 from alexnet.data.sampling import Sampler, uncropped
 from alexnet.data.statistics import Statistics
-from alexnet.devices import DTYPES, Precision, to_device
 from alexnet.errors import fall_back
 from alexnet.kernels.acceleration import choose_kernels
 from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import generator, seed_globals, seeded_globals
+from alexnet.system.devices import DTYPES, Precision, to_device
 from alexnet.training.config import RunConfig
-from alexnet.training.parts import NO_PARTS, Parts, transformed
 from alexnet.training.schedule import Schedule
 
 ALIGNMENT = 16  # bytes; a GPU's widest load

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from alexnet.data.augment import cut_views, subtract_mean
 from alexnet.data.loader import load_batches
-from alexnet.data.pack import Images
+from alexnet.data.packs.pack import Images
 from alexnet.data.sampling import uncropped
-from alexnet.devices import Precision, to_device
 from alexnet.parallel.context import ParallelContext
-from alexnet.records import TrainingError
+from alexnet.runs.records import TrainingError
+from alexnet.system.devices import Precision, to_device
 
 PADDING = -1  # the label of a row that only fills up a batch
 

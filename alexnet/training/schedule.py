@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from alexnet.checkpoint import Checkpoint
+from alexnet.runs.checkpoint import Checkpoint
 from alexnet.training.config import RecipeConfig, RunConfig
 
 PAPER_BATCH_SIZE = 128

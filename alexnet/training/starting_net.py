@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.checkpoint import ORIGIN, Checkpoint
 from alexnet.data.dataset import Dataset
 from alexnet.data.seen import TrainingSet, training_sets, with_pack
 from alexnet.data.statistics import Statistics
@@ -15,6 +14,7 @@ from alexnet.errors import require
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights, weight_shapes
 from alexnet.model.nets import net_from_weights
+from alexnet.runs.checkpoint import ORIGIN, Checkpoint
 from alexnet.training.config import RunConfig
 
 

@@ -14,30 +14,31 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from alexnet.checkpoint import Checkpoint
-from alexnet.console import progress
+from alexnet.custom import watch
+from alexnet.custom.parts import NO_PARTS, Parts, transformed
+from alexnet.custom.probe import weights_fingerprint
 from alexnet.data.augment import central_mean
 from alexnet.data.dataset import Dataset
-from alexnet.devices import Precision, is_asynchronous
 from alexnet.errors import Diverged
+from alexnet.launch.signals import Stopped, StopRequest, stop_requests
 from alexnet.model.tracing import keeps_its_statistics
 from alexnet.parallel.context import ParallelContext
-from alexnet.records import Speed, Step, Validation
-from alexnet.signals import Stopped, StopRequest, stop_requests
-from alexnet.training import metrics, watch
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.runs.folder import RunFolder
+from alexnet.runs.meter import Meter, profiled
+from alexnet.runs.records import Speed, Step, Validation
+from alexnet.runs.saving import Saver
+from alexnet.system.console import progress
+from alexnet.system.devices import Precision, is_asynchronous
+from alexnet.training import metrics
 from alexnet.training.callbacks import Callback, notify
 from alexnet.training.config import RunConfig
-from alexnet.training.folder import RunFolder
-from alexnet.training.learner import Learner
 from alexnet.training.loader import TrainLoader
-from alexnet.training.logs import ConsoleLog, FileLog
-from alexnet.training.meter import Meter, profiled
-from alexnet.training.optimizer import LossScaler
-from alexnet.training.parts import NO_PARTS, Parts, transformed
-from alexnet.training.probe import weights_fingerprint
-from alexnet.training.saving import Saver
+from alexnet.training.reporting.logs import ConsoleLog, FileLog
+from alexnet.training.runner import Learner
 from alexnet.training.schedule import Schedule
 from alexnet.training.starting_net import images_trained_on, starting_net
+from alexnet.training.torch_optimizer import LossScaler
 
 logger = logging.getLogger(__name__)
 

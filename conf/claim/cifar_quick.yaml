@@ -1,4 +1,4 @@
-# `Claim` in alexnet/reports/claims.py explains the keys of a claim.
+# `Claim` in alexnet/reports/claims/claim.py explains the keys of a claim.
 order: 1
 says: A small net learns CIFAR-10 quickly
 source: the authors' code

@@ -17,7 +17,10 @@ def run_here(folder, *arguments, succeeds=True):
     with ExitStack() as stack:
         for context in (
             *(chdir(folder), redirect_stdout(stdout), redirect_stderr(stderr)),
-            *(patch("alexnet.cli.keep_freed_memory"), patch("alexnet.cli.configure_pillow")),
+            *(
+                patch("alexnet.config.cli.keep_freed_memory"),
+                patch("alexnet.config.cli.configure_pillow"),
+            ),
             patch.dict(os.environ),
             patch.object(sys, "argv", ["alexnet", *map(str, arguments)]),
         ):

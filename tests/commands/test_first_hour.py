@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from alexnet.first_run import is_first_run
+from alexnet.config.first_run import is_first_run
 from tests.commands.here import run_here
 from tests.commands.test_manual import PAGES, commands_in
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from alexnet import configure
-from alexnet.keys import check, compose
-from alexnet.settings import flatten
+from alexnet.config.keys import check, compose
+from alexnet.settings.fields import flatten
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import SMALL

@@ -16,10 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import alexnet
-from alexnet import cli, configure
+from alexnet import configure
 from alexnet.__main__ import main
-from alexnet.run_dirs import default_run_dir
-from alexnet.settings import CONF
+from alexnet.config import cli
+from alexnet.runs.run_dirs import default_run_dir
+from alexnet.settings.fields import CONF
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import SMALL, assert_same_run
@@ -111,7 +112,7 @@ def test_a_saved_config_starts_a_run_or_a_sweep(small_run, tmp_path):
 def test_no_two_runs_share_a_default_folder_but_a_restart_finds_its_own(tmp_path, monkeypatch):
     def start(program):
         monkeypatch.setattr(sys, "argv", [program])
-        monkeypatch.setattr("alexnet.run_dirs._runs_started", Counter())
+        monkeypatch.setattr("alexnet.runs.run_dirs._runs_started", Counter())
         return [default_run_dir(), default_run_dir()]
 
     monkeypatch.chdir(tmp_path)

@@ -8,11 +8,11 @@ from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
-from alexnet import cli
+from alexnet.config import cli
 from alexnet.data.config import DataConfig
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
-from alexnet.settings import parse
+from alexnet.settings.fields import parse
 from tests.data.forms import SIZE, class_folders, photographs
 
 

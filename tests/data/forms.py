@@ -15,7 +15,7 @@ from PIL import Image
 from scipy.io import savemat
 
 from alexnet.data.classes import imagenet_classes
-from alexnet.data.imagenet import validation_classes
+from alexnet.data.sources.imagenet import validation_classes
 
 SIZE = 16
 LABELS = {"n01440764": 0, "n01751748": 65, "n15075141": 999}

@@ -7,9 +7,9 @@ from alexnet.data.augment import colour_offsets
 from alexnet.data.dataset import open_dataset
 from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
+from alexnet.jobs.run import plan_run
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.run import plan_run
 from alexnet.training.trainer import Trainer
 from tests.support import SMALL
 

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from alexnet import machine
 from alexnet.data.loader import Crops, default_workers, load_batches
-from alexnet.data.pack import ROW, SIGNATURE
-from alexnet.training import loading_advice
+from alexnet.data.packs.pack import ROW, SIGNATURE
+from alexnet.system import machine
+from alexnet.training.reporting import loading_advice
 from tests.data.forms import SIZE
 
 

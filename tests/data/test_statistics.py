@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from alexnet.data import packing
+from alexnet.data.packs import packing
 
 
 def test_statistics_are_those_of_the_training_subset(open_data):

@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import nn
 
 import alexnet
-from alexnet.checkpoint import Checkpoint
 from alexnet.inference.features import only_column, receptive_field
 from alexnet.inference.figures import PATCH_SIDE, strongest_patches
 from alexnet.inference.images import stacked
 from alexnet.model.layers import LocallyConnected
 from alexnet.model.nets import new_net
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 
 WIDTHS = "model.widths={conv1:16,conv2:16,conv3:16,conv4:16,conv5:16,fc6:32,fc7:32}"

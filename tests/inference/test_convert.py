@@ -16,10 +16,10 @@ from PIL import Image
 from torch import nn
 
 import alexnet
-from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
 from alexnet.errors import UserError
 from alexnet.foreign import read_foreign
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import read_checkpoint

@@ -11,8 +11,8 @@ import torch
 from hydra import compose, initialize_config_dir
 
 import alexnet
-from alexnet import cli, configure
-from alexnet.checkpoint import Checkpoint
+from alexnet import configure
+from alexnet.config import cli
 from alexnet.data.classes import imagenet_classes
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError
@@ -26,6 +26,7 @@ from alexnet.inference.scorecard import (
     published_errors,
 )
 from alexnet.inference.scored_images import open_scored
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.data import forms
 from tests.data.forms import photographs

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 from alexnet import configure
-from alexnet.checkpoint import Checkpoint
 from alexnet.data.classes import imagenet_classes
 from alexnet.inference.scorecard import published_errors
 from alexnet.inference.sharing import without_paths
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.conftest import ROOT
 from tests.support import train_small

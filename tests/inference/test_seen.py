@@ -6,8 +6,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.data.forms import encode, scene, write
 from tests.support import train_small

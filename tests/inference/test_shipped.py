@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import alexnet
-from alexnet.checkpoint import SHIPPED, Checkpoint
+from alexnet.runs.checkpoint import SHIPPED, Checkpoint
 from tests.commands.here import run_here
 
 # Two of Imagenette's classes are among CIFAR-10's: English springers and garbage trucks.

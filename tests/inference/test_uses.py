@@ -13,10 +13,10 @@ import yaml
 from PIL import Image, ImageOps
 
 import alexnet
-from alexnet.checkpoint import Checkpoint
 from alexnet.inference.figures import nearest_images
 from alexnet.model.config import ModelConfig
 from alexnet.model.filters import colourfulness, filter_sheets
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.data.forms import scene, write
 from tests.inference.test_evaluate import DATA, by_hand

@@ -9,9 +9,9 @@ from PIL import Image
 from torch import nn
 
 import alexnet
-from alexnet.checkpoint import Checkpoint
 from alexnet.errors import UserError
 from alexnet.inference.exporting import to_safetensors
+from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.support import OWN_NET, SMALL, read_losses, train_small
 

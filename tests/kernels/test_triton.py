@@ -12,15 +12,15 @@ import torch
 from torch import nn
 
 import alexnet
-from alexnet import diagnosis
 from alexnet.errors import UserError, fall_back
 from alexnet.kernels import acceleration, fused
 from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
 from alexnet.kernels.check import check_block
 from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.launch.environment import RankInfo
+from alexnet.launch.processes import launch
 from alexnet.model.layers import Block
-from alexnet.parallel.environment import RankInfo
-from alexnet.parallel.launch import launch
+from alexnet.reports import diagnosis
 from tests.conftest import ROOT
 from tests.model.nets import WIDTHS, draw, gradients, narrow
 from tests.support import read_losses, train_small

@@ -11,7 +11,7 @@ from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights
 from alexnet.model.presets import configure_model
-from alexnet.settings import flatten
+from alexnet.settings.fields import flatten
 from tests.model.nets import WIDTHS
 
 SMALL = {"widths": WIDTHS, "crop_size": 67, "init": {"scale_by_fan_in": True}}

@@ -10,11 +10,11 @@ from torch import nn
 
 from alexnet import Division, Strategy, configure
 from alexnet.errors import UserError
+from alexnet.jobs.run import plan_run
 from alexnet.model.layers import Crossing
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.model.tracing import trace_net
 from alexnet.parallel.costs import plan_costs
-from alexnet.training.run import plan_run
 from tests.conftest import ROOT
 from tests.support import OWN_NET, SMALL, assert_same_run, train_small
 

@@ -10,10 +10,10 @@ import torch
 
 from alexnet import Callback, configure
 from alexnet.errors import UserError
-from alexnet.machine import usable_cores
-from alexnet.parallel.launch import launch
-from alexnet.reports import strategies
-from alexnet.training.run import rank_for
+from alexnet.jobs.run import rank_for
+from alexnet.launch.processes import launch
+from alexnet.reports.strategies import comparison
+from alexnet.system.machine import usable_cores
 from tests.support import SMALL, read_losses, train_small
 
 
@@ -33,8 +33,8 @@ def test_too_few_cores_are_refused_by_train_and_shared_by_compare(tmp_path, capl
     with pytest.raises(UserError, match="cores_per_rank=null"):
         train_small(tmp_path / "run", "parallel=data", many)
     assert not (tmp_path / "run").exists()
-    assert strategies._cores_for_all(configure(*SMALL, many), most_ranks=1) == usable_cores()
-    assert strategies._cores_for_all(configure(*SMALL, many), most_ranks=2) is None
+    assert comparison._cores_for_all(configure(*SMALL, many), most_ranks=1) == usable_cores()
+    assert comparison._cores_for_all(configure(*SMALL, many), most_ranks=2) is None
     assert "too few" in caplog.text
 
 

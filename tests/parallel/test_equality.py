@@ -8,10 +8,11 @@ from math import prod
 import pytest
 import torch
 
-from alexnet import cli, configure
+from alexnet import configure
+from alexnet.config import cli
+from alexnet.jobs.run import train
 from alexnet.parallel.costs import step_costs
 from alexnet.parallel.strategy import STRATEGIES, Division, Strategy
-from alexnet.training.run import train
 from tests.support import SMALL, assert_same_run, read_losses, read_steps, train_small
 
 pytestmark = pytest.mark.usefixtures("forked_ranks")

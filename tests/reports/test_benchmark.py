@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from alexnet import configure
+from alexnet.launch.environment import RankInfo
 from alexnet.model.nets import net_from_weights
 from alexnet.model.network import AlexNet
-from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.arithmetic import training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark

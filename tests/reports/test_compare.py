@@ -10,12 +10,12 @@ from PIL import Image
 
 from alexnet import configure
 from alexnet.errors import UserError
-from alexnet.machine import usable_cores
 from alexnet.parallel.stopwatch import PHASES
-from alexnet.reports.compare import write_report
-from alexnet.reports.strategies import Comparison, plan_comparison, run_comparison
+from alexnet.reports.strategies.comparison import Comparison, plan_comparison, run_comparison
+from alexnet.reports.strategies.report import write_report
 from alexnet.reports.tables import table
-from alexnet.training.folder import RunFolder
+from alexnet.runs.folder import RunFolder
+from alexnet.system.machine import usable_cores
 from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint
 

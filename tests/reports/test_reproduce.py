@@ -15,10 +15,11 @@ import pytest
 from PIL import Image
 from scipy.stats import ttest_ind
 
-from alexnet import cli, configure
+from alexnet import configure
+from alexnet.config import cli
 from alexnet.errors import Diverged
-from alexnet.reports.claims import IMAGES, gain_interval, load_claims
-from alexnet.reports.reproduction import claims_table
+from alexnet.reports.claims.claim import IMAGES, gain_interval, load_claims
+from alexnet.reports.claims.report import claims_table
 from alexnet.reproduce import ReproduceConfig, Roots, _seconds_left, plan
 from tests.commands.here import run_here
 from tests.conftest import ROOT

@@ -12,9 +12,9 @@ import yaml
 
 from alexnet.errors import UserError
 from alexnet.reports import plots
-from alexnet.reports.runs import seconds_for_whole_run
-from alexnet.reports.sweep import report_runs, report_sweep
-from alexnet.settings import flatten
+from alexnet.reports.record import seconds_for_whole_run
+from alexnet.reports.sweeps.report import report_runs, report_sweep
+from alexnet.settings.fields import flatten
 from tests.commands.here import run_here
 from tests.support import SMALL, read_checkpoint, read_losses, train_small
 

@@ -104,7 +104,7 @@ def test_the_graph_follows_the_cosine_and_the_mixup(tmp_path, monkeypatch, preci
         train_small(tmp_path / "graph", *run, "train.max_steps=12")
         assert train_small(tmp_path / "graph", *run)["routes"]["step"] == "CUDA graph"
         # A run that never captures has the same learning rates, which a graph keeps in fp32.
-        monkeypatch.setattr("alexnet.training.graph.WARM_UP_STEPS", 25)
+        monkeypatch.setattr("alexnet.kernels.graph.WARM_UP_STEPS", 25)
         assert train_small(tmp_path / "eager", *run)["routes"]["step"] == "eager"
     assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance=0)
 

@@ -9,8 +9,8 @@ from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
-from alexnet.training.optimizer import PaperSGD
 from alexnet.training.schedule import Schedule
+from alexnet.training.torch_optimizer import PaperSGD
 from tests.support import SMALL
 from tests.training.test_step import first_step
 

@@ -8,9 +8,9 @@ import torch
 from alexnet import configure
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import Diverged, UserError
+from alexnet.launch.rendezvous import explained_failures
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
-from alexnet.parallel.rendezvous import explained_failures
 from alexnet.training.trainer import Trainer
 from tests.support import SMALL, read_checkpoint, read_losses, train_small
 

@@ -4,8 +4,8 @@ import shutil
 import torch
 
 from alexnet.training.metrics import ErrorCounter
+from tests.runs.test_checkpoint import FIXTURE
 from tests.support import read_checkpoint, train_small
-from tests.training.test_checkpoint import FIXTURE
 
 
 def errors(history):

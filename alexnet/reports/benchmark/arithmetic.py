@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.devices import DTYPES, Precision, open_device
+from alexnet.launch.environment import RankInfo
 from alexnet.memory import keep_freed_memory
-from alexnet.parallel.environment import RankInfo
 from alexnet.parallel.stopwatch import Stopwatch
+from alexnet.system.devices import DTYPES, Precision, open_device
 from alexnet.training.config import RunConfig
 
 

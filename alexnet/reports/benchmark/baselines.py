@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.devices import Precision
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
+from alexnet.system.devices import Precision
 from alexnet.training.config import RecipeConfig
 
 

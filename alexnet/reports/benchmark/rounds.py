@@ -11,17 +11,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import device_type
 from alexnet.errors import UserError, require, require_choice
-from alexnet.machine import describe_machine
+from alexnet.jobs.run import own_cores, plan_run
+from alexnet.launch.processes import launch, require_cores
 from alexnet.model.config import ModelConfig
-from alexnet.parallel.launch import launch, require_cores
 from alexnet.reports.benchmark.arithmetic import peak_flops, training_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.trial import Case, run_trial
-from alexnet.settings import PathText, PositiveInt, settings
+from alexnet.settings.fields import PathText, PositiveInt, settings
+from alexnet.system.devices import device_type
+from alexnet.system.machine import describe_machine
 from alexnet.training.config import RunConfig
-from alexnet.training.run import own_cores, plan_run
 
 logger = logging.getLogger(__name__)
 

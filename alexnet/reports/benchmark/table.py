@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from alexnet.data.imagenet import IMAGENET_COUNTS
-from alexnet.machine import count_devices, describe_cores, summarise_machine
+from alexnet.data.sources.imagenet import IMAGENET_COUNTS
 from alexnet.reports.tables import markdown, table
+from alexnet.system.machine import count_devices, describe_cores, summarise_machine
 
 
 def describe_benchmark(results: dict[str, Any]) -> str:

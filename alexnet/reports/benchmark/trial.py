@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
-from alexnet.devices import Precision, copy_to_host
+from alexnet.jobs.run import plan_run, rank_for
+from alexnet.launch.environment import RankInfo
 from alexnet.memory import keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights, new_net
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
-from alexnet.parallel.environment import RankInfo
 from alexnet.reports.benchmark.baselines import (
     StockAlexNet,
     stock_inference,
     stock_step,
     torchvision_alexnet,
 )
+from alexnet.runs.meter import Meter
+from alexnet.system.devices import Precision, copy_to_host
 from alexnet.training.config import RunConfig
 from alexnet.training.loader import TrainLoader
-from alexnet.training.meter import Meter
-from alexnet.training.run import plan_run, rank_for
 from alexnet.training.schedule import Schedule
 from alexnet.training.trainer import GPU_STEPS_PER_READING, Trainer
 

@@ -1,0 +1,1 @@
+"""All of Hydra: the command line, its keys, and sweeps."""

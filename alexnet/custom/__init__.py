@@ -1,0 +1,1 @@
+"""The code that a user passes to `alexnet.fit`."""

@@ -1,0 +1,1 @@
+"""Where images come from. Each source ends as the lists of `source.py`."""

@@ -1,0 +1,1 @@
+"""Reading any `data.root`: its files, then its splits, then each image's label."""

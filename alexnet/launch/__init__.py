@@ -1,0 +1,1 @@
+"""Choosing the number of ranks, starting their processes, and stopping them."""

@@ -1,0 +1,1 @@
+"""The table of a sweep, or of any runs."""

@@ -1,0 +1,69 @@
+"""Writing a run's checkpoints, on a thread, so that the device does not wait for the disk."""
+
+import shutil
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from alexnet.runs.checkpoint import Checkpoint
+from alexnet.runs.folder import RunFolder
+from alexnet.system.files import atomic_write, flush_to_disk
+from alexnet.training.config import TrainConfig
+
+
+class Saver:
+    """If a write fails, the next call raises its error. Without a folder, nothing is written."""
+
+    def __init__(self, folder: RunFolder | None, train: TrainConfig, steps_per_epoch: int) -> None:
+        self._folder, self._train, self._steps_per_epoch = folder, train, steps_per_epoch
+        self._saved_at = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, "alexnet-save")
+        self._writing: tuple[Future[None], Checkpoint] | None = None
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= 60 * self._train.checkpoint_minutes
+
+    def save(self, snapshot: Checkpoint, is_best: bool, in_background: bool) -> int:
+        """Return the bytes that stay in memory until the write is over."""
+        if self._folder and in_background:
+            write = self._thread.submit(self._write, self._folder, snapshot, is_best)
+            self._writing = write, snapshot
+        elif self._folder:
+            self._write(self._folder, snapshot, is_best)
+        self._saved_at = time.monotonic()
+        return snapshot.nbytes if self._writing else 0
+
+    def keep(self, snapshot: Checkpoint) -> None:
+        """Write it as `epoch-N.pt`, if it ends one of `train.keep_epochs`."""
+        epoch, rest = divmod(snapshot.step, self._steps_per_epoch)
+        if self._folder and epoch in self._train.keep_epochs and not rest:
+            snapshot.save(self._folder.kept(epoch))
+
+    def has_just_finished(self) -> bool:
+        is_done = bool(self._writing and self._writing[0].done())
+        if is_done:
+            self.wait()
+        return is_done
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing[0].result()
+
+    def close(self) -> None:
+        with self._thread:
+            self.wait()
+
+    def _write(self, folder: RunFolder, snapshot: Checkpoint, is_best: bool) -> None:
+        flush_to_disk(folder.steps)
+        self.keep(snapshot)
+        if not is_best:
+            snapshot.save(folder.last, keep_old_as=folder.previous)
+            return
+        # best.pt goes first: a run killed between the two repeats these steps and writes both.
+        snapshot.save(folder.best)
+        # Unlike a hard link, a copy survives damage to the other file.
+        with (
+            atomic_write(folder.last, keep_old_as=folder.previous) as copy,
+            folder.best.open("rb") as best,
+        ):
+            shutil.copyfileobj(best, copy, 2**24)

@@ -1,0 +1,1 @@
+"""The base of the config's dataclasses."""
