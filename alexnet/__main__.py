@@ -23,7 +23,7 @@ def main() -> None:
 
         sys.argv.remove(command)
         module = import_module(f"alexnet.{command}")
-        cli.run(module.main, command, getattr(module, "after_sweep", None))
+        cli.run(module.main, command, getattr(module, "HOOKS", None))
     else:
         sys.exit(f"{_usage()}\n\nError: {command} is not one of these commands.")
 

@@ -26,9 +26,9 @@ def configure(*overrides: str) -> RunConfig:
 
     Unlike that command, it never chooses `experiment=first` by itself.
     """
-    from alexnet.config import cli
+    from alexnet.config import cli, runs  # importing them sets Hydra up
 
-    raw = cli.compose_run(overrides)
+    raw = runs.compose_run(overrides)
     config = cli.structured(RunConfig, raw)
     if config.data.name == "synthetic" and OmegaConf.is_interpolation(raw.train, "epochs"):
         vars(config.train)["epochs_is_a_default"] = True

@@ -5,6 +5,8 @@ from typing import Any
 from omegaconf import DictConfig
 
 from alexnet.config import cli, keys
+from alexnet.config.runs import RunHooks
+from alexnet.config.unused_keys import unused_keys
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
 from alexnet.runs.run_dirs import default_run_dir
@@ -26,9 +28,7 @@ UNUSED_KEYS = {
 def main(raw: DictConfig) -> None:
     options, config = cli.structured(BenchmarkConfig, raw), cli.structured(RunConfig, raw)
     cases = benchmark_cases(config, options)
-    keys.refuse_unused(
-        cli.given(), keys.unused_keys(*(each.config for each in cases)) | UNUSED_KEYS
-    )
+    keys.refuse_unused(cli.given(), unused_keys(*(each.config for each in cases)) | UNUSED_KEYS)
     output = cli.output_folder(options.output or config.run_dir or default_run_dir())
 
     def save(results: dict[str, Any]) -> None:
@@ -41,5 +41,7 @@ def main(raw: DictConfig) -> None:
     print(f"{describe_benchmark(results)}\n\nSaved in {output}")
 
 
+HOOKS = RunHooks()
+
 if __name__ == "__main__":
-    cli.run(main, "benchmark")
+    cli.run(main, "benchmark", HOOKS)

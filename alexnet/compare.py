@@ -5,6 +5,8 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet.config import cli, keys
+from alexnet.config.runs import RunHooks
+from alexnet.config.unused_keys import unused_keys
 from alexnet.reports.strategies.comparison import Comparison, plan_comparison, run_comparison
 from alexnet.reports.strategies.report import FILES, write_report
 from alexnet.reports.sweeps.report import report_runs, report_sweep
@@ -62,7 +64,7 @@ def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> No
     }
     if all(each.parallel.world_size is None for each in configs):
         replaced["parallel.world_size"] = "it is for data, hybrid and auto, and ranks is for all"
-    keys.refuse_unused(cli.given(), keys.unused_keys(*configs) | replaced)
+    keys.refuse_unused(cli.given(), unused_keys(*configs) | replaced)
     report = cli.output_folder(output) if output else folder
     require_own_files(report, FILES)
     runs = run_comparison(configs)
@@ -71,5 +73,7 @@ def _compare_strategies(raw: DictConfig, folder: Path, output: str | None) -> No
     print(f"\nSaved in {report}. comparison.md there has the times, the memory and the plots.")
 
 
+HOOKS = RunHooks()
+
 if __name__ == "__main__":
-    cli.run(main, "compare")
+    cli.run(main, "compare", HOOKS)

@@ -4,6 +4,7 @@ import ctypes
 import platform
 
 import psutil
+import torch
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -28,3 +29,8 @@ def private_bytes() -> int:
     """Resident memory without mapped files, such as the pack and the libraries."""
     memory = psutil.Process().memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def copy_to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """Always a copy, which later steps leave alone. A GPU writes pinned memory much faster."""
+    return torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda).copy_(tensor)

@@ -3,6 +3,7 @@
 from omegaconf import DictConfig
 
 from alexnet.config import cli
+from alexnet.config.runs import RunHooks
 from alexnet.data.dataset import open_dataset
 from alexnet.training.config import RunConfig
 
@@ -15,5 +16,7 @@ def main(config: DictConfig) -> None:
     print(f"The pack is ready in {dataset.folder}")
 
 
+HOOKS = RunHooks()
+
 if __name__ == "__main__":
-    cli.run(main, "prepare")
+    cli.run(main, "prepare", HOOKS)

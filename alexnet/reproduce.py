@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 from pydantic import Field
 
 from alexnet.config import cli
+from alexnet.config.runs import RunHooks, compose_run
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
 from alexnet.errors import Diverged, require, require_choice
@@ -35,8 +36,8 @@ from alexnet.reports.claims.claim import (
     is_its_data,
     load_claims,
 )
-from alexnet.reports.claims.report import Run, Trial
-from alexnet.reports.record import INCIDENTAL_KEYS, require_no_other_run
+from alexnet.reports.claims.report import ClaimRun, Trial
+from alexnet.reports.record import require_no_other_run
 from alexnet.reports.tables import describe_hours, table
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
@@ -44,7 +45,7 @@ from alexnet.runs.run_dirs import default_run_dir
 from alexnet.seeds import generator
 from alexnet.settings.fields import PathText, Seed, settings
 from alexnet.system.files import outputs, require_own_files
-from alexnet.training.config import RunConfig
+from alexnet.training.config import INCIDENTAL_KEYS, RunConfig
 
 logger = logging.getLogger("alexnet.reproduce")
 
@@ -140,7 +141,7 @@ def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
         words = list({each.split("=")[0]: each for each in words + (cut or "").split()}.values())
         first = _configure(*words, cli.override("data.cache_dir", config.folder / "cache"))
         runs[run_name] = [
-            Run(
+            ClaimRun(
                 replace(first, seed=seed, run_dir=str(parent / run_name / f"seed-{seed}")),
                 shlex.join(["alexnet", "train", *words, f"seed={seed}"]),
             )
@@ -160,7 +161,7 @@ def _data_keys(name: str, config: ReproduceConfig) -> list[str]:
 
 @functools.cache
 def _configure(*words: str) -> RunConfig:
-    return cli.structured(RunConfig, cli.compose_run(words))
+    return cli.structured(RunConfig, compose_run(words))
 
 
 def check_data(trial: Trial, config: ReproduceConfig) -> None:
@@ -270,5 +271,7 @@ def _first_run(trial: Trial) -> RunConfig:
     return next(iter(trial.runs.values()))[0].config
 
 
+HOOKS = RunHooks()
+
 if __name__ == "__main__":
-    cli.run(main, "reproduce")
+    cli.run(main, "reproduce", HOOKS)

@@ -9,14 +9,16 @@ from pydantic import Field
 
 from alexnet.config import cli
 from alexnet.config.keys import refuse_unused
+from alexnet.config.runs import RunHooks
 from alexnet.launch.choice import choose_plan
+from alexnet.model.precision import DTYPES
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.costs import plan_costs
 from alexnet.reports.summary import describe_layers, describe_ranks, summarise_layers
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.settings.fields import PositiveInt, flatten, settings
 from alexnet.system.console import one_line
-from alexnet.system.devices import DTYPES, device_type
+from alexnet.system.devices import device_type
 from alexnet.training.config import RunConfig
 
 LEGEND = """\
@@ -60,5 +62,7 @@ def main(raw: DictConfig) -> None:
         print(f"\n{describe_ranks(costs)}")
 
 
+HOOKS = RunHooks()
+
 if __name__ == "__main__":
-    cli.run(main, "summary")
+    cli.run(main, "summary", HOOKS)

@@ -6,6 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from alexnet.config import cli
+from alexnet.config.runs import TrainHooks
 from alexnet.data.dataset import open_dataset
 from alexnet.jobs.run import train
 from alexnet.reports.record import seconds_for_whole_run
@@ -31,11 +32,15 @@ def main(raw: DictConfig) -> float:
     return float(metrics["top1_error"])
 
 
-def after_sweep(folder: Path) -> None:
-    if any(folder.rglob("metrics.json")):
-        print()
-        report_sweep(folder, folder)
+class Hooks(TrainHooks):
+    def after_sweep(self, folder: Path) -> None:
+        if any(folder.rglob("metrics.json")):
+            print()
+            report_sweep(folder, folder)
+
+
+HOOKS = Hooks()
 
 
 if __name__ == "__main__":
-    cli.run(main, "train", after_sweep)
+    cli.run(main, "train", HOOKS)

@@ -11,10 +11,10 @@ from pydantic import Field
 from alexnet.config import cli
 from alexnet.config.keys import refuse_unused
 from alexnet.data.dataset import Dataset, open_dataset
+from alexnet.data.loader import stacked
 from alexnet.errors import UserError, require_choice
 from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
-from alexnet.inference.images import stacked
 from alexnet.inference.its_data import data_for, names_data
 from alexnet.inference.scored_images import open_scored
 from alexnet.runs.checkpoint import Checkpoint, checkpoint_file

@@ -49,7 +49,7 @@ def image_folder(root: Path, *to_tensor: object) -> Iterator[torch.Tensor]:
 def packed(root: Path, storage: str) -> Images:
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
     config = cli.compose("prepare", ["data=folder", f"data.storage={storage}", *paths])
-    return open_dataset(cli.structured(DataConfig, config.data), SIZE).train
+    return open_dataset(cli.structured(DataConfig, config.data, "data."), SIZE).train
 
 
 def batches(images: Images, workers: int) -> Iterator[torch.Tensor]:

@@ -51,7 +51,7 @@ def configure(root: Path, *keys: str) -> DataConfig:
     keep_freed_memory()  # as the commands do
     paths = [cli.override("data.root", root), cli.override("data.cache_dir", root.parent / "cache")]
     config = cli.compose("prepare", ["data=folder", "data.storage=raw", *paths, *keys])
-    return cli.structured(DataConfig, config.data)
+    return cli.structured(DataConfig, config.data, "data.")
 
 
 def prepare(root: Path, launched: float) -> Figures:

@@ -22,7 +22,7 @@ from triton.compiler import ASTSource
 import alexnet
 from alexnet.data import augment
 from alexnet.kernels import input_kernel
-from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.kernels.fused import BlockSpec, FusedBlock
 
 BATCH = 128
 TYPES = {
@@ -52,7 +52,7 @@ def launches(model: str) -> list[tuple]:
         augment.cropped_net_input(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
     for name, side in net.config.sides.items():
         convolution = getattr(net, name)
-        stage = FusedBlock(Formula.of(getattr(net, f"after_{name}")), convolution)
+        stage = FusedBlock(BlockSpec.of(getattr(net, f"after_{name}")), convolution)
         x = empty(BATCH, convolution.out_channels, side, side, dtype=torch.bfloat16)
         with patch.object(triton.JITFunction, "run", autospec=True) as run:
             run.side_effect = partial(note, f"after {name}")

@@ -37,7 +37,7 @@ def main() -> None:
     once = torch.profiler.schedule(wait=WARM_UP_STEPS, warmup=1, active=1, repeat=1)
     with torch.profiler.profile(schedule=once) as profile:
         for _ in range(WARM_UP_STEPS + 2):
-            trainer.train_on(buffer, trainer.schedule.rates(0))
+            trainer.runner.train_on(buffer, trainer.schedule.rates(0))
             trainer.ranks.stopwatch.read()  # waits for the GPU
             profile.step()
 
@@ -55,7 +55,7 @@ def main() -> None:
     ]
     print(tabulate(rows, ["Start, µs", "µs", "What"], "github"))
     machine = summarise_machine(describe_machine(), device.type)
-    setting = f"{trainer.precision.name} on {machine}; {trainer.kernels()}"
+    setting = f"{trainer.precision.name} on {machine}; {trainer.runner.kernels()}"
     print(f"\n{(last - first) / 1000:.2f} ms in {setting}")
 
 

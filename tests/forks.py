@@ -12,7 +12,8 @@ from pathlib import Path
 import cloudpickle
 
 from alexnet.launch.environment import RankInfo
-from alexnet.launch.processes import launch, pickled
+from alexnet.launch.pickling import pickled
+from alexnet.launch.processes import launch
 
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(

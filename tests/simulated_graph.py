@@ -108,7 +108,7 @@ def simulated_graphs():
     )
     with pytest.MonkeyPatch.context() as patches:
         patches.setattr("alexnet.kernels.graph.torch", fake_torch)
-        for module in ("trainer", "learner"):
+        for module in ("trainer", "runner"):
             patches.setattr(f"alexnet.training.{module}.is_asynchronous", lambda _: True)
         yield
 

@@ -49,6 +49,16 @@ def test_the_plain_loop_gives_the_trainer_s_losses(run_example, tmp_path):
     assert errors == [round(each["top1_error"], 1) for each in history]
 
 
+def test_the_plain_split_gives_the_trainer_s_losses_under_split(tmp_path, forked_ranks):
+    keys = "precision=fp64", "recipe.lr_drops=[10]", "train.epochs=2"
+    command = [sys.executable, ROOT / "examples/plain_split.py", *SMALL, *keys]
+    printed = subprocess.check_output(command, text=True)
+    metrics = train_small(tmp_path, *keys, "parallel=split")
+    losses = list(map(float, re.findall(r"loss (\S+)", printed)))
+    assert losses == pytest.approx(read_losses(tmp_path), abs=1e-9, rel=0)
+    assert f"error is {metrics['top1_error']:.1f}%" in printed
+
+
 def test_the_blur_curriculum_starts_from_random_filters(run_example):
     shares = re.findall(r"Epoch \d: (\S+) (\S+)", run_example("blur_curriculum.py"))
     assert len(shares) == 3 and list(map(float, shares[0])) == pytest.approx([2 / 3] * 2, abs=0.05)

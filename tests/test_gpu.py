@@ -42,7 +42,7 @@ def two_gpus(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
         monkeypatch.setattr("alexnet.jobs.start.describe_machine", dict)
         monkeypatch.setattr(
-            "alexnet.jobs.run.launch",
+            "alexnet.jobs.execute.launch",
             lambda work, size, **_: launch(partial(on_a_host_of_its_own, work), size),
         )
 
@@ -111,7 +111,7 @@ def test_a_frozen_peer_ends_a_run_that_replays_a_graph(tmp_path, two_gpus, monke
     # NCCL's watchdog would otherwise spend a minute waiting for the other rank's report.
     monkeypatch.setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "500")
     monkeypatch.setattr(
-        "alexnet.jobs.run.launch",
+        "alexnet.jobs.execute.launch",
         lambda work, size, **_: launch(partial(with_a_frozen_peer, work), size, time_limit=100),
     )
     with pytest.raises(UserError, match=r"parallel\.timeout") as failure:
@@ -165,10 +165,10 @@ def test_each_route_follows_fp64_on_the_cpu(on_cpu, tmp_path, caplog, overrides,
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
 def test_a_step_never_waits_for_the_gpu(precision):
     trainer, buffer, rates = first_step("cuda:0", *SMALL, *EAGER, f"precision={precision}")
-    trainer.train_on(buffer, rates)
+    trainer.runner.train_on(buffer, rates)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = trainer.train_on(buffer, rates)
+        loss = trainer.runner.train_on(buffer, rates)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()

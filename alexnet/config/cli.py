@@ -7,8 +7,7 @@ import re
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
@@ -17,7 +16,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
 from alexnet.config import first_run, keys
 from alexnet.config.keys import compose as compose
@@ -25,38 +24,47 @@ from alexnet.config.overrides import given as given
 from alexnet.config.overrides import override as override
 from alexnet.config.overrides import quote_path, quoted
 from alexnet.config.sweeps import Sweep
-from alexnet.data.config import DataConfig
 from alexnet.data.decode import configure_pillow
 from alexnet.errors import UserError, require
-from alexnet.jobs.resume import DEFINING_KEYS
 from alexnet.launch.environment import rank_from_environment
 from alexnet.launch.signals import Stopped
 from alexnet.memory import keep_freed_memory
-from alexnet.model.presets import check_ablation
-from alexnet.runs.folder import RunFolder
-from alexnet.runs.run_dirs import default_run_dir
+from alexnet.runs.run_dirs import holds_a_run
 from alexnet.settings.fields import CONF, parse
 from alexnet.system.console import log_to_console
-from alexnet.system.files import write_text, writing
-from alexnet.training.config import RunConfig
+from alexnet.system.files import writing
 
 T = TypeVar("T")
 Main = Callable[[DictConfig], object]
 
+
+class Hooks:
+    """Where a command can add to what all commands do. `runs.py` has those for a run's keys."""
+
+    def job_folder(self, sweep: Sweep, job: DictConfig, typed: Mapping[str, Any]) -> Path:
+        return sweep.job_folder(job, typed, incidental={"run_dir"})
+
+    def settle(self, config: DictConfig, sweep: Sweep | None) -> None:
+        """Complete and check the config, just before the command gets it."""
+
+    def note_failure(self, job: DictConfig, message: str) -> None:
+        """A job of a sweep has failed."""
+
+    def after_sweep(self, folder: Path) -> None:
+        """All jobs of a sweep have finished or failed."""
+
+
 # Starting a command
 
 
-def run(main: Main, command: str, after_sweep: Callable[[Path], None] | None = None) -> None:
-    """Run `main` as a command, configured by `conf/<command>.yaml` and the command line.
-
-    `after_sweep` gets a sweep's folder when all of its jobs have finished or failed.
-    """
+def run(main: Main, command: str, hooks: Hooks | None = None) -> None:
+    """Run `main` as a command, configured by `conf/<command>.yaml` and the command line."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting of errors to us
     os.environ["MPLBACKEND"] = "agg"  # a notebook passes on a backend that only its kernel has
     log_to_console()
     try:
         with keys.config_errors(command):
-            _run_with_hydra(main, command, after_sweep)
+            _run_with_hydra(main, command, hooks or Hooks())
     except (UserError, OSError) as error:
         sys.exit(f"Error: {error}")
     except (KeyboardInterrupt, Stopped):
@@ -64,7 +72,7 @@ def run(main: Main, command: str, after_sweep: Callable[[Path], None] | None = N
         sys.exit(130)
 
 
-def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None] | None) -> None:
+def _run_with_hydra(main: Main, command: str, hooks: Hooks) -> None:
     typed = sys.argv[1:]
     flags, others = _flags().parse_known_args(typed)
     overrides = [quote_path(each) for each in others if re.match(r"~|[^-].*=", each)]
@@ -87,7 +95,7 @@ def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None
 
     @functools.wraps(main)
     def job(config: DictConfig) -> object:
-        return _run_job(main, command, config, sweep, typed)
+        return _run_job(main, command, hooks, config, sweep, typed)
 
     passed_on += ["--multirun"] * bool(sweep) + ["--cfg", flags.cfg] * bool(flags.cfg)
     sys.argv[1:] = [*overrides, *passed_on]
@@ -99,8 +107,8 @@ def _run_with_hydra(main: Main, command: str, after_sweep: Callable[[Path], None
     except ValueError:  # Optuna raises this if it has no best trial
         require(not sweep or any(sweep.folder.glob("*/metrics.json")), "No job has finished.")
         raise
-    if sweep and after_sweep and is_first_rank():
-        after_sweep(sweep.folder)
+    if sweep and is_first_rank():
+        hooks.after_sweep(sweep.folder)
     if failure:
         raise failure
     if speaks and command != "prepare":
@@ -131,7 +139,7 @@ def _primary_config(command: str, presets: Path, name: str | None) -> str:
     values: Any = OmegaConf.load(path)
     if "defaults" in values:
         return name
-    if RunFolder(presets).machine.exists():  # the run may have moved since it saved the file
+    if holds_a_run(presets):  # the run may have moved since it saved the file
         values["run_dir"] = str(presets)
     # These groups replace whole what the file says. The others' presets would only mix with it.
     known = keys.known_keys(command)
@@ -142,24 +150,25 @@ def _primary_config(command: str, presets: Path, name: str | None) -> str:
 
 
 def _run_job(
-    main: Main, command: str, config: DictConfig, sweep: Sweep | None, typed: list[str]
+    main: Main,
+    command: str,
+    hooks: Hooks,
+    config: DictConfig,
+    sweep: Sweep | None,
+    typed: list[str],
 ) -> object:
     """A single run, or one job of a sweep, which a launcher may have sent to another machine."""
     log_to_console()
     keep_freed_memory()
     configure_pillow()
-    job, folder = HydraConfig.get(), None
+    job, has_folder = HydraConfig.get(), False
     try:
         with keys.config_errors(command):
             keys.check(command, config)
             keys.refuse_hidden_presets(job.searchpath, job.runtime.choices)
-            _settle_folder(command, config, sweep)
-            folder = RunFolder(config.run_dir) if sweep and command == "train" else None
-            if "train" in config:
-                _settle_run(config, job)
-            if command == "train":
-                keys.refuse_unused(given(), _unused_keys(config, sweep))
-                config.run_dir = config.run_dir or str(default_run_dir())
+            _settle_folder(hooks, config, sweep)
+            has_folder = True
+            hooks.settle(config, sweep)
             return main(config)
     except Stopped as stop:
         if command not in ("train", "compare", "reproduce"):
@@ -173,14 +182,12 @@ def _run_job(
             sys.exit(f"Error: {message}")
         # The sweep goes on. At its end, Hydra names the first job that failed and raises this.
         print(f"Error: {message}", file=sys.stderr)
-        if folder and not folder.config.exists():  # so that the job keeps its row in the table
-            with suppress(UserError), keys.config_errors():
-                write_text(folder.config, OmegaConf.to_yaml(config, resolve=True))
-                folder.note_failure(message)
+        if has_folder:
+            hooks.note_failure(config, message)
         raise UserError(message) from None
 
 
-def _settle_folder(command: str, config: DictConfig, sweep: Sweep | None) -> None:
+def _settle_folder(hooks: Hooks, config: DictConfig, sweep: Sweep | None) -> None:
     """Let `run_dir` be the job's folder, if a sweep or one of Hydra's keys decides that."""
     job = HydraConfig.get()
     typed = given([*job.overrides.task, *job.overrides.hydra])
@@ -194,39 +201,9 @@ def _settle_folder(command: str, config: DictConfig, sweep: Sweep | None) -> Non
     if "run_dir" not in config:
         return
     if sweep and job.sweep.subdir == ".":
-        earlier = sweep.earlier_run(config) if command == "train" else None
-        config.run_dir = str(earlier or sweep.job_folder(config, typed))
+        config.run_dir = str(hooks.job_folder(sweep, config, typed))
     elif sweep or (job.run.dir != "." and "run_dir" not in typed):
         config.run_dir = job.runtime.output_dir
-
-
-def _settle_run(config: DictConfig, job: Any) -> None:
-    """Take the net of `train.init_from`, and try the ablation on it. `job` is Hydra's own node."""
-    keys.take_model(config, job.overrides.task)
-    ablation = job.runtime.choices.get("ablation")
-    if ablation not in (None, "none") and not _resumes(config):
-        check_ablation(ablation, structured(RunConfig, config).model)
-        overrides = [*job.overrides.hydra, *job.overrides.task, "ablation=none"]
-        control = hydra.compose(job.job.config_name, overrides)
-        keys.take_model(control, overrides)
-        keys.require_an_effect(ablation, config, control, _unused_keys(config))
-
-
-def _unused_keys(config: DictConfig, sweep: Sweep | None = None) -> dict[str, str]:
-    """A key of a sweep needs to act in only some of its jobs."""
-    runs = [structured(RunConfig, config)]
-    for other in sweep.samples if sweep else ():
-        with suppress(UserError):  # that job will say so itself
-            runs.append(structured(RunConfig, other))
-    unused = keys.unused_keys(*runs)
-    if _resumes(config):
-        return {key: why for key, why in unused.items() if not key.startswith(DEFINING_KEYS)}
-    return unused
-
-
-def _resumes(config: DictConfig) -> bool:
-    """Such a run must repeat the keys that it began with, even those that have no effect."""
-    return bool(config.run_dir) and RunFolder(str(config.run_dir)).last.exists()
 
 
 def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: object) -> NoReturn:
@@ -248,17 +225,17 @@ def _exit_to_resume(stop: Stopped, command: str, typed: list[str], folder: objec
 # What a running command may ask
 
 
-def structured(schema: type[T], config: DictConfig, **settled: object) -> T:
+def structured(schema: type[T], config: DictConfig, prefix: str = "", **settled: object) -> T:
     """Check the keys of `config` that a dataclass has fields for, and build it.
 
-    `settled` has the fields that the command has worked out by itself.
+    A refusal puts `prefix` before a key. `settled` has the fields that the command has worked out.
     """
     with keys.config_errors():
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
     names = [field.name for field in fields(cast(Any, schema))]
     known = {name: values[name] for name in names if name in values}
-    return parse(schema, known | settled, "data." if schema is DataConfig else "")
+    return parse(schema, known | settled, prefix)
 
 
 def output_folder(path: str | Path) -> Path:
@@ -280,21 +257,3 @@ def is_search() -> bool:
     """Whether this job is a trial of a sweeper that picks a best one, as Optuna's does."""
     job = HydraConfig.get()
     return job.mode == RunMode.MULTIRUN and not job.sweeper["_target_"].endswith(".BasicSweeper")
-
-
-def compose_run(overrides: Sequence[str]) -> DictConfig:
-    """What `alexnet train` would run with, after the same checks, for a program of one's own."""
-    with keys.config_errors(), keys.presets_in(CONF):
-        words = [quote_path(each) for each in overrides]
-        typed = given(words)
-        for key in typed:
-            require(not key.startswith("hydra"), f"{key} is for the command line. Leave it out.")
-        config = hydra.compose("train", words, return_hydra_config=True)
-        with open_dict(config):
-            job = config.pop("hydra")
-        keys.check("train", config)
-        _settle_run(config, job)
-        if "parallel" not in typed:  # `fit` may yet be passed a strategy that reads these keys
-            typed = {key: each for key, each in typed.items() if not key.startswith("parallel.")}
-        keys.refuse_unused(typed, _unused_keys(config))
-        return config

@@ -5,9 +5,8 @@ The dataclasses check the values.
 
 import functools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, cast
@@ -19,14 +18,8 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from alexnet.config.overrides import given
 from alexnet.errors import UserError, require
-from alexnet.launch.environment import rank_from_environment
-from alexnet.model.presets import configure_model
-from alexnet.runs.checkpoint import Checkpoint
-from alexnet.runs.folder import RunFolder
 from alexnet.settings.fields import CONF, flatten
-from alexnet.training.config import RunConfig
 
 
 def compose(command: str, overrides: list[str], *, with_hydra: bool = False) -> DictConfig:
@@ -54,105 +47,7 @@ def differing_keys(first: Mapping[str, Any], second: Mapping[str, Any]) -> set[s
     return {key for key in {*first, *second} if first.get(key) != second.get(key)}
 
 
-# The `model` keys that a run takes from the checkpoint that it starts from
-
-
-def take_model(raw: DictConfig, overrides: Sequence[str] | None = None) -> None:
-    """Set the `model` keys to those of `train.init_from`, where they come with its weights.
-
-    `overrides` stand for the command line, in a program that has none.
-    """
-    if not OmegaConf.select(raw, "train.init_from"):
-        return
-    typed = given(overrides)
-    if "model" in typed or raw.model.name != "original":
-        return
-    source = _source(raw)
-    if source is None or not (raw.train.inherit_model or source.model_config.relative_keys):
-        return
-    # What an ablation or the command line has changed is applied to the checkpoint's net.
-    original = flatten(asdict(configure_model("original")), "model.")
-    changed = {key: now for key, was in original if (now := OmegaConf.select(raw, key)) != was}
-    for key, value in source.config["model"].items():
-        OmegaConf.update(raw, f"model.{key}", value, merge=False)
-    for key, value in (changed | typed).items():
-        if key.startswith("model."):
-            OmegaConf.update(raw, key, value)
-
-
-def _source(raw: DictConfig) -> Checkpoint | None:
-    """A run that is resumed no longer needs the file that it started from."""
-    paths: list[str | Path] = [str(raw.train.init_from)]
-    if raw.run_dir:
-        folder = RunFolder(str(raw.run_dir))
-        paths += [folder.last, folder.previous]
-    for path in paths:
-        with suppress(UserError):
-            return Checkpoint.load(path)
-    return None  # the run explains this, if it needs the file
-
-
-# Keys that the other settings leave unused
-
-
-def unused_keys(*runs: RunConfig) -> dict[str, str]:
-    """The keys that none of these runs reads, each with the reason."""
-    first, *others = map(_unused_in, runs)
-    return {key: reason for key, reason in first.items() if all(key in each for each in others)}
-
-
-def _unused_in(run: RunConfig) -> dict[str, str]:
-    recipe, model, parallel = run.recipe, run.model, run.parallel
-    is_alone = parallel.name == "auto" and not parallel.world_size and not rank_from_environment()
-    past_the_end = (
-        f"it lies past recipe.epochs={recipe.epochs}, on whose scale the milestones are counted"
-    )
-    rules: list[tuple[object, str, str]] = [  # when, which keys, and why
-        (max(recipe.lr_drops, default=0) > recipe.epochs, "recipe.lr_drops", past_the_end),
-        *(
-            ((getattr(recipe, key) or 0) > recipe.epochs, f"recipe.{key}", past_the_end)
-            for key in ("colour_noise_off", "conv1_slowed", "conv1_frozen")
-        ),
-        (recipe.schedule == "cosine", "recipe.lr_drops", "recipe.schedule is cosine"),
-        (
-            recipe.optimizer != "sgd",
-            "recipe.bias_lr recipe.rate_in_velocity",
-            f"recipe.optimizer is {recipe.optimizer}",
-        ),
-        (recipe.scale_lr, "recipe.warmup", "recipe.scale_lr always warms up"),
-        (not (recipe.warmup or recipe.scale_lr), "recipe.warmup_epochs", "recipe.warmup is false"),
-        (
-            not recipe.plateau.drops,
-            "recipe.plateau.patience recipe.plateau.min_gain",
-            "recipe.plateau.drops is 0",
-        ),
-        (
-            not recipe.weight_decay,
-            "recipe.decay_biases recipe.decay_multipliers",
-            "recipe.weight_decay is 0",
-        ),
-        (
-            not recipe.colour_noise,
-            "recipe.colour_divisor recipe.colour_noise_off",
-            "recipe.colour_noise is 0",
-        ),
-        (run.data.classes, "data.max_classes", "data.classes takes its place"),
-        (not run.train.save, "train.checkpoint_minutes", "train.save is false"),
-        (model.layers, "train.compile", "it compiles only AlexNet's norms"),
-        (not model.dropout, "recipe.dropout_masks", "model.dropout is 0"),
-        (
-            parallel.name not in ("pipeline", "auto"),
-            "parallel.cut parallel.micro_batches",
-            "only parallel=pipeline has stages",
-        ),
-        (
-            parallel.name == "single" or parallel.world_size == 1 or is_alone,
-            "parallel.link",
-            "a single rank sends nothing",
-        ),
-    ]
-    unused = {key: reason for applies, keys, reason in rules if applies for key in keys.split()}
-    return unused | model.unused_keys()
+# Keys that would have no effect
 
 
 def refuse_unused(typed: Mapping[str, Any], unused: Mapping[str, str]) -> None:
@@ -160,18 +55,6 @@ def refuse_unused(typed: Mapping[str, Any], unused: Mapping[str, str]) -> None:
     for key, value in flatten(typed):
         if key in unused and value not in (None, []):
             raise UserError(f"{key} would have no effect, since {unused[key]}. Leave it out.")
-
-
-def require_an_effect(
-    ablation: str, config: DictConfig, control: DictConfig, unused: Collection[str]
-) -> None:
-    """`control` is `config` without the ablation."""
-    changed = differing_keys(*(flat_settings(each, resolve=False) for each in (config, control)))
-    require(
-        changed - {"run_dir", *unused},
-        f"ablation={ablation} would change nothing: the other settings leave that out already, or "
-        "put it back.\nChoose another ablation, or ablation=none for the control.",
-    )
 
 
 def refuse_hidden_presets(search_path: Sequence[str], chosen: Mapping[str, str]) -> None:
@@ -248,7 +131,7 @@ def _in_plain_words(error: HydraException, command: str) -> str:
         if not _is_known(key, known_keys(command)):
             return _describe_unknown_key(key, command)
         if "No match in the defaults list" in message:
-            return f"The config file has settled the {key}. Change single keys, such as seed=1."
+            return f"A saved config cannot take another {key}. Override single keys, as in seed=1."
     if group := re.match(r"Multiple values for (\w+)", message):
         return f"Give {group[1]}=... once, and without a +."
     if isinstance(cause, OmegaConfBaseException):

@@ -3,27 +3,22 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from copy import deepcopy
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from alexnet.config.keys import differing_keys, flat_settings, take_model
+from alexnet.config.keys import differing_keys, flat_settings
 from alexnet.config.overrides import given
-from alexnet.errors import UserError, require
-from alexnet.reports.record import INCIDENTAL_KEYS, run_settings, stored_settings
-from alexnet.runs.folder import RunFolder
-from alexnet.runs.run_dirs import default_run_dir
+from alexnet.errors import require
+from alexnet.runs.run_dirs import default_run_dir, holds_a_run
 
 LONGEST_NAME = 60
 
@@ -60,46 +55,27 @@ class Sweep:
         )
         return cls(_folder(config, given(fixed)).absolute(), names, samples, varied)
 
-    def earlier_run(self, job: DictConfig) -> Path | None:
-        """The folder of a run with this job's settings, whatever its name.
-
-        It may differ in incidental keys, but not in those that tell this sweep's jobs apart.
-        """
-        job = deepcopy(job)
-        take_model(job)
-        with suppress(UserError):  # the job will say so itself
-            wanted = run_settings(cast(Any, OmegaConf.to_container(job, resolve=True)))
-            found = self._earlier_runs.get(self._defining(wanted), {})
-            return min(
-                found, key=lambda path: len(differing_keys(wanted, found[path])), default=None
-            )
-        return None
-
-    @cached_property
-    def _earlier_runs(self) -> dict[str, dict[Path, dict[str, Any]]]:
-        """Read once. The jobs that start later find their folders by name."""
-        runs: dict[str, dict[Path, dict[str, Any]]] = {}
-        for path in sorted(self.folder.glob("*/config.yaml")):
-            if stored := stored_settings(path.parent):
-                runs.setdefault(self._defining(stored), {})[path.parent] = stored
-        return runs
-
-    def job_folder(self, job: DictConfig, overrides: Mapping[str, Any]) -> Path:
+    def job_folder(
+        self, job: DictConfig, overrides: Mapping[str, Any], incidental: Set[str]
+    ) -> Path:
         """Named by the varied values, and by a digest of the settings that makes it unique."""
         words = [f"{axis}={_in_brief(overrides.get(axis))}" for axis in self.axes]
         values = re.sub(r"[^\w=,.+-]", "", ",".join(words), flags=re.ASCII)[:LONGEST_NAME]
-        digest = hashlib.sha256(self._defining(flat_settings(job)).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(self.defining(flat_settings(job), incidental).encode()).hexdigest()[
+            :8
+        ]
         return self.folder / f"{values or 'job'}-{digest}"
 
-    def _defining(self, settings: Mapping[str, Any]) -> str:
-        keys = settings.keys() - (INCIDENTAL_KEYS - self.varied_keys)
+    def defining(self, settings: Mapping[str, Any], incidental: Set[str]) -> str:
+        """The settings that make a job what it is. Those that this sweep varies always count."""
+        keys = settings.keys() - (incidental - self.varied_keys)
         return json.dumps({key: settings[key] for key in sorted(keys)})
 
 
 def _samples(
     config_name: str, fixed: list[str], axes: list[Override], groups: Mapping[str, str]
 ) -> list[DictConfig]:
-    """The first job, and those that differ from it along one axis. Of a key, two values do."""
+    """The first job, and those that differ from it along one axis. Two values of a key suffice."""
     choices = [
         [
             f"{axis.get_key_element()}={value}"
@@ -139,7 +115,7 @@ def _folder(config: DictConfig, typed: Mapping[str, Any]) -> Path:
         return Path(config.hydra.sweep.dir).expanduser()
     if config.get("run_dir"):
         folder = Path(str(config.run_dir)).expanduser()
-        if not RunFolder(folder).machine.exists():
+        if not holds_a_run(folder):
             return folder
         # A saved config.yaml names its own run's folder.
         require("run_dir" not in typed, f"{folder} holds a run. Give the sweep another run_dir.")

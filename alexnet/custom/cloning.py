@@ -13,7 +13,7 @@ import cloudpickle
 import torch
 from torch import nn
 
-from alexnet.launch.processes import Pickler
+from alexnet.launch.pickling import Pickler
 
 T = TypeVar("T")
 

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from alexnet.errors import require
+from alexnet.memory import copy_to_host
 from alexnet.runs.records import Fingerprints
 from alexnet.seeds import watching_draws
-from alexnet.system.devices import copy_to_host
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 MakeOptimizer = Callable[[list[nn.Parameter]], Optimizer]
@@ -171,3 +171,8 @@ def transformed(transform: Transform | None, images: Tensor, step: int) -> Tenso
 
 def _tensors(module: nn.Module) -> dict[str, Tensor]:
     return dict(module.named_parameters()) | dict(module.named_buffers())
+
+
+def is_like(value: object, parameter: Tensor) -> bool:
+    """Whether a value in an optimizer's state has a number for each weight, as momentum does."""
+    return isinstance(value, Tensor) and value.dim() > 0 and value.shape == parameter.shape

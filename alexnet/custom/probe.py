@@ -1,18 +1,14 @@
-"""What the user's parts compute from fixed weights and inputs.
+"""Trials of the user's parts, on fixed weights and inputs.
 
-Functions cannot be compared, but their results can. The results tell one experiment from another,
-and show which ways of dividing the work would change the run.
+They tell one experiment from another, and show which ways of dividing the work would change a run.
 """
 
 import operator
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from copy import deepcopy
-from functools import cache
 from inspect import signature
-from itertools import pairwise
-from math import dist, hypot, log, prod
+from math import log, prod
 
 import numpy as np
 import torch
@@ -20,30 +16,35 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.custom.cloning import Cloner
-from alexnet.custom.parts import NO_PARTS, USE_AUGMENT, Parts, Transform, transformed
-from alexnet.errors import UserError, require
-from alexnet.launch.environment import RankInfo, rank_from_environment
+from alexnet.custom.fingerprints import (
+    PAST_THE_LAST_STEP,
+    ROWS,
+    STEPS,
+    differing_parts,
+    fixed_images,
+    fixed_values,
+    is_close,
+    summarise,
+    transform_fingerprints,
+)
+from alexnet.custom.parts import NO_PARTS, Parts, is_like, transformed
+from alexnet.errors import require
+from alexnet.model.config import ModelConfig
 from alexnet.model.nets import empty_net
 from alexnet.model.tracing import (
     BATCH_NORMS,
     TYPES,
+    Aspect,
     Kind,
-    Part,
     keeps_its_statistics,
     train_without_dropout,
 )
-from alexnet.runs.records import Fingerprints, differing_parts
+from alexnet.runs.records import Fingerprints
 from alexnet.seeds import generator, seed_globals, seeded_globals, watching_draws
-from alexnet.system.devices import open_device
-from alexnet.training.config import RunConfig
-from alexnet.training.torch_optimizer import is_like
 
-ROWS = 8
-STEPS = (1, 10, 100, 1000, 10**4, 10**5)  # at which a transform is tried
-PAST_THE_LAST_STEP = (ArithmeticError, LookupError, RuntimeError, ValueError)
 CPU = torch.device("cpu")
-ANY_DIVISION = (Part.BATCH, Part.WEIGHTS, Part.DEPTH)
-DIVIDED_NET = (Part.WEIGHTS, Part.DEPTH)
+ANY_DIVISION = (Aspect.BATCH, Aspect.WEIGHTS, Aspect.DEPTH)
+DIVIDED_NET = (Aspect.WEIGHTS, Aspect.DEPTH)
 # The attributes in which modules, parameters and optimizers keep their hooks.
 FORWARD_HOOKS = "_forward_pre_hooks", "_forward_hooks"
 BACKWARD_HOOKS = "_backward_pre_hooks", "_backward_hooks", "_post_accumulate_grad_hooks"
@@ -58,18 +59,15 @@ class Probe:
     def __init__(
         self,
         parts: Parts,
-        config: RunConfig,
+        model_keys: ModelConfig,
         classes: Sequence[str],
-        device: torch.device | None = None,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         """The parts may hold tensors of the run's device and type, so they are tried with those."""
         self._originals, self._clone = parts, Cloner(parts)
-        self._model_keys, self._side, self._classes = config.model, config.model.crop_size, classes
-        self._dtype = torch.float64 if config.precision == "fp64" else torch.float32
-        self._device = device or CPU
-        if not device and (parts.model is not None or parts.functions):
-            local_rank = (rank_from_environment() or RankInfo()).local_rank
-            self._device = open_device(config.device, local_rank, config.deterministic)
+        self._model_keys, self._side, self._classes = model_keys, model_keys.crop_size, classes
+        self._device, self._dtype = device, dtype
         self._parts, self._net = NO_PARTS, nn.Module()  # the copies of the trial under way
         self._fixes_weights = True
 
@@ -82,7 +80,7 @@ class Probe:
             with self._if_possible(), self._trial():
                 logits = self._net(self._images())
                 found["net's gradients"] = self._gradient_norms(logits * self._fixed(logits.shape))
-                found["net"] = _summary(logits) + _summary(self._net.eval()(self._images()))
+                found["net"] = summarise(logits) + summarise(self._net.eval()(self._images()))
                 dropout = (
                     each for each in self._net.modules() if type(each) in TYPES[Kind.DROPOUT]
                 )
@@ -122,7 +120,7 @@ class Probe:
         """Those that give other results the second time, though their state dicts are put back."""
         trials: dict[str, Callable[[], list[float]]] = {}
         if self._originals.model is not None:
-            trials["net"] = lambda: _summary(self._net(self._images()))
+            trials["net"] = lambda: summarise(self._net(self._images()))
         if self._originals.loss is not None:
             trials["loss"] = lambda: self._losses_in_trial(0, has_graph=False).tolist()
         found = []
@@ -141,9 +139,9 @@ class Probe:
         """A copy may fail for want of what could not be copied. The real steps will show more."""
         return suppress(Exception) if self._clone.has_stand_ins else nullcontext()
 
-    def obstacles(self) -> dict[Part, str]:
+    def indivisible(self) -> dict[Aspect, str]:
         """What no strategy may divide, each with the reason."""
-        obstacles: dict[Part, str] = {}
+        indivisible: dict[Aspect, str] = {}
         if self._originals.model is not None:
             with self._if_possible(), self._trial():  # any two NaNs would seem to agree
                 self._fixes_weights = bool(self._net(self._images()).isfinite().all())
@@ -153,10 +151,10 @@ class Probe:
             except Exception:  # it fails on a part of the batch or of the weights
                 holds = False
             if not holds:
-                obstacles = dict.fromkeys(divisions, reason) | obstacles
-        return obstacles
+                indivisible = dict.fromkeys(divisions, reason) | indivisible
+        return indivisible
 
-    def _checks(self) -> Iterator[tuple[Callable[[], bool], Sequence[Part], str]]:
+    def _checks(self) -> Iterator[tuple[Callable[[], bool], Sequence[Aspect], str]]:
         parts = self._originals
         if (net := parts.model) is not None:
             yield (
@@ -171,7 +169,7 @@ class Probe:
             )
             yield (
                 self._net_treats_images_alone,
-                [Part.BATCH],
+                [Aspect.BATCH],
                 "the net mixes the images of a batch other than by nn.BatchNorm with running "
                 "statistics, or draws random numbers for them",
             )
@@ -188,19 +186,19 @@ class Probe:
             )
             yield (
                 self._loss_is_a_plain_mean,
-                [Part.MICRO_BATCHES],
+                [Aspect.MICRO_BATCHES],
                 "the loss is not a plain mean over the rows. Set parallel.micro_batches=1",
             )
         if parts.optimizer is not None:
             yield self._optimizer_has_no_hooks, ANY_DIVISION, "the optimizer has a hook"
             yield (
                 lambda: self._updates_agree(lambda _, whole: _corner(whole)),
-                [Part.WEIGHTS],
+                [Aspect.WEIGHTS],
                 "the optimizer's update of a weight depends on other weights",
             )
             yield (
                 lambda: self._updates_agree(lambda i, whole: whole if i % 3 else whole[None][:0]),
-                [Part.DEPTH],
+                [Aspect.DEPTH],
                 "the optimizer's update of a layer depends on other layers",
             )
         if parts.augment is not None:
@@ -210,7 +208,7 @@ class Probe:
                 "augment must draw from the global generators of torch, numpy or random",
             )
         if parts.transform is not None:
-            yield self._transform_treats_images_alone, [Part.BATCH], "transform mixes the images"
+            yield self._transform_treats_images_alone, [Aspect.BATCH], "transform mixes the images"
 
     # The net and the transform.
 
@@ -226,7 +224,7 @@ class Probe:
                 logits += [self._net(self._images()[rows]) for _ in range(50 * bool(drawn_from))]
                 return [torch.stack(logits)[:, -ROWS // 2 :], *self._net.buffers()]
 
-        return all(map(_close, run(slice(ROWS // 2, None)), run(slice(None))))
+        return all(map(is_close, run(slice(ROWS // 2, None)), run(slice(None))))
 
     def _transform_treats_images_alone(self) -> bool:
         with self._trial():
@@ -236,7 +234,7 @@ class Probe:
                         transformed(self._parts.transform, self._images()[first:], step)
                         for first in (0, ROWS // 2)
                     )
-                    if not _close(half, whole[ROWS // 2 :]):
+                    if not is_close(half, whole[ROWS // 2 :]):
                         return False
         return True
 
@@ -280,7 +278,7 @@ class Probe:
             logits, loss = self._fixed((rows, classes)), self._parts.loss_of
             labels = torch.arange(rows, device=self._device) * classes // rows
             pieces = torch.stack(list(map(loss, logits.clone().chunk(ROWS), labels.chunk(ROWS))))
-            return _close(pieces.mean(), loss(logits, labels), 1e-5)
+            return is_close(pieces.mean(), loss(logits, labels), 1e-5)
 
     # The optimizer.
 
@@ -316,7 +314,9 @@ class Probe:
     def _updates_agree(self, piece: Piece) -> bool:
         wholes = self._updates()
         expected = [piece(i % (len(wholes) // 2), each) for i, each in enumerate(wholes)]
-        return all(_close(a, b, 1e-3) for a, b in zip(self._updates(piece), expected, strict=True))
+        return all(
+            is_close(a, b, 1e-3) for a, b in zip(self._updates(piece), expected, strict=True)
+        )
 
     def _optimizer_has_no_hooks(self) -> bool:
         with self._trial():
@@ -334,7 +334,7 @@ class Probe:
         for draws in (generator(0, "probe"), generator(0, "probe")):
             images = torch.from_numpy(draws.integers(0, 256, shape, "uint8"))
             with seeded_globals(draws, CPU):
-                results.append(_summary(torch.stack([augmented(each) for each in images])))
+                results.append(summarise(torch.stack([augmented(each) for each in images])))
         return results
 
     # The fixed values.
@@ -361,58 +361,15 @@ class Probe:
             yield
 
     def _fixed(self, shape: Sequence[int], seed: int = 0) -> Tensor:
-        return _normal(shape, seed).to(self._device, self._dtype)
+        return fixed_values(shape, seed).to(self._device, self._dtype)
 
     def _images(self, seed: int = 0) -> Tensor:
-        return _images(self._side, seed).to(self._device, self._dtype)
+        return fixed_images(self._side, seed).to(self._device, self._dtype)
 
     def _gradient_norms(self, outputs: Tensor) -> list[float]:
         if outputs.requires_grad:
             outputs.sum().backward()
         return [0.0 if p.grad is None else p.grad.norm().item() for p in self._net.parameters()]
-
-
-def transform_fingerprints(
-    transform: Transform, crop_size: int, device: torch.device, dtype: torch.dtype
-) -> Fingerprints:
-    """What it makes of fixed images early and late in a run, and where that changes at once.
-
-    A random transform is refused.
-    """
-    images = _images(crop_size).to(device, dtype)
-
-    @cache
-    def at(step: int) -> list[float]:
-        with seeded_globals(generator(0, "probe"), device) as drawn_from:
-            once, again = (transformed(transform, images.clone(), step) for _ in range(2))
-        require(not drawn_from and _close(once, again), f"transform is random.\n{USE_AUGMENT}")
-        return _summary(once)
-
-    def jump(low: int, high: int) -> list[float]:
-        """The step that brings most of the change between these two, found by bisection."""
-        whole = dist(at(low), at(high))
-        while high - low > 1 and dist(at(low), at(high)) > 0.9 * whole > 1e-3 * hypot(*at(low)):
-            middle = (low + high) // 2
-            low, high = max((low, middle), (middle, high), key=lambda ends: dist(*map(at, ends)))
-        return [high] if high - low == 1 and dist(at(low), at(high)) > 0.9 * whole else []
-
-    try:
-        found = {"transform": [*at(1)], "transform's jumps": []}
-    except TypeError as error:
-        raise UserError(f"transform fails on (images, step): {error}\n{USE_AUGMENT}") from error
-    for before, step in pairwise(STEPS):
-        with suppress(*PAST_THE_LAST_STEP):
-            found["transform"] += at(step)
-            found["transform's jumps"] += jump(before, step)
-    return found
-
-
-def weights_fingerprint(weights: Mapping[str, Tensor]) -> list[float]:
-    """The bytes of a checksum, so that the least difference counts."""
-    checksum = 0
-    for _, each in sorted(weights.items()):
-        checksum = zlib.crc32(each.cpu().flatten().view(torch.uint8).numpy().data, checksum)
-    return list(map(float, checksum.to_bytes(4)))
 
 
 def has_hooks(net: nn.Module, tables: Sequence[str] = FORWARD_HOOKS + BACKWARD_HOOKS) -> bool:
@@ -423,27 +380,6 @@ def has_hooks(net: nn.Module, tables: Sequence[str] = FORWARD_HOOKS + BACKWARD_H
     )
 
 
-def _normal(shape: Sequence[int], seed: int = 0) -> Tensor:
-    return torch.from_numpy(generator(seed, "probe").standard_normal(tuple(shape), "float32"))
-
-
-def _images(side: int, seed: int = 0) -> Tensor:
-    """Each has a contrast and a colour of its own, so that it stands out from its batch."""
-    noise = _normal((ROWS, 3, side, side), seed) * torch.linspace(10, 60, ROWS).view(-1, 1, 1, 1)
-    return noise + 30 * _normal((ROWS, 3, 1, 1), seed + 2)
-
-
-def _summary(tensor: Tensor) -> list[float]:
-    """A few numbers that depend on all of the tensor's."""
-    weighted = tensor.detach().cpu().double().flatten() * _normal([tensor.numel()], seed=9)
-    return [each.sum().nan_to_num().item() for each in weighted.tensor_split(ROWS)]
-
-
 def _corner(tensor: Tensor) -> Tensor:
     """The first half of a parameter's outputs and of its inputs."""
     return tensor[tuple(slice((size + 1) // 2) for size in tensor.shape[:2])]
-
-
-def _close(found: Tensor, expected: Tensor, tolerance: float = 1e-4) -> bool:
-    found, expected = (each.double().nan_to_num(posinf=0, neginf=0) for each in (found, expected))
-    return bool((found - expected).norm() <= tolerance * expected.norm())

@@ -1,42 +1,35 @@
 """What no trial can promise of the user's code on several ranks is watched in the real steps."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from math import sqrt
+from contextlib import ExitStack, contextmanager
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from alexnet.custom.probe import weights_fingerprint
+from alexnet.custom.fingerprints import weights_fingerprint
 from alexnet.errors import require
 from alexnet.model.tracing import DRAWS_AT_RANDOM
 from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import watching_draws
 
-_STOPPED = "The run has stopped, since it would no longer equal that of one process:"
+STOPPED = "The run has stopped, since it would no longer equal that of one process:"
 
 
-@contextmanager
-def refusing_draws(context: ParallelContext) -> Iterator[None]:
-    """Around a forward pass. Each rank would give its own images the first rank's numbers."""
-    trace = context.plan.trace
+def refuse_draws(net: nn.Module, context: ParallelContext) -> None:
+    """Stop a net that draws random numbers: each rank's images would get the same ones."""
+    trace, watch = context.plan.trace, ExitStack()
     if trace.is_built_in or not any(each.batch_axes for each in context.plan.layers):
-        yield
         return
-    with watching_draws(context.ranks.device) as drawn_from:
-        yield
     # The draws that were seen before the run have been tried, and do not depend on the images.
     harmless = {"random", "numpy"} if trace.draws_from_numpy else {"random"}
-    require(drawn_from <= harmless, f"{_STOPPED} {DRAWS_AT_RANDOM}.\nUse parallel=single.")
 
+    @contextmanager
+    def watching() -> Iterator[None]:
+        with watching_draws(context.ranks.device) as drawn_from:
+            yield
+        require(drawn_from <= harmless, f"{STOPPED} {DRAWS_AT_RANDOM}.\nUse parallel=single.")
 
-def require_a_plain_mean(of_micro_batches: Tensor, of_whole_batch: Tensor) -> None:
-    tolerance = sqrt(torch.finfo(of_whole_batch.dtype).eps) / 10
-    require(
-        of_micro_batches.allclose(of_whole_batch, tolerance, tolerance, equal_nan=True),
-        f"{_STOPPED} the loss of the batch is not the mean of its micro-batches' losses.\n"
-        "Set parallel.micro_batches=1.",
-    )
+    net.register_forward_pre_hook(lambda *_: watch.enter_context(watching()), prepend=True)
+    net.register_forward_hook(lambda *_: watch.close())
 
 
 def require_equal_replicas(net: nn.Module, context: ParallelContext) -> None:
@@ -47,6 +40,6 @@ def require_equal_replicas(net: nn.Module, context: ParallelContext) -> None:
         first, *others = context.ranks.all_gather_object(weights_fingerprint(net.state_dict()))
         require(
             all(each == first for each in others),
-            f"{_STOPPED} the ranks' copies of the net have drifted apart, as when a layer keeps "
+            f"{STOPPED} the ranks' copies of the net have drifted apart, as when a layer keeps "
             "statistics of its own images.\nUse parallel=single.",
         )

@@ -1,9 +1,8 @@
 """From a user's files to the batches that the net reads. docs/data.md has the rules.
 
-files, parquet, tables          list what lies under `data.root`
-splits, labels, root            give each image its split and its class, or stop
-torchvision_sets, map_style, synthetic    are the other sources
-catalogue                       draws the subset and the held-out images
-cache, packing, pack            resize them once, into a pack
-sampling, loader, augment       cut the batches from it
+sources/                          list the images, each with its split and its class
+packs/                            resize them once, into a cache
+dataset, seen                     open a pack, without the images that a net has trained on
+sampling, statistics, augment     section 4.1: crops, mirror images and colour noise
+loader                            cuts the batches from a pack
 """

@@ -1,7 +1,6 @@
 """Section 4.1 on the device: from uint8 pixels, N×H×W×3, to what the net reads."""
 
 from collections.abc import Iterator
-from math import ceil
 
 import torch
 from torch import Tensor
@@ -38,25 +37,6 @@ def net_input(pixels: Tensor, mean: Tensor, offsets: Tensor, divisor: Tensor) ->
     # A whole row of offsets, since a CPU adds slowly three values at a time.
     rows = offsets[:, None, None].repeat(1, 1, pixels.shape[2], 1).permute(0, 3, 1, 2)
     return subtract_mean(pixels, mean).add_(rows).div_(divisor)
-
-
-def cropped_net_input(
-    pixels: Tensor,
-    corners: Tensor,
-    mean: Tensor,
-    offsets: Tensor,
-    divisor: Tensor,
-    dtype: torch.dtype,
-) -> Tensor:
-    """Both in one Triton kernel, which writes the type that conv1 computes in."""
-    from alexnet.kernels import input_kernel
-
-    size, block = mean.shape[-1], 2**15 if pixels.is_cpu else 2**10
-    out = pixels.new_empty((len(pixels), size, size, 3), dtype=dtype)
-    input_kernel.cropped_net_input[len(pixels), ceil(3 * size * size / block)](
-        pixels, corners, mean, offsets, divisor, out, SIDE=pixels.shape[1], CROP=size, BLOCK=block
-    )
-    return out.permute(0, 3, 1, 2)
 
 
 def colour_offsets(

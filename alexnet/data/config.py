@@ -1,6 +1,7 @@
 """The `data` keys. Their defaults are in conf/data/folder.yaml."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from alexnet.settings.fields import (
     Seed,
     settings,
 )
+from alexnet.settings.roles import ChoosesImages, Defining, Incidental, Role, keys_with
 
 SUBSET_KEYS = ("classes", "max_classes", "train_per_class", "val_per_class")
 NARROWING_KEYS = ("classes", "val_per_class")  # in scoring, they also choose within a pack
@@ -57,32 +59,32 @@ UpToAll = Annotated[Number, Field(ge=0, le=1)]
 
 @settings
 class DataConfig:
-    name: str
-    root: PathText | None
-    cache_dir: PathText
-    storage: Literal["raw", "jpeg"]
-    workers: Annotated[NonNegativeInt, Field(le=1024)] | None
-    classes: Annotated[Any, BeforeValidator(_checked_classes)]
-    train_per_class: PositiveInt | None
-    val_per_class: PositiveInt | None
-    holdout: Annotated[Number, Field(gt=0, lt=1)] | None
-    subset_seed: Seed
-    exif_rotation: bool | None
-    max_pixels: Annotated[Integer, Field(ge=1)]
+    name: ChoosesImages[str]
+    root: ChoosesImages[PathText | None]
+    cache_dir: Incidental[PathText]
+    storage: ChoosesImages[Literal["raw", "jpeg"]]
+    workers: Incidental[Annotated[NonNegativeInt, Field(le=1024)] | None]
+    classes: ChoosesImages[Annotated[Any, BeforeValidator(_checked_classes)]]
+    train_per_class: ChoosesImages[PositiveInt | None]
+    val_per_class: ChoosesImages[PositiveInt | None]
+    holdout: ChoosesImages[Annotated[Number, Field(gt=0, lt=1)] | None]
+    subset_seed: ChoosesImages[Seed]
+    exif_rotation: Defining[bool | None]
+    max_pixels: ChoosesImages[Annotated[Integer, Field(ge=1)]]
     max_unreadable: UpToAll
     skip_unreadable_val: bool
-    verify: bool
-    url: str | None
+    verify: Incidental[bool]
+    url: ChoosesImages[str | None]
     md5: str | None
     # A stored run that lacks one of these keys ran at its default.
-    train: PathText | None = None
-    val: PathText | None = None
-    labels: PathText | None = None
-    exclude: Annotated[list[str] | None, BeforeValidator(_as_list)] = None
-    blend: UpToAll = 0.0
-    repeats: Annotated[PositiveInt, Field(le=10**6)] = 1
-    options: dict[str, Any] | None = None
-    max_classes: Annotated[PositiveInt, Field(ge=2)] | None = None
+    train: ChoosesImages[PathText | None] = None
+    val: ChoosesImages[PathText | None] = None
+    labels: ChoosesImages[PathText | None] = None
+    exclude: ChoosesImages[Annotated[list[str] | None, BeforeValidator(_as_list)]] = None
+    blend: ChoosesImages[UpToAll] = 0.0
+    repeats: Defining[Annotated[PositiveInt, Field(le=10**6)]] = 1
+    options: ChoosesImages[dict[str, Any] | None] = None
+    max_classes: ChoosesImages[Annotated[PositiveInt, Field(ge=2)] | None] = None
     drawn_per_class: Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] | None = None
 
     @property
@@ -111,3 +113,18 @@ class DataConfig:
         require(is_synthetic or not self.blend, "data.blend is for data=synthetic.")
         require(is_synthetic or self.repeats == 1, "data.repeats is for data=synthetic.")
         require(not self.url or self.md5, "data.url needs data.md5, the archive's checksum.")
+
+
+def with_default_counts(config: DataConfig) -> DataConfig:
+    """For generated images. Their presets leave the counts null, or `fit(data=…)` would be cut."""
+    train, val = config.drawn_per_class or (128, 32)  # runs from before that key had these
+    return replace(
+        config,
+        classes=config.classes or config.max_classes or 10,
+        train_per_class=config.train_per_class or train,
+        val_per_class=config.val_per_class or val,
+        drawn_per_class=None,
+    )
+
+
+IMAGE_KEYS = keys_with(Role.CHOOSES_IMAGES, DataConfig)

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from alexnet.data.config import PART_KEYS, SUBSET_KEYS, DataConfig
+from alexnet.data.config import IMAGE_KEYS, PART_KEYS, DataConfig
 from alexnet.data.names import is_a_test_split
 from alexnet.data.packs.cache import Cache, packs_in, root_of, show_plan
 from alexnet.data.packs.pack import SKIPPED, Images, Notes, Pack, identity_of
@@ -22,13 +22,6 @@ from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError
 
 logger = logging.getLogger(__name__)
-
-# With the same values of these, a resumed run means the images that it began with.
-_IMAGE_KEYS = (
-    *("name", "root", "url", "options", "blend", "storage", "holdout", "subset_seed", "max_pixels"),
-    *SUBSET_KEYS,
-    *PART_KEYS,
-)
 
 
 @dataclass(frozen=True)
@@ -131,7 +124,7 @@ def _own_pack(config: DataConfig, image_size: int, saved: Mapping[str, Any]) -> 
     root, keys = root_of(config), {"blend": 0.0} | saved["config"].get("data", {})
     places = [*filter(None, [root]), config.cache_folder]
     own = find_pack(places, image_size, keys, saved["data"])
-    is_same = all(getattr(config, key) == keys.get(key) for key in _IMAGE_KEYS)
+    is_same = all(getattr(config, key) == keys.get(key) for key in IMAGE_KEYS)
     if own and (is_same or own.folder == root) and (not config.verify or own.is_intact()):
         return own
     return None

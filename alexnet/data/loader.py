@@ -3,10 +3,7 @@
 Decoding and copying release the GIL, so nothing needs to be forked.
 """
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -16,24 +13,15 @@ from numpy.typing import NDArray
 
 from alexnet.data.decode import Pixels
 from alexnet.data.packs.pack import Images
+from alexnet.data.sampling import Crops
+from alexnet.system.console import progress
 from alexnet.system.machine import cores_per_rank
+from alexnet.system.threads import map_ahead
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 _IMAGES_AT_ONCE = 16  # few enough to stay in the CPU's cache
 _MOST_THREADS = {"raw": 8, "jpeg": 32}  # by default; copying needs fewer than decoding
-
-
-@dataclass(frozen=True)
-class Crops:
-    """A batch to load: which images, and which square of each."""
-
-    indices: NDArray[np.int64]
-    top: NDArray[np.int64]
-    left: NDArray[np.int64]
-    mirror: NDArray[np.bool_]
-    size: int
 
 
 def load_batches(
@@ -68,29 +56,6 @@ def load_ahead(
 
     workers = default_workers(images) if workers is None else workers
     return map_ahead(load, requests, workers, start_thread)
-
-
-def map_ahead(
-    function: Callable[[T], R],
-    items: Iterable[T],
-    workers: int,
-    start_thread: Callable[[], None] | None = None,
-) -> Generator[R, None, None]:
-    """`map`, in order, with a bounded lead. `Executor.map` would consume all of `items` at once."""
-    if workers == 0:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(workers, "alexnet-data", start_thread)
-    pending: deque[Future[R]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def default_workers(images: Images) -> int:
@@ -128,3 +93,16 @@ def _cut(
             pixels = windows[starts[rows]]
             # torch mirrors three-byte pixels many times as fast as NumPy does.
             batch[rows] = torch.from_numpy(pixels).flip(2).numpy() if mirror else pixels
+
+
+def stacked(images: Images, indices: Iterable[int]) -> torch.Tensor:
+    """Some of a data set's images, as uint8 pixels, N×H×W×3."""
+    return torch.from_numpy(np.stack([images.read(int(index)) for index in indices]))
+
+
+def in_batches(images: Images, size: int, activity: str) -> Iterator[torch.Tensor]:
+    """All of a data set's images in order, with a progress bar."""
+    with progress(activity, len(images)) as bar:
+        for start in range(0, len(images), size):
+            yield (batch := stacked(images, range(len(images))[start : start + size]))
+            bar.advance(len(batch))

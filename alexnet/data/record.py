@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, TypedDict
+
+from torch import Tensor
 
 from alexnet.data.classes import display_some
 
@@ -60,3 +62,12 @@ def differences(
 
 def _totals(*splits: list[list[int]]) -> list[int]:
     return [sum(row[column] for rows in splits for row in rows) for column in (0, 1)]
+
+
+class TrainingSet(TypedDict):
+    """The training images of one run in a net's history, as a checkpoint keeps them."""
+
+    digests: Tensor | None  # an int64 for each image; None if they are not known
+    official: str  # the published set whose training split they are from, if any
+    pack: str  # the folder with their pixels, which may be gone
+    identity: str  # of that pack

@@ -6,13 +6,23 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from alexnet.data.loader import Crops
 from alexnet.seeds import generator
 
 
 @dataclass(frozen=True)
+class Crops:
+    """A batch to load: which images, and which square of each."""
+
+    indices: NDArray[np.int64]
+    top: NDArray[np.int64]
+    left: NDArray[np.int64]
+    mirror: NDArray[np.bool_]
+    size: int
+
+
+@dataclass(frozen=True)
 class Sampler:
-    """Draws for the whole global batch. A rank takes its rows of the same draw."""
+    """Every rank draws for the whole batch, from the seed and the step, and takes its own rows."""
 
     seed: int
     images: int
@@ -35,7 +45,7 @@ class Sampler:
         draws = generator(self.seed, "crops", step)
         margin = self.image_size - self.crop_size
         corners = draws.integers(0, margin, (2, self.batch_size), endpoint=True)
-        mirror = draws.random(self.batch_size) < 0.5 * self.mirrors
+        mirror = draws.random(self.batch_size) < (0.5 if self.mirrors else 0)
         top, left = corners if self.crops else np.full_like(corners, margin // 2)
         return Crops(self.indices(step)[rows], top[rows], left[rows], mirror[rows], self.crop_size)
 

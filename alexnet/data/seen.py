@@ -3,30 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypedDict
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from alexnet.data.config import whole_path
 from alexnet.data.dataset import find_pack
 from alexnet.data.packs.copies import find_originals
 from alexnet.data.packs.pack import Pack
 from alexnet.data.published import published_set
+from alexnet.data.record import TrainingSet
 from alexnet.data.sources.cifar10 import is_of_cifar10
 from alexnet.data.sources.imagenet import official_number
 from alexnet.errors import UserError
-
-
-class TrainingSet(TypedDict):
-    """The training images of one run in a net's history, as a checkpoint keeps them."""
-
-    digests: Tensor | None  # an int64 for each image; None if they are not known
-    official: str  # the published set whose training split they are from, if any
-    pack: str  # the folder with their pixels, which may be gone
-    identity: str  # of that pack
 
 
 class Net(Protocol):

@@ -6,8 +6,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from alexnet.data.decode import Pixels
-
 
 @dataclass
 class Statistics:
@@ -18,7 +16,7 @@ class Statistics:
 
 @dataclass
 class Sums:
-    """Integers, so that neither the order of the images nor their grouping changes a bit."""
+    """Sums over the training images. They are integers, so the order of adding does not matter."""
 
     count: int
     pixels: NDArray[np.int64]  # size × size × 3
@@ -28,7 +26,7 @@ class Sums:
     def zero(cls, size: int) -> "Sums":
         return cls(0, np.zeros((size, size, 3), np.int64), np.zeros((3, 3), np.int64))
 
-    def add_image(self, image: Pixels) -> None:
+    def add_image(self, image: NDArray[np.uint8]) -> None:
         # One image's sums are exact in float64, where NumPy multiplies much faster.
         channels = image.reshape(-1, 3).T.astype(np.float64, order="C")
         self.add(Sums(1, image.astype(np.int64), (channels @ channels.T).astype(np.int64)))

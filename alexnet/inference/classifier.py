@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.custom.cloning import Cloner
+from alexnet.custom.fingerprints import differing_parts, transform_fingerprints
 from alexnet.custom.parts import Transform, transformed
-from alexnet.custom.probe import transform_fingerprints
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.errors import require, require_choice
@@ -20,14 +20,14 @@ from alexnet.inference.features import activations, narrowed
 from alexnet.inference.images import AnyImage, is_one_image, read_square
 from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
+from alexnet.model.precision import Precision
 from alexnet.runs.checkpoint import Checkpoint
-from alexnet.runs.records import differing_parts
-from alexnet.system.devices import Precision, device_type
+from alexnet.system.devices import device_type
 from alexnet.training.metrics import log_probabilities
 
 BATCH = 32
 
-Images = list[Any] | tuple[AnyImage, ...]
+ImageList = list[Any] | tuple[AnyImage, ...]
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,10 @@ class Classifier:
     ) -> list[Prediction]: ...
     @overload
     def predict(
-        self, image: Images, top: int = 5, *, exif_rotation: bool = True
+        self, image: ImageList, top: int = 5, *, exif_rotation: bool = True
     ) -> list[list[Prediction]]: ...
     def predict(
-        self, image: AnyImage | Images, top: int = 5, *, exif_rotation: bool = True
+        self, image: AnyImage | ImageList, top: int = 5, *, exif_rotation: bool = True
     ) -> list[Any]:
         """The `top` most likely classes, best first. A list of images gives a list of those."""
         require(top >= 1, f"top={top} must be at least 1.")
@@ -126,7 +126,7 @@ class Classifier:
 
     def features(
         self,
-        images: AnyImage | Images,
+        images: AnyImage | ImageList,
         layers: Sequence[str],
         *,
         column: int | None = None,

@@ -24,22 +24,25 @@ from alexnet.inference.features import only_column
 from alexnet.inference.scorecard import Predictions, differences, published_errors
 from alexnet.inference.scored_images import open_scored, open_with_training_images
 from alexnet.kernels.acceleration import accelerate
-from alexnet.launch.choice import ParallelConfig, choose_plan
+from alexnet.launch.choice import choose_plan
 from alexnet.launch.environment import RankInfo, rank_from_environment
 from alexnet.launch.processes import launch
 from alexnet.launch.rendezvous import start_rank
 from alexnet.memory import keep_freed_memory
 from alexnet.model.nets import net_from_weights
+from alexnet.model.precision import DTYPES, Precision
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.collectives import Ranks
+from alexnet.parallel.config import ParallelConfig
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.plan import Plan
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.settings.fields import NonNegativeInt, PathText, settings
 from alexnet.system.console import progress
-from alexnet.system.devices import DTYPES, Precision, device_type
+from alexnet.system.devices import device_type
 from alexnet.training.config import EvalConfig
-from alexnet.training.metrics import PADDING, average, log_probabilities, validation_batches
+from alexnet.training.metrics import PADDING, average, log_probabilities, misses
+from alexnet.training.validation import validation_batches
 
 logger = logging.getLogger(__name__)
 
@@ -207,10 +210,10 @@ def _predict(
     with progress("Evaluating", len(dataset.val)) as bar:
         for pixels, images in batches:
             found = average([net(pixels) for net in nets]).masked_fill(barred, -torch.inf)
-            best = found.topk(min(5, classes))
+            best = found.topk(1)
             is_padding, images = images == PADDING, images.clamp(min=0)
             probability = (best.values[:, 0] - found.logsumexp(1)).exp()  # among the unbarred
-            in_top5 = (best.indices == truth[images, None]).any(1)
+            in_top5 = ~misses(found, truth[images])[:, 1]
             columns = torch.ones_like(images), best.indices[:, 0], probability, in_top5
             batch = torch.stack([each.double() for each in columns], 1)
             rows.index_add_(0, images, batch.masked_fill(is_padding[:, None], 0))

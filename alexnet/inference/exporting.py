@@ -17,13 +17,14 @@ from torch import Tensor, nn
 from alexnet.data.augment import central_mean, cut_views, subtract_mean
 from alexnet.data.classes import class_name
 from alexnet.data.dataset import Dataset
+from alexnet.data.loader import in_batches
 from alexnet.errors import import_extra, require
 from alexnet.inference.evaluation import labels_for
-from alexnet.inference.images import in_batches
 from alexnet.inference.sharing import describe_preprocessing, without_paths
 from alexnet.runs.checkpoint import Checkpoint, encoded
 from alexnet.seeds import generator
 from alexnet.system.files import atomic_write, writing
+from alexnet.training.metrics import misses
 
 FILES = {"safetensors": "alexnet.safetensors", "onnx": "alexnet.onnx", "int8": "alexnet-int8.onnx"}
 TIMED_BATCH = 16
@@ -152,19 +153,21 @@ def _check(onnx_model: bytes, checkpoint: Checkpoint) -> float:
 
 def _measure(onnx_model: bytes, checkpoint: Checkpoint, dataset: Dataset) -> dict[str, Any]:
     """The errors on the validation images' central crops, and the speed of the net alone."""
-    labels = torch.from_numpy(labels_for(checkpoint, dataset))
-    run, seconds, best = _runner(onnx_model), 0.0, []
-    for pixels in in_batches(dataset.val, TIMED_BATCH, "Measuring"):
+    truth = torch.from_numpy(labels_for(checkpoint, dataset)).split(TIMED_BATCH)
+    run, seconds, missed = _runner(onnx_model), 0.0, torch.zeros(2, dtype=torch.int64)
+    for pixels, labels in zip(
+        in_batches(dataset.val, TIMED_BATCH, "Measuring"), truth, strict=True
+    ):
         crops = next(cut_views(pixels, checkpoint.model_config.crop_size, views=1))
         start = time.perf_counter()
         logits = run(crops)
         seconds += time.perf_counter() - start
-        best.append(logits.topk(min(5, logits.shape[1])).indices)
-    misses = torch.cat(best) != labels[:, None]
+        missed += misses(logits, labels).sum(0)
+    top1, top5 = (100 * each / len(dataset.val) for each in missed.tolist())
     return {
-        "top1_error": 100 * int(misses[:, 0].sum()) / len(labels),
-        "top5_error": 100 * int(misses.all(1).sum()) / len(labels),
-        "images_per_second": len(labels) / seconds,
+        "top1_error": top1,
+        "top5_error": top5,
+        "images_per_second": len(dataset.val) / seconds,
         "batch_size": TIMED_BATCH,
         "data": dataset.description,
     }

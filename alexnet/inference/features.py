@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from alexnet.errors import require, require_choice
 from alexnet.model.config import ModelConfig
-from alexnet.model.layers import InputConv2d
+from alexnet.model.layers import short_name
 from alexnet.system.files import atomic_write
 
 POOLS: dict[str, Any] = {"avg": torch.mean, "max": torch.amax}
@@ -28,7 +28,9 @@ SIGNATURE = b"Written by alexnet features"
 @torch.no_grad()
 def activations(net: nn.Module, images: Tensor, layers: Sequence[str]) -> dict[str, Tensor]:
     """The outputs of the modules with these names. AlexNet's go through the activation function."""
-    modules, found = dict(net.named_modules()), {}
+    paths, found = dict(net.named_modules()), {}
+    modules = {short_name(path): module for path, module in paths.items()} | paths
+    known = [short_name(path) for path, module in paths.items() if not any(module.children())]
 
     def keep(name: str, _module: nn.Module, _inputs: object, output: Tensor) -> None:
         output = output.clone()  # the next layer may work in place
@@ -39,34 +41,11 @@ def activations(net: nn.Module, images: Tensor, layers: Sequence[str]) -> dict[s
 
     with ExitStack() as hooks:
         for name in layers:
-            require(
-                name in modules,
-                f"The net has no layer {name}. It has {', '.join(dict(net.named_children()))}.",
-            )
+            require(name in modules, f"The net has no layer {name}. It has {', '.join(known)}.")
             hooks.enter_context(modules[name].register_forward_hook(partial(keep, name)))
         net(images)
     require(found.keys() == set(layers), f"Not all of {', '.join(layers)} run in the net.")
     return {name: found[name] for name in layers}
-
-
-def receptive_field(net: nn.Module, layer: str) -> tuple[int, int, int]:
-    """The square of pixels that reaches one output of a built-in net's convolution.
-
-    Returns its side, the distance to the next output's square, and how far the first one reaches
-    past the image's top and left edges. Normalisations only scale, so they do not count.
-    """
-    size, stride, margin = 1, 1, 0
-    for name, module in net.named_modules():
-        if hasattr(module, "kernel_size"):
-            kernel, step = (np.max(getattr(module, key, 1)) for key in ("kernel_size", "stride"))
-            padding = 0 if isinstance(module, nn.MaxPool2d | nn.AvgPool2d) else kernel // 2
-            if isinstance(module, InputConv2d):
-                padding = module.margins[0]
-            size, margin = size + (kernel - 1) * stride, margin + padding * stride
-            stride *= step
-        if name == layer:
-            break
-    return int(size), int(stride), int(margin)
 
 
 def narrowed(

@@ -14,13 +14,13 @@ from torchvision.utils import make_grid
 from alexnet.data.augment import cut_views
 from alexnet.data.classes import class_name, match_classes
 from alexnet.data.dataset import Dataset
+from alexnet.data.loader import in_batches, stacked
 from alexnet.data.packs.pack import Images
 from alexnet.inference.classifier import BATCH, Classifier
-from alexnet.inference.features import receptive_field
-from alexnet.inference.images import in_batches, stacked
 from alexnet.inference.scorecard import Predictions
 from alexnet.model.filters import colourfulness, filter_sheets
-from alexnet.model.nets import empty_net
+from alexnet.model.receptive_fields import receptive_fields
+from alexnet.model.tracing import trace_alexnet
 from alexnet.reports.plots import new_figure, save_figure
 from alexnet.system.console import one_line
 
@@ -111,7 +111,7 @@ def strongest_patches(classifier: Classifier, images: Images, layer: str) -> Ten
         peaks, kept = torch.cat([peaks, values]).topk(min(PATCHES, seen + len(pixels)), dim=0)
         places, seen = torch.cat([places.long(), positions]).gather(0, kept), seen + len(pixels)
 
-    size, stride, margin = receptive_field(empty_net(config, classifier.classes), layer)
+    size, stride, margin = receptive_fields(config, trace_alexnet(config, 2))[layer]
     patches = torch.full((peaks.shape[1], PATCHES, 3, PATCH_SIDE, PATCH_SIDE), 255).byte()
     for rank, unit in (peaks > 0).nonzero().tolist():
         image, row, column = np.unravel_index(int(places[rank, unit]), (len(images), side, side))

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,10 +19,8 @@ from alexnet.data.decode import (
     load_rgb,
     read_whole,
 )
-from alexnet.data.packs.pack import Images
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
-from alexnet.system.console import progress
 
 AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
 
@@ -33,19 +31,6 @@ def find_images(file_or_folder: str) -> list[Path]:
     paths = list_images(source) if source.is_dir() else [source]
     require(paths, f"There are no images under {source}.")
     return paths
-
-
-def stacked(images: Images, indices: Iterable[int]) -> Tensor:
-    """Some of a data set's images, as uint8 pixels, N×H×W×3."""
-    return torch.from_numpy(np.stack([images.read(int(index)) for index in indices]))
-
-
-def in_batches(images: Images, size: int, activity: str) -> Iterator[Tensor]:
-    """All of a data set's images in order, with a progress bar."""
-    with progress(activity, len(images)) as bar:
-        for start in range(0, len(images), size):
-            yield (batch := stacked(images, range(len(images))[start : start + size]))
-            bar.advance(len(batch))
 
 
 def is_one_image(images: object) -> bool:

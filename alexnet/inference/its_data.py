@@ -26,16 +26,16 @@ _READING_KEYS = ("cache_dir", "workers", "verify", "max_unreadable", "skip_unrea
 def data_for(raw: DictConfig, saved: Checkpoint) -> DataConfig:
     """With `data` or `data.root`, a fresh reading. Otherwise the data that the net's run had."""
     if "data" in cli.given() or raw.data.name != "synthetic":
-        return cli.structured(DataConfig, raw.data)
+        return cli.structured(DataConfig, raw.data, "data.")
     stored = _stored_keys(saved)
     has_splits = stored.get("root") or stored.get("url") or published_set(stored.get("name", ""))
     if raw.data.root or ((raw.data.train or raw.data.val) and not has_splits):
         root = Path(raw.data.root or ".").expanduser()
         published = published_set(stored.get("name", ""), root)
         raw.data.name = published.name if published and published.find(root) else "folder"
-        return cli.structured(DataConfig, raw.data)
+        return cli.structured(DataConfig, raw.data, "data.")
     raw.data.name = stored.get("name", "folder")
-    return _its_own(cli.structured(DataConfig, raw.data), stored, saved)
+    return _its_own(cli.structured(DataConfig, raw.data, "data."), stored, saved)
 
 
 def names_data() -> bool:

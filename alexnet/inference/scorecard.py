@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from alexnet.custom.fingerprints import differing_parts
 from alexnet.data.classes import class_name, display_name, imagenet_classes
 from alexnet.data.sources.imagenet import IMAGENET_COUNTS
 from alexnet.model.config import ModelConfig
 from alexnet.model.presets import configure_model
 from alexnet.reports.tables import describe_views, says_something, table
 from alexnet.runs.checkpoint import Checkpoint
-from alexnet.runs.records import differing_parts
 from alexnet.settings.fields import flatten
 from alexnet.system.console import one_line
 

@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import torch
 
+from alexnet.custom.fingerprints import differing_parts, weights_fingerprint
 from alexnet.custom.parts import Identity, Parts
-from alexnet.custom.probe import Probe, weights_fingerprint
 from alexnet.errors import require
+from alexnet.jobs.own_code import probe_of
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
-from alexnet.runs.records import Fingerprints, differing_parts
+from alexnet.runs.records import Fingerprints
 from alexnet.training.callbacks import Callback, notify
 from alexnet.training.config import RunConfig
 
@@ -19,7 +20,7 @@ from alexnet.training.config import RunConfig
 def require_a_true_copy(
     copies: Parts, config: RunConfig, classes: list[str], identity: Identity, device: torch.device
 ) -> None:
-    found = Probe(copies, config, classes, device).fingerprints(of_net=bool(identity.own_net))
+    found = probe_of(copies, config, classes, device).fingerprints(of_net=bool(identity.own_net))
     differing = set(differing_parts(identity.fingerprints, found)) & found.keys()
     require(
         not differing,
@@ -29,14 +30,14 @@ def require_a_true_copy(
     )
 
 
-class Original:
+class CallbackGuard:
     """Calls the user's callbacks, and keeps the net that they can see up to date."""
 
     def __init__(
         self, parts: Parts, callbacks: Sequence[Callback], config: RunConfig, classes: list[str]
     ) -> None:
         self._model, self._callbacks = parts.model, callbacks
-        self._new_probe = partial(Probe, parts, config, classes)
+        self._new_probe = partial(probe_of, parts, config, classes)
         self._last = RunFolder(str(config.run_dir)).last
 
     def __enter__(self) -> Self:

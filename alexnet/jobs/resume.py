@@ -7,8 +7,9 @@ from itertools import zip_longest
 
 from torch import Tensor
 
+from alexnet.custom.fingerprints import differing_parts
 from alexnet.custom.parts import Identity
-from alexnet.data.config import PART_KEYS, SUBSET_KEYS
+from alexnet.data.config import IMAGE_KEYS
 from alexnet.data.dataset import Dataset
 from alexnet.data.packs.cache import Cache
 from alexnet.data.record import DataRecord, differences
@@ -18,18 +19,12 @@ from alexnet.errors import UserError, require
 from alexnet.model.nets import BuiltInNet
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
-from alexnet.runs.records import differing_parts
 from alexnet.settings.fields import flatten
-from alexnet.training.config import RunConfig
-from alexnet.training.schedule import Schedule
+from alexnet.training.config import DEFINING_KEYS, RunConfig
+from alexnet.training.starting_state import schedule_of
 
 logger = logging.getLogger(__name__)
 
-# The rest may change: how long it runs, where, in which precision, and how it is scored.
-DEFINING_KEYS = ("model.", "recipe.", "seed", "train.batch_size", "data.exif_rotation")
-# These may change too, as long as they give the same images.
-_CHOOSING = ("name", "root", "storage", "holdout", "subset_seed", "max_pixels", "blend", "repeats")
-IMAGE_KEYS = tuple(f"data.{key}" for key in (*_CHOOSING, *SUBSET_KEYS, *PART_KEYS, "options"))
 STARTING_WEIGHTS = "starting weights"  # the fingerprint of `train.init_from`
 PASS_THE_SAME = "Pass the same to alexnet.fit"
 
@@ -113,7 +108,7 @@ def check_same_data(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> N
     was, now = DataRecord.read(saved.data), dataset.record
     identities = now.identity, dataset.pack.notes.former_identity
     if was.identity not in identities or was.storage != now.storage:
-        found = _differences(config, saved, IMAGE_KEYS)
+        found = _differences(config, saved, tuple(f"data.{key}" for key in IMAGE_KEYS))
         found += differences(was, now, saved.classes, dataset.classes)
         remedy = "Restore the images and the keys"
         if own := its_pack(saved, config.data.cache_folder):
@@ -123,8 +118,7 @@ def check_same_data(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> N
 
 def check_source(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> None:
     """A run keeps the images that it began with. But its result must not pass for other images'."""
-    steps_per_epoch = len(dataset.train) // config.train.batch_size
-    is_done, is_same = saved.step == config.train.last_step(steps_per_epoch), False
+    is_done, is_same = saved.step == config.train.last_step(len(dataset.train)), False
     try:
         draft = "draft" in dataset.pack.manifest.settings
         cache = Cache(config.data, config.model.image_size, draft=draft)
@@ -137,16 +131,17 @@ def check_source(config: RunConfig, dataset: Dataset, saved: Checkpoint) -> None
         logger.info(f"The run keeps its own images, in {dataset.folder}. Their source has changed.")
 
 
-def check_length(config: RunConfig, steps_per_epoch: int, saved: Checkpoint) -> None:
+def check_length(config: RunConfig, images: int, saved: Checkpoint) -> None:
     """The schedule was fixed at the first start, and steps that are done cannot be taken back."""
     train, before = config.train, saved.config["train"]
+    steps_per_epoch = train.steps_per_epoch(images)
     require(
-        train.last_step(steps_per_epoch) >= saved.step,
+        train.last_step(images) >= saved.step,
         f"{config.run_dir} has already done {saved.step} steps, more than train.epochs="
         f"{train.epochs} and train.max_steps={train.max_steps} allow. Raise them, or use a new "
         "run_dir.",
     )
-    schedule = Schedule.of_run(config, steps_per_epoch, saved)
+    schedule = schedule_of(config, images, saved)
     planned = schedule.state.epochs
     most = max(planned if schedule.state.cosine_end else 2 * planned, before["epochs"])
     require(

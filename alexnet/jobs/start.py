@@ -1,17 +1,15 @@
-"""What the first process settles before a run's long work begins, in the order of `run.train`."""
+"""Preparing a job: all that the first process settles before the training begins."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 import yaml
 from torch import nn
 
-from alexnet.custom.cloning import Cloner
+from alexnet.custom.fingerprints import differing_parts, weights_fingerprint
 from alexnet.custom.parts import Identity, Parts
-from alexnet.custom.probe import FORWARD_HOOKS, Probe, has_hooks, weights_fingerprint
 from alexnet.data.dataset import (
     Dataset,
     keys_for_given,
@@ -23,37 +21,98 @@ from alexnet.data.record import DataRecord
 from alexnet.data.seen import find_seen
 from alexnet.data.sources.map_style import MapStyle
 from alexnet.errors import require
-from alexnet.jobs import resume
-from alexnet.model.nets import BuiltInNet, empty_net
+from alexnet.jobs import own_code, resume
+from alexnet.jobs.ranks import plan_run
+from alexnet.launch.environment import rank_from_environment
 from alexnet.model.tracing import Trace, trace_alexnet
 from alexnet.parallel.plan import Plan
+from alexnet.parallel.strategy import Strategy
 from alexnet.runs.checkpoint import NAMED_NETS, Checkpoint
 from alexnet.runs.folder import RunFolder
-from alexnet.runs.records import Metrics, differing_parts
+from alexnet.runs.records import Metrics
+from alexnet.runs.run_dirs import default_run_dir
 from alexnet.system.files import write_json, write_text
 from alexnet.system.machine import describe_machine
 from alexnet.training.config import RunConfig
 from alexnet.training.reporting import advice
-from alexnet.training.schedule import Schedule
-from alexnet.training.starting_net import images_trained_on, inherited_weights
+from alexnet.training.starting_state import images_trained_on, inherited_weights, schedule_of
 
 logger = logging.getLogger(__name__)
 
 GivenData = tuple[MapStyle, MapStyle | None]
 
-# These decide an optimizer's result. Others, such as `fused`, differ between PyTorch's versions.
-COMPARED_OPTIONS = {"lr", "momentum", "betas", "eps", "weight_decay", "nesterov", "amsgrad"}
+
+@dataclass(frozen=True)
+class Job:
+    """What the first process settles for all ranks."""
+
+    config: RunConfig
+    plan: Plan
+    identity: Identity
+    data: DataRecord
+    checkpoint: Path | None  # to resume from
+    finished: Metrics | None  # if there is nothing left to do
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(str(self.config.run_dir))
 
 
-def resolve(config: RunConfig, parts: Parts, data: GivenData | None) -> RunConfig:
-    """Have the config say what runs, where the user's data or optimizer replaces its keys."""
-    if data:
-        config = replace(config, data=keys_for_given(config.data))
+def resolve(config: RunConfig, parts: Parts, data: GivenData | None, is_first: bool) -> RunConfig:
+    """The config as it runs: with a folder, and with what the user's data and optimizer replace."""
+    recipe, run_dir = config.recipe, config.run_dir
     if parts.optimizer is not None:
-        rates = (float(group["lr"]) for group in _trial_optimizer(config, parts).param_groups)
-        recipe = replace(config.recipe, lr=next(filter(None, rates), 0.0), bias_lr=None)
-        config = replace(config, recipe=recipe)
-    return config
+        groups = own_code.trial_optimizer(config, parts).param_groups
+        rate = next(filter(None, (float(group["lr"]) for group in groups)), 0.0)
+        recipe = replace(recipe, lr=rate, bias_lr=None)
+    if is_first:
+        run_dir = str(RunFolder(run_dir or default_run_dir()).path)
+    data_keys = keys_for_given(config.data) if data else config.data
+    return replace(config, data=data_keys, recipe=recipe, run_dir=run_dir)
+
+
+def prepare(
+    config: RunConfig,
+    parts: Parts,
+    data: GivenData | None,
+    own_trace: Trace | None,
+    strategy: Strategy | None,
+    has_callbacks: bool,
+) -> tuple[Job, Dataset]:
+    """Check the settings, open the data, examine the user's code, plan, and open the folder."""
+    checkpoint, saved = RunFolder(str(config.run_dir)).latest() or (None, None)
+    starting_weights = check_settings(config, parts, saved)
+
+    dataset = without_seen_images(config, open_data(config, data, saved), parts.model, saved)
+    logger.info(f"Data: {dataset.description}")
+
+    classes = dataset.classes
+    trace = own_trace or trace_alexnet(config.model, len(classes))
+    require(  # stored runs may have spare outputs
+        trace.outputs >= len(classes) if saved else trace.outputs == len(classes),
+        f"The net has {trace.outputs} outputs, for {len(classes)} classes. Give its last layer "
+        "one for each class.",
+    )
+    identity, states = own_code.identify(config, parts, trace, classes, starting_weights)
+    if saved:
+        resume.check_same_parts(config, identity, saved, parts.model, states)
+        if saved.step < config.train.last_step(len(dataset.train)):
+            resume.check_no_state_is_lost(saved)
+    elif identity.unsaved_state and config.train.save:
+        cause = resume.describe_unsaved_state(identity.unsaved_state)
+        logger.warning(f"This run cannot be resumed. {cause}")
+
+    indivisible = trace.indivisible
+    if strategy or config.parallel.name != "single":
+        indivisible = own_code.probe_of(parts, config, classes).indivisible() | indivisible
+    is_built_in = own_code.may_train_a_copy(config, parts, identity, has_callbacks)
+    planned = replace(trace, indivisible=indivisible, is_built_in=is_built_in)
+    plan = plan_run(config, rank_from_environment(), strategy, planned)
+
+    finished = open_folder(config, plan, dataset, identity, checkpoint, saved)
+    if not (finished or config.train.init_from or parts.model is not None):
+        advice.warn_of_too_few_steps(config, len(dataset.train))
+    return Job(config, plan, identity, dataset.record, checkpoint, finished), dataset
 
 
 def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) -> list[float] | None:
@@ -84,7 +143,7 @@ def check_settings(config: RunConfig, parts: Parts, saved: Checkpoint | None) ->
             "train.save=false. Leave that key out, or use a new run_dir.",
         )
         resume.check_same_start(config, weights, saved)
-        resume.check_same_settings(config, _describe_functions(config, parts), saved)
+        resume.check_same_settings(config, own_code.describe_functions(config, parts), saved)
         return saved.fingerprints.get(resume.STARTING_WEIGHTS)
     require(
         source or not config.train.inherit_model,
@@ -117,7 +176,7 @@ def open_data(config: RunConfig, data: GivenData | None, saved: Checkpoint | Non
     )
     if saved:
         resume.check_same_data(config, dataset, saved)
-        resume.check_length(config, len(dataset.train) // batch_size, saved)
+        resume.check_length(config, len(dataset.train), saved)
         if not data:
             resume.check_source(config, dataset, saved)
     require(
@@ -146,54 +205,6 @@ def without_seen_images(
     return dataset.without(np.flatnonzero(is_seen).tolist(), is_certain)
 
 
-def examine(
-    config: RunConfig,
-    parts: Parts,
-    trace: Trace | None,
-    dataset: Dataset,
-    starting_weights: list[float] | None,
-    saved: Checkpoint | None,
-) -> tuple[Trace, Identity]:
-    """Find out what the net and the user's parts are. `trace` is that of a net that was passed."""
-    classes, model, own_net = dataset.classes, parts.model, None
-    if trace and model is not None:
-        require(  # stored runs may have spare outputs
-            trace.outputs >= len(classes) if saved else trace.outputs == len(classes),
-            f"The net has {trace.outputs} outputs, for {len(classes)} classes. Give its last layer "
-            "one for each class.",
-        )
-        if not _is_built_by_the_keys(model, config, classes):
-            own_net = f"{type(model).__name__}\n{trace.describe()}"
-        # A loss, an optimizer or a hook may reach into the net, and so must find it as it is.
-        is_alone = not (own_net or has_hooks(model) or parts.loss or parts.optimizer)
-        trace = replace(trace, is_built_in=is_alone)
-
-    probe, states = Probe(parts, config, classes), parts.states()
-    fingerprints = probe.fingerprints(of_net=bool(own_net))
-    if trace and model is not None:
-        states["frozen"] = _frozen_tensors(config, model, trace, probe.constant_buffers())
-    for part, state in states.items():
-        in_fp32 = {name: each.float() for name, each in state.items()}
-        fingerprints[f"{part} weights"] = weights_fingerprint(in_fp32) if state else []
-    if starting_weights:
-        fingerprints[resume.STARTING_WEIGHTS] = starting_weights
-    unsaved = probe.parts_with_unsaved_state()
-    identity = Identity(own_net, _describe_functions(config, parts), fingerprints, unsaved)
-    if saved:
-        resume.check_same_parts(config, identity, saved, model, states)
-        if saved.step < config.train.last_step(len(dataset.train) // config.train.batch_size):
-            resume.check_no_state_is_lost(saved)
-    elif unsaved and config.train.save:
-        logger.warning(f"This run cannot be resumed. {resume.describe_unsaved_state(unsaved)}")
-    return trace or trace_alexnet(config.model, len(classes)), identity
-
-
-def with_obstacles(trace: Trace, config: RunConfig, parts: Parts, dataset: Dataset) -> Trace:
-    """Add what the user's parts forbid to what the net's layers do."""
-    obstacles = Probe(parts, config, dataset.classes).obstacles()
-    return replace(trace, obstacles=obstacles | trace.obstacles)
-
-
 def open_folder(
     config: RunConfig,
     plan: Plan,
@@ -204,16 +215,16 @@ def open_folder(
 ) -> Metrics | None:
     """Say what will run, and write it down. For a run that has finished, return its metrics."""
     folder, train = RunFolder(str(config.run_dir)), config.train
-    steps_per_epoch = len(dataset.train) // train.batch_size
+    images = len(dataset.train)
     if path and path != folder.last:
         folder.fall_back_to(path)
     if saved:
-        is_trained = saved.step == train.last_step(steps_per_epoch)
+        is_trained = saved.step == train.last_step(images)
         if is_trained and (metrics := folder.finished(saved.step, config.eval.views)):
             logger.info(f"This run finished at step {saved.step}, so it is not trained again.")
             return metrics
         logger.info(f"Resuming after step {saved.step}.")
-    elif metrics := folder.finished(train.last_step(steps_per_epoch), config.eval.views):
+    elif metrics := folder.finished(train.last_step(images), config.eval.views):
         has_its_parts = not differing_parts(metrics["fingerprints"], identity.fingerprints)
         folder.require_no_results(unless=has_its_parts and metrics["images"] == dataset.identity)
         logger.info("This run has finished, so it is not trained again.")
@@ -224,7 +235,8 @@ def open_folder(
         logger.info(f"Taking {layers} from {train.init_from}; any other layer is new.")
     if not saved:
         folder.require_no_results()
-    schedule = Schedule.of_run(config, steps_per_epoch, saved)
+    schedule = schedule_of(config, images, saved)
+    steps_per_epoch = train.steps_per_epoch(images)
     logger.info(f"Schedule: {train.epochs} epochs; {schedule.describe(steps_per_epoch)}.")
     if plan.reason:
         logger.info(f"parallel=auto chose {plan}: {plan.reason}")
@@ -244,49 +256,3 @@ def _repeats_an_unsaved_run(config: RunConfig, parts: Parts) -> bool:
     stored = yaml.safe_load(path.read_text()) if path.exists() else {}
     is_same = stored | {"run_dir": config.run_dir} == asdict(config)
     return is_same and not config.train.save and parts.model is None
-
-
-def _frozen_tensors(
-    config: RunConfig, model: nn.Module, trace: Trace, buffers: list[str]
-) -> dict[str, torch.Tensor]:
-    """What training leaves as it is belongs to the experiment, unlike the other initial weights."""
-    last = {name for layer in trace.weighted[-1:] for name in layer.parameters}
-    frozen = [
-        name
-        for name, each in model.named_parameters()
-        if not (each.requires_grad and (config.recipe.lower_layers_rate or name in last))
-    ]
-    state = model.state_dict()
-    return {name: state[name].cpu() for name in (*frozen, *buffers) if name in state}
-
-
-def _is_built_by_the_keys(model: nn.Module, config: RunConfig, classes: list[str]) -> bool:
-    if not isinstance(model, BuiltInNet) or model.config != config.model:
-        return False
-    stock = empty_net(config.model, classes)
-    return (
-        (type(model), repr(model)) == (type(stock), repr(stock))
-        and model.state_dict().keys() == stock.state_dict().keys()
-        and not has_hooks(model, FORWARD_HOOKS)
-        and not any("forward" in vars(each) for each in model.modules())
-    )
-
-
-def _describe_functions(config: RunConfig, parts: Parts) -> dict[str, str]:
-    described = dict.fromkeys(parts.functions, "your own")
-    if parts.optimizer is not None:
-        optimizer = _trial_optimizer(config, parts)
-        options = [
-            {key: value for key, value in group.items() if key in COMPARED_OPTIONS}
-            for group in optimizer.param_groups
-        ]
-        described["optimizer"] = f"{type(optimizer).__name__} with {options}"
-    return described
-
-
-def _trial_optimizer(config: RunConfig, parts: Parts) -> torch.optim.Optimizer:
-    parts = Cloner(parts)()
-    if parts.model is not None:
-        return parts.make_optimizer(parts.model.parameters())
-    shapes = (each.shape for each in empty_net(config.model, [""] * 1000).parameters())
-    return parts.make_optimizer(nn.Parameter(torch.zeros(()).expand(each)) for each in shapes)

@@ -20,7 +20,7 @@ from alexnet.kernels.convolutions import (
     UnshuffledInput,
 )
 from alexnet.kernels.cpu import BlockInPieces, FastLinear
-from alexnet.kernels.fused import Formula, FusedBlock, fuse
+from alexnet.kernels.fused import BlockSpec, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
 from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
@@ -77,7 +77,7 @@ def accelerate(
     unfused = {}
     for convolution, name, block, sides in _blocks(net, trace) if trace else ():
         fast: nn.Module | None = None
-        if fuses and Formula.of(block) and convolution.bias is not None:
+        if fuses and BlockSpec.of(block) and convolution.bias is not None:
             with fall_back(f"the Triton kernels for {name}"):
                 fast = fuse(convolution, block, sides, dtype)
                 convolution.adds_bias = False
@@ -183,7 +183,7 @@ def _has_norm(block: nn.Module) -> bool:
 
 
 def _warn_of_unfused_norms(blocks: dict[str, Block]) -> None:
-    if all(map(Formula.of, blocks.values())):
+    if all(map(BlockSpec.of, blocks.values())):
         remedy = "python -m alexnet.doctor finds out why the Triton kernels do not run."
     else:
         remedy = "The Triton kernels do not cover such layers. In training, try train.compile=true."

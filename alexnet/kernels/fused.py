@@ -24,7 +24,7 @@ INTERPRETED_ROWS = 4096  # the interpreter pays for each program more than for i
 
 
 @dataclass(frozen=True)
-class Formula:
+class BlockSpec:
     """A block as the kernels see it: ReLU, LRN, spatial norm, pool, ReLU, each of them optional."""
 
     relu_first: bool = False
@@ -36,7 +36,7 @@ class Formula:
     relu_last: bool = False
 
     @classmethod
-    def of(cls, block: Block) -> "Formula | None":
+    def of(cls, block: Block) -> "BlockSpec | None":
         """`None` if the kernels do not cover these layers."""
         layers = list(block)
 
@@ -60,61 +60,61 @@ class Formula:
 class FusedBlock(nn.Module):
     """Adds the convolution's bias too, which saves a pass over the maps in each direction."""
 
-    def __init__(self, formula: Formula, convolution: nn.Conv2d) -> None:
+    def __init__(self, spec: BlockSpec, convolution: nn.Conv2d) -> None:
         super().__init__()
-        self.formula = formula
+        self.spec = spec
         self._convolution = (convolution,)  # in a tuple, or the state dict would list it again
 
     def forward(self, x: Tensor) -> Tensor:
-        output: Tensor = _Fused.apply(x, self._convolution[0].bias, self.formula)
+        output: Tensor = _Fused.apply(x, self._convolution[0].bias, self.spec)
         return output
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{key}={each}" for key, each in vars(self.formula).items() if each)
+        return ", ".join(f"{key}={each}" for key, each in vars(self.spec).items() if each)
 
 
 def fuse(
     convolution: nn.Conv2d, block: Block, sides: tuple[int, ...], dtype: torch.dtype
 ) -> FusedBlock:
-    """Fuse a block that has a formula, once the kernels have matched it on maps of these sides."""
-    formula, channels, device = (
-        Formula.of(block),
+    """Fuse a block that has a spec, once the kernels have matched it on maps of these sides."""
+    spec, channels, device = (
+        BlockSpec.of(block),
         convolution.out_channels,
         convolution.weight.device,
     )
-    assert formula
+    assert spec
     # A stand-in has the bias, since the real one may be zero or frozen.
     stand_in = nn.Conv2d(1, channels, 1, device="meta")
     stand_in.bias = bias = nn.Parameter(torch.linspace(-1, 1, channels, device=device))
-    check_block(FusedBlock(formula, stand_in), block, (2, channels, *sides), device, dtype, bias)
-    return FusedBlock(formula, convolution)
+    check_block(FusedBlock(spec, stand_in), block, (2, channels, *sides), device, dtype, bias)
+    return FusedBlock(spec, convolution)
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor, formula: Formula) -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Tensor, spec: BlockSpec) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last)
         _, channels, side, _ = x.shape
         output = normalised = _maps(x, side)
-        _launch("normalise", x, x, bias, normalised, **_lrn_arguments(formula, channels))
+        _launch("normalise", x, x, bias, normalised, **_lrn_arguments(spec, channels))
         winners = scales = pulls = None
-        if formula.pool:
-            pooled = (side - formula.pool) // 2 + 1
+        if spec.pool:
+            pooled = (side - spec.pool) // 2 + 1
             output, winners = _maps(x, pooled), _maps(x, pooled, torch.int8)
-            if formula.spatial_alpha:
+            if spec.spatial_alpha:
                 scales, pulls = (_maps(x, pooled, _with_range(x.dtype)) for _ in range(2))
             _launch(
                 "pool",
                 output,
                 *(normalised, output, winners, scales, pulls),
-                alpha=formula.spatial_alpha,
+                alpha=spec.spatial_alpha,
                 SIDE=side,
-                POOL=formula.pool,
-                SPATIAL=bool(formula.spatial_alpha),
-                RELU=formula.relu_last,
+                POOL=spec.pool,
+                SPATIAL=bool(spec.spatial_alpha),
+                RELU=spec.relu_last,
             )
         ctx.save_for_backward(x, bias, winners, scales, pulls)
-        ctx.formula = formula
+        ctx.spec = spec
         return output
 
     @staticmethod
@@ -123,7 +123,7 @@ class _Fused(torch.autograd.Function):
         x, bias, winners, scales, pulls = ctx.saved_tensors
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         _, channels, side, _ = x.shape
-        window = {"SIDE": side, "POOL": ctx.formula.pool}
+        window = {"SIDE": side, "POOL": ctx.spec.pool}
         terms = None
         if pulls is not None:
             terms = _maps(x, side, pulls.dtype)
@@ -136,18 +136,18 @@ class _Fused(torch.autograd.Function):
             *(x, bias, gradient, winners, scales, terms, slopes, bias_sums),
             SPATIAL=terms is not None,
             **window,
-            **_lrn_arguments(ctx.formula, channels),
+            **_lrn_arguments(ctx.spec, channels),
         )
         return slopes, bias_sums.sum(0), None
 
 
-def _lrn_arguments(formula: Formula, channels: int) -> dict[str, Any]:
-    column = channels // formula.columns if formula.columns else 0
+def _lrn_arguments(spec: BlockSpec, channels: int) -> dict[str, Any]:
+    column = channels // spec.columns if spec.columns else 0
     return {
-        "k": formula.k,
-        "alpha": formula.lrn_alpha,
+        "k": spec.k,
+        "alpha": spec.lrn_alpha,
         "COLUMN": column,
-        "RELU": formula.relu_first,
+        "RELU": spec.relu_first,
     }
 
 

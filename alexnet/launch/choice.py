@@ -2,43 +2,20 @@
 
 from dataclasses import replace
 from math import prod
-from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field
 
-from alexnet.errors import require, require_choice
+from alexnet.errors import require
 from alexnet.launch.environment import RankInfo
-from alexnet.launch.signals import IS_POSIX, require_posix
+from alexnet.launch.signals import require_posix
+from alexnet.model.precision import DTYPES, Precision
 from alexnet.model.tracing import Trace
 from alexnet.parallel.auto import Devices, quickest
+from alexnet.parallel.config import ParallelConfig
 from alexnet.parallel.plan import Plan
 from alexnet.parallel.planner import Planner
 from alexnet.parallel.strategy import DATA, SINGLE, STANDARD, STRATEGIES, Strategy
-from alexnet.settings.fields import NonNegativeFloat, PositiveInt, settings
-from alexnet.system.devices import DTYPES, Precision
-
-
-@settings
-class ParallelConfig:
-    """The `parallel` keys. Their values and meanings are in `conf/parallel/`."""
-
-    name: str
-    world_size: Annotated[PositiveInt, Field(le=1024)] | None
-    timeout: Annotated[NonNegativeFloat, Field(ge=1)]
-    backend: Literal["auto", "gloo"]
-    cut: str | None = None
-    micro_batches: PositiveInt | None = None
-    cores_per_rank: PositiveInt | None = None
-    link: Annotated[NonNegativeFloat, Field(gt=0)] | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("parallel", self.name, [*STRATEGIES, "auto"])
-
-    def under(self, strategy: str, world_size: int | None = None) -> Self:
-        """These settings for another strategy. Only data, hybrid and auto keep `world_size`."""
-        inherited = self.world_size if strategy in ("data", "hybrid", "auto") else None
-        return replace(self, name=strategy, world_size=world_size or inherited)
+from alexnet.system.files import IS_POSIX
 
 
 def choose_plan(

@@ -8,7 +8,6 @@ import codecs
 import io
 import linecache
 import logging
-import marshal
 import math
 import os
 import pickle
@@ -24,16 +23,13 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from queue import SimpleQueue
-from types import CodeType
 from typing import Any, TextIO, TypeVar
 
-import cloudpickle
 import torch
-from torch import nn
-from torch.nn.utils import parametrize
 
 from alexnet.errors import UserError, require
 from alexnet.launch.environment import RankInfo
+from alexnet.launch.pickling import pickled
 from alexnet.launch.rendezvous import LostPeerError
 from alexnet.launch.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
 from alexnet.system.console import IN_NOTEBOOK, in_notebook, log_to_console
@@ -113,27 +109,6 @@ def _pass_on(source: io.BufferedReader, target: TextIO) -> None:
     with source:
         for text in codecs.iterdecode(iter(source.read1, b""), "utf-8", "replace"):
             target.write(text)
-
-
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> object:
-        if isinstance(value, CodeType):  # cloudpickle would drop the file name from tracebacks
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, nn.Module) and parametrize.is_parametrized(value):
-            return object.__new__, (type(value),), vars(value)  # which PyTorch would refuse
-        return super().reducer_override(value)
-
-
-def pickled(work: object) -> bytes:
-    """Unlike `pickle`, this also sends the classes and functions of a script or a notebook."""
-    try:
-        Pickler(file := io.BytesIO()).dump(work)
-        return file.getvalue()
-    except (TypeError, pickle.PicklingError) as error:
-        raise UserError(
-            f"What you passed cannot be sent to the ranks: {error}.\n"
-            "Keep open files, locks and generators out of it, or use parallel=single."
-        ) from error
 
 
 def _supervise(

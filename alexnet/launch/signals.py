@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from alexnet.errors import require
+from alexnet.system.files import IS_POSIX
 
-IS_POSIX = hasattr(signal, "SIGUSR1")
 STOP_SIGNALS = (
     *(signal.SIGINT, signal.SIGTERM),
     *((signal.SIGUSR1, signal.SIGUSR2) if IS_POSIX else ()),

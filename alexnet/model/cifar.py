@@ -53,7 +53,7 @@ class CifarNet(nn.Module):
         }
         if has_lrn and not layer.lrn_after_pool:
             order = "activation", "crossing", "lrn", "pool"
-        elif layer.pool == "max":  # which gives the same values first, and leaves less work
+        elif layer.pool == "max":  # pooling before the activation gives the same, with less work
             order = "pool", "activation", "crossing", "lrn"
         else:
             order = "activation", "pool", "crossing", "lrn"

@@ -96,7 +96,7 @@ class ModelConfig:
         )
 
     def check_layers(self) -> None:
-        """Refuse what AlexNet cannot be built from, though another net may take it."""
+        """Refuse keys that give no built-in net. A net that is passed to `fit` skips this check."""
         if self.layers:
             self._check_table(self.layers)
             return

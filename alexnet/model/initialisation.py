@@ -13,6 +13,7 @@ from alexnet.model.config import ModelConfig, Widths
 from alexnet.model.nets import empty_net, new_net
 from alexnet.seeds import generator
 
+# With `init.scale_by_fan_in`, a smaller net's weights are scaled against this net's.
 FULL_SIZE: dict[str, Any] = {
     "widths": Widths(96, 256, 384, 384, 256, 256, 4096, 4096),
     "columns": 2,

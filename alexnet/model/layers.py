@@ -1,5 +1,6 @@
 """The layers that differ from PyTorch's own, other than the normalisations."""
 
+import re
 from collections import OrderedDict
 
 import torch
@@ -77,6 +78,11 @@ class Block(nn.Sequential):
                 self.add_module(name, layer)
 
 
+def short_name(path: str) -> str:
+    """What the commands call a layer within a block: `after_conv1.pool` is `pool1`."""
+    return re.sub(r"^after_\D*(\w*)\.(\w+)$", r"\2\1", path)
+
+
 class Dropout(nn.Module):
     """Section 4.2. Unlike `nn.Dropout`, it scales in evaluation, unless it is `inverted`."""
 
@@ -88,11 +94,11 @@ class Dropout(nn.Module):
         return drop(x, self.p, self.training, None, self.inverted)
 
     def extra_repr(self) -> str:
-        return f"p={self.p}" + ", inverted" * self.inverted
+        return f"p={self.p}, inverted" if self.inverted else f"p={self.p}"
 
 
 def drop(x: Tensor, p: float, training: bool, keep: Tensor | None, inverted: bool) -> Tensor:
-    """`keep` is the mask. Without one, PyTorch's global generator draws it."""
+    """`keep` is true for the values that stay. Without it, PyTorch's global generator chooses."""
     if not training:
         return x if inverted else x * (1 - p)
     kept = x * (torch.rand_like(x) >= p if keep is None else keep)

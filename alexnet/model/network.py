@@ -14,7 +14,7 @@ class AlexNet(nn.Module):
 
     The columns lie side by side along the channels, column 0 first. A layer that reads only its own
     column is a grouped convolution. `parallel=split` gives each column its own GPU (section 3.2).
-    Each `after_` block holds the ReLU, and any norms and pool, that follow its layer. The widths
+    `after_conv1` holds the ReLU, the norms and the pool that follow conv1, and so on. The widths
     and the other numbers are in `conf/model/`.
     """
 

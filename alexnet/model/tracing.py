@@ -65,7 +65,7 @@ class Layer:
     kind: Kind
     input: Shape
     output: Shape
-    groups: int  # of channels that do not affect each other
+    groups: int  # the number of sets of channels that it computes independently
     parameters: dict[str, Shape]  # by their names in the state dict
     buffers: dict[str, Shape]
     p: float = 0.0  # of dropout
@@ -93,8 +93,8 @@ class Layer:
         return f"{self.name or 'the net'} ({self.type})"
 
 
-class Part(Enum):
-    """What a strategy may divide."""
+class Aspect(Enum):
+    """An aspect of a step that a strategy may divide."""
 
     BATCH = "each batch between ranks"
     MICRO_BATCHES = "each batch into micro-batches"
@@ -107,9 +107,9 @@ class Trace:
     layers: list[Layer]
     outputs: int
     columns: int
-    is_chain: bool  # each layer reads the output of the one before, and nothing else happens
-    obstacles: dict[Part, str]  # what cannot be divided without changing the run, and why
-    is_built_in: bool = False  # so its layers may be fused, and its step replayed as a graph
+    is_chain: bool  # the net only runs its layers in turn, each on the output of the one before
+    indivisible: dict[Aspect, str]  # what cannot be divided without changing the run, and why
+    is_built_in: bool = False  # it runs only our code, so it may get fast layers and a CUDA graph
     draws_at_random: bool = False  # from PyTorch's global generator, apart from its dropout layers
     draws_from_numpy: bool = False
 
@@ -128,7 +128,7 @@ class Trace:
     def describe(self) -> str:
         """A line per layer, by which a resumed run can tell that its net is the same."""
         return "\n".join(
-            f"{layer} → {'×'.join(map(str, layer.output))}" + f", p={layer.p}" * bool(layer.p)
+            f"{layer} → {'×'.join(map(str, layer.output))}" + (f", p={layer.p}" if layer.p else "")
             for layer in self.layers
         )
 
@@ -170,7 +170,7 @@ def trace_net(net: nn.Module, config: ModelConfig) -> Trace:
 
 
 def unshare_layers(net: nn.Module) -> None:
-    """Make a layer without weights that stands in two places into two layers."""
+    """If one layer without weights, such as a ReLU, is used twice, give each place a copy."""
     seen = set()
     for name, module in list(net.named_modules(remove_duplicate=False)):
         if module in seen and not module.state_dict():
@@ -202,17 +202,17 @@ def _trace(net: nn.Module, config: ModelConfig, rows: int) -> Trace:
     # A dropout layer whose input has no row per image gets no seeded mask, and draws its own.
     unknown = (net.get_submodule(each.name) for each in layers if each.kind is Kind.UNKNOWN)
     draws_at_random = "torch" in drawn_from or any(type(m) in TYPES[Kind.DROPOUT] for m in unknown)
-    obstacles = {}
-    if obstacle := gap or _find_obstacle(net, layers):
-        obstacles = dict.fromkeys((Part.WEIGHTS, Part.DEPTH), obstacle)
+    indivisible = {}
+    if reason := gap or _why_indivisible(net, layers):
+        indivisible = dict.fromkeys((Aspect.WEIGHTS, Aspect.DEPTH), reason)
     if draws_at_random:
-        obstacles[Part.BATCH] = DRAWS_AT_RANDOM
+        indivisible[Aspect.BATCH] = DRAWS_AT_RANDOM
     for layer in layers:
         if normalises_by_batch(net.get_submodule(layer.name)):
-            obstacles[Part.MICRO_BATCHES] = (
+            indivisible[Aspect.MICRO_BATCHES] = (
                 f"{layer} takes statistics over the batch. Set parallel.micro_batches=1"
             )
-    trace = Trace(layers, logits.shape[1], config.columns, not gap, obstacles)
+    trace = Trace(layers, logits.shape[1], config.columns, not gap, indivisible)
     return replace(trace, draws_at_random=draws_at_random, draws_from_numpy="numpy" in drawn_from)
 
 
@@ -221,7 +221,7 @@ def normalises_by_batch(layer: nn.Module) -> bool:
 
 
 def keeps_its_statistics(layer: nn.Module) -> bool:
-    """A BatchNorm whose parameters are frozen does so."""
+    """Whether it is a BatchNorm with frozen parameters, whose running statistics are frozen too."""
     if not (isinstance(layer, BATCH_NORMS) and layer.affine and layer.track_running_stats):
         return False
     return not any(each.requires_grad for each in layer.parameters())
@@ -283,7 +283,7 @@ def _describe(name: str, module: nn.Module, input: Shape, output: Shape) -> Laye
     return replace(layer, kind=kind, groups=groups)
 
 
-def _find_obstacle(net: nn.Module, layers: list[Layer]) -> str | None:
+def _why_indivisible(net: nn.Module, layers: list[Layer]) -> str | None:
     for layer in layers:
         dimensions = (1,) if layer.kind is Kind.LINEAR else (1, 3)  # units, or maps
         if layer.kind is Kind.UNKNOWN or len(layer.output) not in dimensions:

@@ -1,4 +1,4 @@
-"""The collectives. What a step sends is timed, counted, and checked as NCCL requires."""
+"""The exchanges between ranks, which PyTorch calls collectives. Each is timed and counted."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from alexnet.memory import copy_to_host
 from alexnet.parallel.link import Link
 from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.system.devices import copy_to_host
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Ranks:
         return dist.init_device_mesh(self.sending_device.type, shape, mesh_dim_names=names)
 
     def within(self, group: "dist.ProcessGroup | None") -> Self:
-        """The ranks of a smaller group; or, with none, this one alone."""
+        """The ranks of a smaller group. Without a group, this rank alone."""
         few = copy(self)
         few.group = group
         few.rank, few.size = (group.rank(), group.size()) if group else (0, 1)
@@ -169,13 +169,17 @@ def require_sendable(tensor: Tensor, device: torch.device) -> None:
 
 
 def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
-    """Concatenate the ranks' parts. Each rank uses all of them, so backward is a reduce-scatter."""
+    """Concatenate the ranks' parts. This is where the columns cross.
+
+    Every rank reads every part, so in the backward pass a part's gradient is the sum of all ranks'
+    gradients for it. That is a reduce-scatter.
+    """
     backward = partial(ranks.reduce_scatter, dim=dim)
     return _exchange(part, partial(ranks.all_gather, dim=dim), backward)
 
 
 def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
-    """Sum the ranks' terms. Each rank has a share of the loss, so backward sums too."""
+    """Sum the ranks' terms. Each rank has only a share of the loss, so the gradients add up too."""
     return _exchange(term, ranks.all_reduce, ranks.all_reduce)
 
 

@@ -45,8 +45,8 @@ class ParallelContext:
     def parallelize(self, net: Net, dtype: torch.dtype) -> Net:
         """Turn a whole net into this rank's part of it, on its device, in place.
 
-        The parameters stay the same objects, under the same names. Called on its rows of the batch,
-        the part returns the whole net's logits, and its backward pass starts the gradients' sum.
+        Each parameter keeps its name, and shrinks to this rank's shard. Hooks fetch what a layer
+        needs from other ranks, so the net's `forward` is unchanged and still gives all the logits.
         """
         plan = self.plan
         if plan.size > 1:
@@ -54,7 +54,7 @@ class ParallelContext:
             self._divide_layers(net)
         for name, tensor in chain(net.named_parameters(), net.named_buffers()):
             if plan.trace.is_built_in or plan.size > 1:
-                # A view would keep the whole tensor, or the checkpoint's mapped file.
+                # Copy the shard, since a view would keep the whole tensor in memory.
                 is_map = tensor.dim() == 4 and plan.trace.is_built_in
                 order = torch.channels_last if is_map else torch.preserve_format
                 tensor.data = self._shard(name, tensor.data).clone(memory_format=order)
@@ -88,7 +88,7 @@ class ParallelContext:
             relay_in_evaluation(net, self.stages)
 
     def _exchange(self, layer: LayerPlan, _module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        """Make a layer's input from this rank's part of the output below. The columns meet here."""
+        """Before a layer runs, fetch the parts of its input that other ranks have computed."""
         (x,) = inputs
         for axes, dim in layer.gathers:
             along = 0 if dim == BATCH else x.dim() - 1
@@ -99,7 +99,7 @@ class ParallelContext:
         return self.in_the_nets_format(x)
 
     def finish_gradients(self) -> None:
-        """Complete the all-reduce. This is called between the backward pass and the update."""
+        """Wait for the sum of the replicas' gradients. Without replicas, nothing is sent."""
         self._reducer.finish()
 
     def abandon_gradients(self) -> None:
@@ -107,7 +107,7 @@ class ParallelContext:
         self._reducer.reset()
 
     def in_the_nets_format(self, x: Tensor) -> Tensor:
-        """Maps arrive channels-last. A user's net gets them as a plain loop would give them."""
+        """Our nets keep their maps channels-last in memory. A user's net gets the usual order."""
         return x if self.plan.trace.is_built_in else x.contiguous()
 
     def image_rows(self, batch_size: int) -> slice:
@@ -116,7 +116,7 @@ class ParallelContext:
         return slice(rows.start, rows.stop if self.stages.is_first else rows.start)
 
     def logit_rows(self, batch_size: int) -> slice:
-        """The rows that it needs labels for."""
+        """The rows of the global batch that this rank has logits for, and so needs labels for."""
         rows = self.plan.rows(self.ranks.rank, self.plan.layers[-1], batch_size)
         return slice(rows.start, rows.stop)
 
@@ -124,7 +124,7 @@ class ParallelContext:
         return list(plan_masks(self.plan, self.ranks.rank, batch_size))
 
     def whole_batch(self, own_rows: Tensor, batch_size: int) -> Tensor:
-        """Join all ranks' `logit_rows`, which need not be equally many."""
+        """Join the ranks' `logit_rows` into the whole batch. They need not have equally many."""
         rows, ranks = self.logit_rows(batch_size), self._groups[self.plan.layers[-1].batch_axes]
         if ranks.size == 1:
             return own_rows
@@ -132,14 +132,14 @@ class ParallelContext:
         return all_reduce(ranks, whole.slice_scatter(own_rows, 0, rows.start, rows.stop))
 
     def sum_over_batch(self, partial_sums: Tensor) -> Tensor:
-        """All-reduce sums over this rank's `logit_rows` into sums over the global batch."""
+        """Given sums over this rank's `logit_rows`, return the sums over the whole batch."""
         own = partial_sums if self.stages.is_last else torch.zeros_like(partial_sums)
         return self._groups[self.plan.layers[-1].batch_axes | self.plan.stage_axes].all_reduce(own)
 
-    def shard(self, canonical: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def shard(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Views of this rank's parts of the whole net's state dict or momentum."""
-        held = (name for name in canonical if self.plan.tensor(name).stage == self.stages.rank)
-        return {name: self._shard(name, canonical[name]) for name in held}
+        held = (name for name in state if self.plan.tensor(name).stage == self.stages.rank)
+        return {name: self._shard(name, state[name]) for name in held}
 
     def _shard(self, name: str, whole: Tensor) -> Tensor:
         mesh, where = self.plan.mesh, self.plan.tensor(name)
@@ -159,12 +159,12 @@ class ParallelContext:
         if mesh.index(rank, self.plan.within_stage) > 0:
             return {}
         # The first rank of each stage now holds that stage's tensors, and passes them on.
-        canonical = {name: whole for name, whole in wholes.items() if whole is not None}
-        for stage, names in list(enumerate(self.stages.all_gather_object(list(canonical))))[1:]:
+        state = {name: whole for name, whole in wholes.items() if whole is not None}
+        for stage, names in list(enumerate(self.stages.all_gather_object(list(state))))[1:]:
             for name in names:
-                sent = canonical[name].to(self.ranks.device) if stage == self.stages.rank else None
-                canonical[name] = self.stages.broadcast(sent, stage).cpu()
-        return canonical if self.ranks.is_first else {}
+                sent = state[name].to(self.ranks.device) if stage == self.stages.rank else None
+                state[name] = self.stages.broadcast(sent, stage).cpu()
+        return state if self.ranks.is_first else {}
 
 
 def _make_groups(plan: Plan, ranks: Ranks) -> dict[Axes, Ranks]:

@@ -1,4 +1,8 @@
-"""Section 4.2 on many ranks: each takes its rows and units of one seeded draw."""
+"""Section 4.2 on several ranks.
+
+Every rank draws the same dropout mask for the whole layer, from the seed and the step, and uses its
+own part of it. So nothing is sent, and all strategies drop the same units.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -54,7 +58,9 @@ def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
         if layer.kind is not Kind.DROPOUT:
             continue
         counts[below] += 1
-        purpose = f"dropout in {below}" + f", number {counts[below]}" * (counts[below] > 1)
+        purpose = f"dropout in {below}"
+        if counts[below] > 1:
+            purpose += f", number {counts[below]}"
         channels, *map_shape = layer.input
         if layer.type == "Dropout2d":  # which drops whole maps
             map_shape = [1] * len(map_shape)
@@ -66,7 +72,7 @@ def plan_masks(plan: Plan, rank: int, batch_size: int) -> Iterator[Mask]:
 
 
 class SeededDropout:
-    """Has a net's dropout layers apply the masks that were drawn for them."""
+    """Makes a net's dropout layers apply our masks, and not draw their own."""
 
     def __init__(self, net: nn.Module, masks: Sequence[Mask]) -> None:
         self.layers = [net.get_submodule(mask.layer) for mask in masks]
@@ -84,9 +90,9 @@ class SeededDropout:
             for layer in set(self.layers):
                 del layer.forward
 
-    def give(self, keep: Sequence[Tensor]) -> None:
+    def use(self, masks: Sequence[Tensor]) -> None:
         """Take the masks for the next forward pass."""
-        self._given, self._calls = list(zip(self.layers, keep, strict=True)), Counter()
+        self._given, self._calls = list(zip(self.layers, masks, strict=True)), Counter()
 
     def _drop(self, layer: Any, x: Tensor) -> Tensor:
         masks = [mask for owner, mask in self._given if owner is layer]

@@ -1,4 +1,4 @@
-"""What `parallelize` does to single layers."""
+"""What `ParallelContext.parallelize` does to single layers."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ OUTPUT_SIZES = ("out_channels", "out_features")
 
 
 def resize(module: nn.Module, plan: LayerPlan, mesh: Mesh) -> None:
-    """Make a layer's own record of its sizes agree with the shard that it is about to hold."""
+    """Set attributes such as `out_channels` and `groups` to those of this rank's shard."""
     layer = plan.layer
     sizes: dict[str, int] = {}
     if plan.input_axes:
@@ -36,7 +36,10 @@ def resize(module: nn.Module, plan: LayerPlan, mesh: Mesh) -> None:
 
 
 class RowParallelLinear(nn.Linear):
-    """The last layer. Each rank multiplies the inputs that it holds; the bias follows their sum."""
+    """The last layer. Each rank has the weights for its own inputs, and so a term of every logit.
+
+    The ranks add up their terms. Each holds the whole bias, and adds it to that sum.
+    """
 
     ranks: Ranks
 

@@ -4,12 +4,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.runs.records import Sending
+from alexnet.parallel.stopwatch import Span, Stopwatch
+
+
+class Sending(Span):
+    what: str  # activations, activation gradients or weight gradients
+    bytes: int
 
 
 class Link:
-    """It covers the training steps alone, which is when the stopwatch runs."""
+    """It counts and slows only what the training steps send, which is when the stopwatch runs."""
 
     def __init__(self, stopwatch: Stopwatch) -> None:
         self.gbits: float | None = None  # the emulated speed, per second

@@ -25,7 +25,7 @@ class Mesh:
         return prod(self.sizes.values())
 
     def axes(self, names: Iterable[str]) -> Axes:
-        """Those of the named axes that divide anything, by having more than one rank."""
+        """The named axes, without those of size 1, which divide nothing."""
         return frozenset(name for name in names if self.sizes[name] > 1)
 
     def count(self, axes: Iterable[str]) -> int:
@@ -50,7 +50,7 @@ class Mesh:
 
 
 def counted(number: int, thing: str) -> str:
-    return f"{number} {thing}{'s' * (number > 1)}"
+    return f"{number} {thing}s" if number > 1 else f"{number} {thing}"
 
 
 BATCH, CHANNELS = 0, 1  # the dimensions of a layer's input
@@ -60,8 +60,9 @@ BATCH, CHANNELS = 0, 1  # the dimensions of a layer's input
 class LayerPlan:
     """One layer's share of the work.
 
-    Under `split`, a convolution that reads both columns has no `input_axes`. Its `output_axes` are
-    {"column"}, and its `gathers` are [({"column"}, CHANNELS)].
+    Take a convolution that reads both columns, under `split`. A rank needs all of its input, so it
+    has no `input_axes`, and its `gathers` are [({"column"}, CHANNELS)]. A rank computes only half
+    of its output, so its `output_axes` are {"column"}.
     """
 
     layer: Layer
@@ -72,7 +73,7 @@ class LayerPlan:
     # Its input is the output below, all-gathered and then sliced. Each entry is (axes, dimension).
     gathers: list[tuple[Axes, int]]
     slices: list[tuple[Axes, int]]
-    sum_axes: Axes = NO_AXES  # the last layer's outputs are partial sums along these
+    sum_axes: Axes = NO_AXES  # in the last layer, the ranks along these add up their outputs
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ class TensorPlan:
     """Where a parameter or a buffer lies."""
 
     stage: int
-    shards: Axes
-    dim: int  # along which the shards are cut
+    shards: Axes  # the ranks along these axes hold different parts of it
+    dim: int  # the dimension along which those parts are cut
     replicas: Axes  # the ranks along these axes hold the same values
     reduces: Axes  # the gradient is all-reduced along these axes
 
@@ -120,16 +121,17 @@ class Plan:
             if not layer.is_weighted:  # it goes along with the layer before it
                 yield LayerPlan(layer, stage, rows, channels, channels, [], [])
                 continue
-            stage += below in self.cuts
+            if below in self.cuts:
+                stage += 1
             if layer.kind is Kind.LINEAR:
                 division = strategy.fc
             batch, weights = mesh.axes(division.batch), mesh.axes(division.weights)
             sums = NO_AXES
-            if layer is weighted[-1]:  # sharded by its inputs, so any number of classes will do
+            if layer is weighted[-1]:  # cut by its inputs, since the classes need not divide evenly
                 reads, writes, sums = weights, NO_AXES, weights
-            elif layer.groups % mesh.count(weights) == 0:  # it stays within its column
+            elif layer.groups % mesh.count(weights) == 0:  # it reads only its own column
                 reads, writes = weights, weights
-            elif layer.groups == 1:  # it reads all input channels, and its outputs are sharded
+            elif layer.groups == 1:  # it reads all columns, and computes its own column's outputs
                 reads, writes = NO_AXES, weights
             else:  # its groups straddle the columns, so every rank computes all of it
                 reads, writes = NO_AXES, NO_AXES
@@ -146,7 +148,7 @@ class Plan:
     def tensors(self) -> dict[str, TensorPlan]:
         plans, summed = {}, NO_AXES
         for each in self.layers:
-            summed |= each.sum_axes  # from here on, these ranks all compute the same gradients
+            summed |= each.sum_axes  # after that sum, these ranks compute the same gradients
             for name, shape in (each.layer.parameters | each.layer.buffers).items():
                 if each.sum_axes and len(shape) > 1:
                     shards, dim = each.sum_axes, 1
@@ -195,4 +197,6 @@ class Plan:
         text = f"{self.strategy.name} on {self.mesh}"
         if self.cuts:
             text += f", cut after {' and '.join(self.cuts)}"
-        return text + f", in {self.micro_batches} micro-batches" * (self.micro_batches > 1)
+        if self.micro_batches > 1:
+            text += f", in {self.micro_batches} micro-batches"
+        return text

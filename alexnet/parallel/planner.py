@@ -7,7 +7,7 @@ from itertools import combinations, pairwise
 from math import prod
 
 from alexnet.errors import UserError, require, require_choice
-from alexnet.model.tracing import Part, Trace
+from alexnet.model.tracing import Aspect, Trace
 from alexnet.parallel.plan import Mesh, Plan, counted
 from alexnet.parallel.strategy import STANDARD, Strategy
 
@@ -65,8 +65,8 @@ class Planner:
         mesh = Mesh({axis: fixed.get(axis, size // least) for axis in strategy.mesh})
         plan = Plan(strategy, mesh, self.trace)
         divides_weights = mesh.axes([*strategy.conv.weights, *strategy.fc.weights])
-        _refuse_obstacle(plan, Part.WEIGHTS, divides_weights)
-        _refuse_obstacle(plan, Part.DEPTH, plan.stage_axes)
+        _refuse_obstacle(plan, Aspect.WEIGHTS, divides_weights)
+        _refuse_obstacle(plan, Aspect.DEPTH, plan.stage_axes)
         if divides_weights or plan.stage_axes:
             _check_layers(plan)
         if self.batch_size:
@@ -74,8 +74,8 @@ class Planner:
         if plan.stage_axes:
             plan = replace(plan, cuts=self._cuts(plan), micro_batches=self._micro_batches(plan))
             _check_stages(plan)
-        _refuse_obstacle(plan, Part.BATCH, any(each.batch_axes for each in plan.layers))
-        _refuse_obstacle(plan, Part.MICRO_BATCHES, plan.micro_batches > 1)
+        _refuse_obstacle(plan, Aspect.BATCH, any(each.batch_axes for each in plan.layers))
+        _refuse_obstacle(plan, Aspect.MICRO_BATCHES, plan.micro_batches > 1)
         return plan
 
     def _cuts(self, plan: Plan) -> tuple[str, ...]:
@@ -111,11 +111,11 @@ class Planner:
         return wanted or min(possible, key=lambda count: abs(count - MICRO_BATCHES))
 
 
-def _refuse_obstacle(plan: Plan, part: Part, is_divided: object) -> None:
-    if is_divided and part in plan.trace.obstacles:
+def _refuse_obstacle(plan: Plan, part: Aspect, is_divided: object) -> None:
+    if is_divided and part in plan.trace.indivisible:
         raise UserError(
             f"parallel={plan.strategy.name} divides {part.value}, so it would not compute the same "
-            f"run as parallel=single: {plan.trace.obstacles[part]}."
+            f"run as parallel=single: {plan.trace.indivisible[part]}."
         )
 
 

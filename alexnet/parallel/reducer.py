@@ -1,4 +1,6 @@
-"""The all-reduce of the gradients, which goes on during the backward pass.
+"""Summing the gradients of replicas: ranks that hold the same weights, but see other images.
+
+The sum starts during the backward pass. The paper's two columns are no replicas, and need none.
 
 `DistributedDataParallel` reduces a whole net over one group, through a copy. Here each parameter
 has its own group, and a large gradient is reduced in place.

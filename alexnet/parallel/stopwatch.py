@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
-
-from alexnet.runs.records import Computing
 
 PHASES = {  # with their titles
     "data": "data wait",
@@ -20,6 +18,16 @@ PHASES = {  # with their titles
 _REPLAY = "replay"
 
 Marks = list[tuple[str | None, str, Any]]  # a phase, a layer, and their start as a time or an event
+
+
+class Span(TypedDict):
+    start: float  # in seconds, from the start of the step
+    end: float
+    layer: str  # empty where it is not known
+
+
+class Computing(Span):
+    phase: str  # a key of `step_ms`
 
 
 class Stopwatch:
@@ -73,7 +81,12 @@ class Stopwatch:
         """On a CPU, what has happened since the last reading, in order."""
         marks = [*self._marks, (None, "", time.perf_counter())]
         return [
-            {"start": start, "end": end, "phase": phase, "layer": layer * (phase != "update")}
+            {
+                "start": start,
+                "end": end,
+                "phase": phase,
+                "layer": "" if phase == "update" else layer,
+            }
             for (phase, layer, start), (*_, end) in pairwise(marks)
             if phase
         ]

@@ -1,4 +1,9 @@
-"""A strategy is a description: a mesh of ranks, and what each of its axes divides."""
+"""Section 3.2: the ways to divide a net among GPUs.
+
+A strategy lays the ranks out in a grid, the *mesh*, and says what each of its axes divides. The
+ranks along a `batch` axis take different images, and those along a `weights` axis hold different
+kernels or units. The paper's own strategy is `SPLIT`, with two columns and one replica.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,7 +55,8 @@ class Strategy:
 
 SINGLE = Strategy("single", mesh={})
 
-# Section 3.2, model (tensor) parallelism: a rank per column. Further ranks are replicas.
+# Model (tensor) parallelism, with a rank for each column. More ranks make replicas of that group,
+# which divide the batch.
 SPLIT = Strategy(
     "split",
     mesh={"replica": "rest", "column": "columns"},

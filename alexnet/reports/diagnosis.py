@@ -24,7 +24,8 @@ from alexnet.launch.processes import launch
 from alexnet.launch.rendezvous import EXCHANGE_ADVICE, start_rank
 from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm
-from alexnet.system.devices import Precision, open_device
+from alexnet.model.precision import Precision
+from alexnet.system.devices import open_device
 from alexnet.system.machine import describe_machine, summarise_machine
 
 GB = 1e9

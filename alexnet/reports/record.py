@@ -4,35 +4,25 @@ import json
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from alexnet.data.sources.synthetic import with_default_counts
 from alexnet.errors import UserError, require
 from alexnet.reports.plots import steps_per_epoch
 from alexnet.reports.tables import describe_hours, describe_views
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
 from alexnet.runs.records import Fingerprints
-from alexnet.settings.fields import flatten, parse
+from alexnet.settings.fields import flatten
 from alexnet.system.machine import describe_cores, summarise_machine
-from alexnet.training.config import RunConfig
+from alexnet.training.config import RunConfig, run_settings
 
 logger = logging.getLogger(__name__)
 
-# These say where a run is kept, how fast and how far it goes, and how it is scored. They leave
-# the path of its weights as it is.
-INCIDENTAL_KEYS = {
-    *("run_dir", "device", "deterministic", "parallel.timeout", "eval.views", "eval.batch_size"),
-    *("data.cache_dir", "data.workers", "data.verify"),
-    *("train.max_steps", "train.checkpoint_minutes", "train.keep_epochs", "train.profile"),
-    *("train.kernels", "train.cuda_graph", "train.compile", "train.unshuffle_conv1"),
-    *("train.dense_columns", "train.save", "parallel.backend"),
-}
 _UNREADABLE = (UserError, OSError, ValueError, TypeError, LookupError, yaml.YAMLError)
 
 
@@ -120,27 +110,6 @@ def runs_of_sweep(sweep: Path) -> list[RunRecord]:
     return runs
 
 
-def run_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's keys in the form in which runs compare. One that it lacks ran at its default."""
-
-    def known(schema: Any, values: Any) -> Any:
-        if not is_dataclass(schema) or not isinstance(values, dict):
-            return values
-        types = {each.name: each.type for each in fields(schema)}
-        return {key: known(types[key], value) for key, value in values.items() if key in types}
-
-    run = parse(RunConfig, known(RunConfig, config))
-    if run.data.name == "synthetic":
-        run.data = with_default_counts(run.data)
-    return dict(flatten(asdict(run)))
-
-
-def stored_settings(folder: Path) -> dict[str, Any] | None:
-    with suppress(*_UNREADABLE):
-        return run_settings(yaml.safe_load(RunFolder(folder).config.read_text()))
-    return None
-
-
 def seconds_for_whole_run(metrics: Mapping[str, Any]) -> float | None:
     """At the measured speed, with a validation in each epoch. None for a run that is whole."""
     planned, speed = metrics.get("planned_steps", 0), metrics["images_per_second"]
@@ -165,10 +134,12 @@ def describe_whole_time(runs: Sequence[Mapping[str, Any]], whole: str) -> list[s
 def read_run(folder: RunFolder) -> RunRecord:
     config, saved = yaml.safe_load(folder.config.read_text()), _latest_checkpoint(folder)
     failure = folder.failure.read_text().partition("\n")[0] if folder.failure.exists() else ""
-    # A job may have failed over a value that the config refuses.
-    settings = (
-        (stored_settings(folder.path) or dict(flatten(config))) if failure else run_settings(config)
-    )
+    try:
+        settings = run_settings(config)
+    except UserError:
+        if not failure:
+            raise
+        settings = dict(flatten(config))  # the job has failed over one of these values
     results: dict[str, Any]
     if folder.metrics.exists():
         results = dict(folder.results())

@@ -1,14 +1,11 @@
 """Figure 2 as a table of layers, and a table of what each rank holds and sends."""
 
-import re
 from dataclasses import dataclass
 from math import prod
 
-from torch import nn
-
 from alexnet.model.config import ModelConfig
-from alexnet.model.nets import empty_net
-from alexnet.model.normalisation import SPATIAL_WINDOW, SpatialNorm
+from alexnet.model.layers import short_name
+from alexnet.model.receptive_fields import receptive_fields
 from alexnet.model.tracing import Trace
 from alexnet.parallel.costs import Costs, RankCosts
 from alexnet.reports.tables import table
@@ -29,25 +26,18 @@ class LayerSummary:
 
 def summarise_layers(config: ModelConfig, trace: Trace, rank: RankCosts) -> list[LayerSummary]:
     """Activation functions and dropout get no row, since they change neither shape nor field."""
-    net, rows = empty_net(config, [""] * trace.outputs), []
-    field = spacing = 1  # spacing: the pixels between two neighbouring outputs
-    sent = 0
+    fields, rows, sent = receptive_fields(config, trace), [], 0
     for layer in trace.layers:
-        module = net.get_submodule(layer.name)
-        window = SPATIAL_WINDOW if isinstance(module, SpatialNorm) else _size(module, "kernel_size")
-        if isinstance(module, nn.Flatten):
-            window = layer.input[-1]
-        field, spacing = field + (window - 1) * spacing, spacing * _size(module, "stride")
         sent += rank.bytes_sent_by_layer.get(layer.name, 0)  # a `Crossing` sends for the next row
         reads_all_channels = layer.groups == 1 and layer is not trace.layers[0]
         if layer.has_own_output:
             rows.append(
                 LayerSummary(
-                    name=re.sub(r"after_\D*(\w*)\.(\w+)", r"\2\1", layer.name),  # as in pool1
+                    name=short_name(layer.name),
                     output=layer.output,
                     parameters=sum(map(prod, layer.parameters.values())),
                     multiply_adds=layer.multiply_adds,
-                    receptive_field=min(field, config.crop_size),
+                    receptive_field=min(fields[layer.name].side, config.crop_size),
                     crosses_columns=reads_all_channels and config.columns > 1,
                     activation_bytes=rank.output_bytes_by_layer.get(layer.name, 0),
                     bytes_sent=sent,
@@ -55,11 +45,6 @@ def summarise_layers(config: ModelConfig, trace: Trace, rank: RankCosts) -> list
             )
             sent = 0
     return rows
-
-
-def _size(module: nn.Module, setting: str) -> int:
-    value = getattr(module, setting, 1)
-    return int(value[0] if isinstance(value, tuple) else value)
 
 
 def describe_layers(layers: list[LayerSummary]) -> str:

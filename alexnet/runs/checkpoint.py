@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
-from alexnet.data.seen import TrainingSet
+from alexnet.data.record import TrainingSet
 from alexnet.data.statistics import Statistics
 from alexnet.errors import UserError, require
 from alexnet.foreign import TORCHVISION, formats, read_foreign

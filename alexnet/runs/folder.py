@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from alexnet.errors import UserError, require
 from alexnet.runs.checkpoint import Checkpoint, DamagedCheckpointError
 from alexnet.runs.records import Metrics, Results
+from alexnet.runs.run_dirs import MACHINE
 from alexnet.system.files import require_replaceable, write_text, writing
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class RunFolder:
         self.previous = self.path / "previous.pt"
         self.best = self.path / "best.pt"
         self.config = self.path / "config.yaml"
-        self.machine = self.path / "machine.json"
+        self.machine = self.path / MACHINE
         self.metrics = self.path / "metrics.json"
         self.steps = self.path / "steps.jsonl"
         self.failure = self.path / "failure.txt"
@@ -93,7 +94,7 @@ class RunFolder:
         )
 
     def keep_records_past(self, step: int | None) -> None:
-        """Starting from this checkpoint's step, or afresh, cuts the logs. Lose nothing by that.
+        """Back up the logs that a start from this step would cut. `None` is a fresh start.
 
         The exception is what an interrupted run logged after its checkpoint, which it repeats.
         """

@@ -12,8 +12,9 @@ from torch import Tensor, nn, profiler
 
 from alexnet.memory import private_bytes, release_freed_memory
 from alexnet.parallel.collectives import Ranks
+from alexnet.parallel.link import Sending
 from alexnet.parallel.plan import Plan
-from alexnet.runs.records import Sending, Speed, Timeline
+from alexnet.runs.records import Speed, Timeline
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
 CPU_WARM_UP_STEPS = 3

@@ -1,27 +1,12 @@
 """What a run reports, as it stands in `metrics.json` and in its checkpoints."""
 
-from math import dist, hypot, isfinite
 from typing import Any, NotRequired, TypedDict
+
+from alexnet.parallel.link import Sending
+from alexnet.parallel.stopwatch import Computing
 
 # What each part that was passed to `fit` computes from fixed inputs, whatever the seed.
 Fingerprints = dict[str, list[float]]
-
-
-# As shares of a fingerprint's size. Another device, or another algorithm for a convolution, moves a
-# deep net's results by far more than it moves a loss.
-_TOLERANCES = {"net": 5e-3, "net's gradients": 3e-2, "transform": 2e-3}
-_EXACT = ("weights", "layers", "jumps")  # checksums, and lists of places or steps
-
-
-def differing_parts(first: Fingerprints, second: Fingerprints) -> list[str]:
-    """The parts that only one run has, or whose results differ by more than rounding."""
-
-    def agree(part: str) -> bool:
-        ours, theirs = ([n if isfinite(n) else 0 for n in e.get(part, [])] for e in (first, second))
-        tolerance = 0 if part.endswith(_EXACT) else _TOLERANCES.get(part, 1e-4) * hypot(*ours)
-        return len(ours) == len(theirs) and dist(ours, theirs) <= tolerance
-
-    return [part for part in first | second if not agree(part)]
 
 
 def has_top5(classes: int | None) -> bool:
@@ -29,7 +14,7 @@ def has_top5(classes: int | None) -> bool:
     return classes is None or classes > 5
 
 
-class Step(TypedDict):
+class StepRecord(TypedDict):
     """A line of `steps.jsonl`."""
 
     step: int  # from 1
@@ -56,21 +41,6 @@ class Validation(TrainingError):
     top5_error: float
     loss: float
     images: int
-
-
-class Span(TypedDict):
-    start: float  # in seconds, from the start of the step
-    end: float
-    layer: str  # empty where it is not known
-
-
-class Computing(Span):
-    phase: str  # a key of `step_ms`
-
-
-class Sending(Span):
-    what: str  # activations, activation gradients or weight gradients
-    bytes: int
 
 
 class Timeline(TypedDict):

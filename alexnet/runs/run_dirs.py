@@ -14,7 +14,12 @@ import psutil
 
 from alexnet.system.files import writing
 
+MACHINE = "machine.json"  # which only a run writes
 _runs_started: Counter[Path] = Counter()  # by this process, for each launcher's job
+
+
+def holds_a_run(folder: Path) -> bool:
+    return (folder / MACHINE).exists()
 
 
 def default_run_dir() -> Path:

@@ -2,25 +2,26 @@
 
 import shutil
 import time
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
 from alexnet.system.files import atomic_write, flush_to_disk
-from alexnet.training.config import TrainConfig
 
 
 class Saver:
     """If a write fails, the next call raises its error. Without a folder, nothing is written."""
 
-    def __init__(self, folder: RunFolder | None, train: TrainConfig, steps_per_epoch: int) -> None:
-        self._folder, self._train, self._steps_per_epoch = folder, train, steps_per_epoch
+    def __init__(self, folder: RunFolder | None, minutes: float, kept: Mapping[int, int]) -> None:
+        """A save is due every so many `minutes`. `kept` has the epochs to keep, by their steps."""
+        self._folder, self._minutes, self._kept = folder, minutes, kept
         self._saved_at = time.monotonic()
         self._thread = ThreadPoolExecutor(1, "alexnet-save")
         self._writing: tuple[Future[None], Checkpoint] | None = None
 
     def is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= 60 * self._train.checkpoint_minutes
+        return time.monotonic() - self._saved_at >= 60 * self._minutes
 
     def save(self, snapshot: Checkpoint, is_best: bool, in_background: bool) -> int:
         """Return the bytes that stay in memory until the write is over."""
@@ -34,9 +35,8 @@ class Saver:
 
     def keep(self, snapshot: Checkpoint) -> None:
         """Write it as `epoch-N.pt`, if it ends one of `train.keep_epochs`."""
-        epoch, rest = divmod(snapshot.step, self._steps_per_epoch)
-        if self._folder and epoch in self._train.keep_epochs and not rest:
-            snapshot.save(self._folder.kept(epoch))
+        if self._folder and snapshot.step in self._kept:
+            snapshot.save(self._folder.kept(self._kept[snapshot.step]))
 
     def has_just_finished(self) -> bool:
         is_done = bool(self._writing and self._writing[0].done())

@@ -1,20 +1,12 @@
-"""Which device a process computes on, and in which number format."""
+"""Which device a process computes on, and how tensors reach it."""
 
 import os
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 import torch
 
 from alexnet.errors import UserError, require, require_choice
 
 DEVICES = ("auto", "cpu", "cuda")
-DTYPES = {
-    "fp32": torch.float32,
-    "bf16": torch.bfloat16,
-    "fp16": torch.float16,
-    "fp64": torch.float64,
-}
 
 
 def device_type(name: str) -> str:
@@ -64,42 +56,9 @@ def launch_test_kernel(device: torch.device) -> None:
     require(total == 6, f"{device} computed 0 + 1 + 2 + 3 = {total}. Check the card and driver.")
 
 
-@dataclass(frozen=True)
-class Precision:
-    """bf16 and fp16 are mixed precision: weights, normalisations and the loss stay in fp32."""
-
-    name: str
-    device: torch.device
-
-    @classmethod
-    def choose(cls, name: str, device: torch.device) -> "Precision":
-        require_choice("precision", name, ("auto", *DTYPES))
-        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-        require(
-            name != "bf16" or device.type != "cuda" or has_bf16,
-            "This GPU has no bf16 arithmetic. Use precision=fp16 or precision=fp32.",
-        )
-        return cls(name if name != "auto" else "bf16" if has_bf16 else "fp32", device)
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """Of weights and inputs."""
-        return torch.promote_types(DTYPES[self.name], torch.float32)
-
-    def autocast(self) -> AbstractContextManager[object]:
-        if DTYPES[self.name] == self.dtype:
-            return nullcontext()
-        return torch.autocast(self.device.type, DTYPES[self.name])
-
-
 def is_asynchronous(device: torch.device) -> bool:
     """Whether the host only queues the device's work, and must wait to read a result."""
     return device.type == "cuda"
-
-
-def copy_to_host(tensor: torch.Tensor) -> torch.Tensor:
-    """Always a copy, which later steps leave alone. A GPU writes pinned memory much faster."""
-    return torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda).copy_(tensor)
 
 
 def to_device(device: torch.device, *tensors: torch.Tensor) -> list[torch.Tensor]:

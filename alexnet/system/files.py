@@ -13,8 +13,8 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from alexnet.errors import UserError, require
-from alexnet.launch.signals import IS_POSIX
 
+IS_POSIX = os.name == "posix"
 CHECKSUMS = ".alexnet-checksums.json"
 _DRAFTS = ".alexnet-drafts-"
 

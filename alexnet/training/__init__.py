@@ -1,1 +1,1 @@
-"""Section 5, details of learning, and all that keeps a long run safe."""
+"""Sections 5 and 6. Start with `step.py`, then read `sgd.py`, `schedule.py` and `trainer.py`."""

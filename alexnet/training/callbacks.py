@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from alexnet.errors import require
-from alexnet.runs.records import Step, Validation
+from alexnet.runs.records import StepRecord, Validation
 
 EVENTS = "on_step_end", "on_epoch_end"
 
@@ -12,7 +12,7 @@ EVENTS = "on_step_end", "on_epoch_end"
 class Callback:
     """Override what you need. Each method is called in the process that called `fit`."""
 
-    def on_step_end(self, record: Step) -> None:
+    def on_step_end(self, record: StepRecord) -> None:
         """`record` has `step`, `loss` and `lr`."""
 
     def on_epoch_end(self, record: Validation) -> bool | None:
@@ -46,7 +46,7 @@ class Relay(Callback):
     def __init__(self, ask: Callable[[str, Any], bool]) -> None:
         self._ask = ask
 
-    def on_step_end(self, record: Step) -> None:
+    def on_step_end(self, record: StepRecord) -> None:
         self._ask("on_step_end", record)
 
     def on_epoch_end(self, record: Validation) -> bool:

@@ -1,90 +1,43 @@
 """All the keys of a training run. Their values and meanings are in `conf/`."""
 
-from dataclasses import field
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from dataclasses import asdict, field, fields, is_dataclass
+from typing import Any, Literal
 
-from pydantic import Field
-
-from alexnet.data.config import DataConfig
+from alexnet.data.config import DataConfig, with_default_counts
 from alexnet.errors import require
-from alexnet.launch.choice import ParallelConfig
 from alexnet.model.config import ModelConfig
+from alexnet.parallel.config import ParallelConfig
 from alexnet.settings.fields import (
     NonNegativeFloat,
     NonNegativeInt,
     PathText,
     PositiveInt,
     Seed,
-    Share,
+    flatten,
+    parse,
     settings,
 )
-
-Epochs = Annotated[PositiveInt, Field(le=10**7)]
-
-
-@settings
-class PlateauConfig:
-    drops: NonNegativeInt
-    patience: PositiveInt
-    min_gain: NonNegativeFloat
-
-
-@settings
-class RecipeConfig:
-    name: str
-    lr: NonNegativeFloat
-    bias_lr: NonNegativeFloat | None
-    momentum: Share
-    weight_decay: NonNegativeFloat
-    decay_biases: bool
-    scale_lr: bool
-    warmup_epochs: NonNegativeFloat
-    crops: bool
-    mirrors: bool
-    colour_noise: NonNegativeFloat
-    colour_divisor: Annotated[NonNegativeFloat, Field(ge=1)]
-    epochs: Epochs
-    lr_drops: list[NonNegativeFloat]
-    colour_noise_off: NonNegativeFloat | None
-    conv1_slowed: NonNegativeFloat | None
-    conv1_frozen: NonNegativeFloat | None
-    plateau: PlateauConfig
-    # A stored run that lacks one of these keys ran at its default.
-    lower_layers_rate: NonNegativeFloat = 1.0
-    rate_in_velocity: bool = True
-    dropout_masks: bool = True
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    schedule: Literal["steps", "cosine"] = "steps"
-    warmup: bool = False
-    label_smoothing: Share = 0.0
-    mixup: NonNegativeFloat = 0.0
-    decay_multipliers: list[NonNegativeFloat] | None = None
-
-    def check_against(self, layers: list[str]) -> None:
-        """`layers` are the names of the net's convolutions and fully connected layers."""
-        require(
-            self.decay_multipliers is None or len(self.decay_multipliers) == len(layers),
-            f"recipe.decay_multipliers={self.decay_multipliers} must be null, or have a number for "
-            f"each of {', '.join(layers)}.",
-        )
+from alexnet.settings.roles import Defining, Incidental, Role, keys_with
+from alexnet.training.recipe import Epochs, RecipeConfig
 
 
 @settings
 class TrainConfig:
     epochs: Epochs
-    batch_size: PositiveInt
-    max_steps: NonNegativeInt | None
-    checkpoint_minutes: NonNegativeFloat
+    batch_size: Defining[PositiveInt]
+    max_steps: Incidental[NonNegativeInt | None]
+    checkpoint_minutes: Incidental[NonNegativeFloat]
     init_from: PathText | None
-    compile: bool | None
-    profile: bool
-    kernels: Literal["auto", "plain", "triton"] = "auto"
-    cuda_graph: bool = True
-    unshuffle_conv1: bool | None = None
-    dense_columns: bool = False
+    compile: Incidental[bool | None]
+    profile: Incidental[bool]
+    kernels: Incidental[Literal["auto", "plain", "triton"]] = "auto"
+    cuda_graph: Incidental[bool] = True
+    unshuffle_conv1: Incidental[bool | None] = None
+    dense_columns: Incidental[bool] = False
     inherit_model: bool = False
-    keep_epochs: list[NonNegativeInt] = field(default_factory=list)
-    save: bool = True
+    keep_epochs: Incidental[list[NonNegativeInt]] = field(default_factory=list)
+    save: Incidental[bool] = True
 
     def __post_init__(self) -> None:
         require(
@@ -96,27 +49,49 @@ class TrainConfig:
             "train.keep_epochs asks for checkpoints, and train.save=false for none. Leave one out.",
         )
 
-    def last_step(self, steps_per_epoch: int) -> int:
-        steps = self.epochs * steps_per_epoch
+    def steps_per_epoch(self, images: int) -> int:
+        return images // self.batch_size  # an epoch's last, partial batch is dropped
+
+    def last_step(self, images: int) -> int:
+        steps = self.epochs * self.steps_per_epoch(images)
         return steps if self.max_steps is None else min(steps, self.max_steps)
 
 
 @settings
 class EvalConfig:
-    views: Literal[1, 10]
-    batch_size: PositiveInt
+    views: Incidental[Literal[1, 10]]
+    batch_size: Incidental[PositiveInt]
 
 
 @settings
 class RunConfig:
-    model: ModelConfig
-    recipe: RecipeConfig
+    model: Defining[ModelConfig]
+    recipe: Defining[RecipeConfig]
     data: DataConfig
     parallel: ParallelConfig
     train: TrainConfig
     eval: EvalConfig
-    seed: Seed
-    device: Literal["auto", "cpu", "cuda"]
+    seed: Defining[Seed]
+    device: Incidental[Literal["auto", "cpu", "cuda"]]
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"]
-    deterministic: bool
-    run_dir: PathText | None
+    deterministic: Incidental[bool]
+    run_dir: Incidental[PathText | None]
+
+
+DEFINING_KEYS = keys_with(Role.DEFINING, RunConfig)
+INCIDENTAL_KEYS = set(keys_with(Role.INCIDENTAL, RunConfig))
+
+
+def run_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's keys in the form in which runs compare. One that it lacks ran at its default."""
+
+    def known(schema: Any, values: Any) -> Any:
+        if not is_dataclass(schema) or not isinstance(values, dict):
+            return values
+        types = {each.name: each.type for each in fields(schema)}
+        return {key: known(types[key], value) for key, value in values.items() if key in types}
+
+    run = parse(RunConfig, known(RunConfig, config))
+    if run.data.name == "synthetic":
+        run.data = with_default_counts(run.data)
+    return dict(flatten(asdict(run)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -12,52 +11,46 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from alexnet.custom.parts import NO_PARTS, Parts, transformed
-from alexnet.data.augment import central_mean, colour_offsets, crop, cropped_net_input, net_input
+from alexnet.data.augment import central_mean, colour_offsets, crop, net_input
 from alexnet.data.loader import fill, load_ahead
 from alexnet.data.packs.pack import Images
 from alexnet.data.sampling import Sampler, uncropped
 from alexnet.data.statistics import Statistics
-from alexnet.errors import fall_back
 from alexnet.kernels.acceleration import choose_kernels
+from alexnet.kernels.fused_input import cropped_net_input, input_kernel_works
+from alexnet.model.precision import DTYPES, Precision
 from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import generator, seed_globals, seeded_globals
-from alexnet.system.devices import DTYPES, Precision, to_device
+from alexnet.system.devices import to_device
 from alexnet.training.config import RunConfig
 from alexnet.training.schedule import Schedule
+from alexnet.training.step import Batch
 
 ALIGNMENT = 16  # bytes; a GPU's widest load
 IMAGE_PARTS = {"augment", "transform"}
 
 
-@dataclass
-class Batch:
-    images: Tensor  # mean-subtracted, with colour noise (PCA colour augmentation)
-    labels: Tensor  # a row for each image: its own label, and with mixup also its partner's
-    keep: list[Tensor]  # a mask for each dropout layer that this rank holds
-    mixup_weight: Tensor | None = None  # the share of each image that is its own
-
-
 class StagingLayout:
     """Several tensors in one block of memory, which reach the device in one copy."""
 
-    def __init__(self, **parts: tuple[torch.dtype, tuple[int, ...]]) -> None:
-        self._parts, self.size = {}, 0
-        for name, (dtype, shape) in parts.items():
+    def __init__(self, **fields: tuple[torch.dtype, tuple[int, ...]]) -> None:
+        self._fields, self.size = {}, 0
+        for name, (dtype, shape) in fields.items():
             length = prod(shape) * dtype.itemsize
-            self._parts[name] = slice(self.size, self.size + length), dtype, shape
+            self._fields[name] = slice(self.size, self.size + length), dtype, shape
             self.size += length + -length % ALIGNMENT
 
     def arrays(self, buffer: Tensor) -> dict[str, NDArray[Any]]:
         content = buffer.numpy()  # each call of torch's would hand the GIL over
         return {
             name: content[span].view(str(dtype).removeprefix("torch.")).reshape(shape)
-            for name, (span, dtype, shape) in self._parts.items()
+            for name, (span, dtype, shape) in self._fields.items()
         }
 
     def tensors(self, buffer: Tensor) -> dict[str, Tensor]:
         return {
             name: buffer[span].view(dtype).view(shape)
-            for name, (span, dtype, shape) in self._parts.items()
+            for name, (span, dtype, shape) in self._fields.items()
         }
 
 
@@ -80,7 +73,7 @@ class TrainLoader:
         parts: Parts = NO_PARTS,
     ) -> None:
         self._config, self._images, self._statistics = config, images, statistics
-        self._schedule, self._precision, self._parts = schedule, precision, parts
+        self._schedule, self.precision, self._parts = schedule, precision, parts
         model, recipe, size = config.model, config.recipe, config.train.batch_size
         device, dtype = precision.device, precision.dtype
         self._sampler = Sampler(
@@ -105,7 +98,9 @@ class TrainLoader:
         kernels = choose_kernels(config.train.kernels, device.type, dtype)
         # The kernel writes half precision, which the user's code may not take.
         is_ours = context.plan.trace.is_built_in and not parts.functions.keys() & IMAGE_PARTS
-        self.is_fused = is_ours and kernels == "triton" and self._kernel_passes()
+        self.is_fused = is_ours and kernels == "triton"
+        if self.is_fused:
+            self.is_fused = input_kernel_works(self._mean, images.size, DTYPES[precision.name])
         # Cropping and mirroring cost a GPU almost nothing, and the threads a third more time.
         self._crops_on_device = self.is_fused or (device.type == "cuda" and parts.augment is None)
 
@@ -123,7 +118,7 @@ class TrainLoader:
 
     def buffers(self, steps: range) -> Generator[Tensor, None, None]:
         """Each step's buffer, on the device. Closing this stops the threads."""
-        device, workers = self._precision.device, self._config.data.workers
+        device, workers = self.precision.device, self._config.data.workers
         drawn = load_ahead(self._draw, steps, self._images, workers, pin=device.type == "cuda")
         with closing(drawn):
             for step, buffer in zip(steps, drawn, strict=True):
@@ -133,46 +128,46 @@ class TrainLoader:
 
     def unpack(self, buffer: Tensor, step: int = 1) -> Batch:
         """`step` counts from 1, and is for the user's transform."""
-        parts = self._layout.tensors(buffer)
-        pixels, corners = parts["pixels"], parts["corners"]
-        offsets, divisor = parts["offsets"], parts["divisor"]
+        fields = self._layout.tensors(buffer)
+        pixels, corners = fields["pixels"], fields["corners"]
+        offsets, divisor = fields["offsets"], fields["divisor"]
         if self.is_fused:
-            dtype = DTYPES[self._precision.name]
+            dtype = DTYPES[self.precision.name]
             images = cropped_net_input(pixels, corners, self._mean, offsets, divisor, dtype)
         else:
             if self._crops_on_device:
                 pixels = crop(pixels, corners, self._config.model.crop_size)
             images = net_input(pixels, self._mean, offsets, divisor)
         images = transformed(self._parts.transform, images, step)
-        weight = parts["mixup_weight"] if self._config.recipe.mixup else None
+        weight = fields["mixup_weight"] if self._config.recipe.mixup else None
         if weight is not None:
             images = images.lerp_(images[self._loaded_partners], (1 - weight).to(images.dtype))
-        keep = [parts[name] for name in self._masks]
-        return Batch(images[self._own_rows], parts["labels"], keep, weight)
+        masks = [fields[name] for name in self._masks]
+        return Batch(images[self._own_rows], fields["labels"], masks, weight)
 
     def _draw(self, step: int) -> Tensor:
         config, recipe = self._config, self._config.recipe
-        pin = self._precision.device.type == "cuda"
+        pin = self.precision.device.type == "cuda"
         buffer = torch.empty(self._layout.size, dtype=torch.uint8, device="cpu", pin_memory=pin)
-        parts = self._layout.arrays(buffer)
+        fields = self._layout.arrays(buffer)
         crops = self._sampler.request(step, self._image_rows)
         whole = uncropped(crops.indices, self._images.size)
-        fill(parts["pixels"], self._images, whole if self._crops_on_device else crops)
-        parts["corners"][...] = np.stack([crops.top, crops.left, crops.mirror], axis=1)
-        parts["offsets"][...], parts["divisor"][...] = 0, 1
+        fill(fields["pixels"], self._images, whole if self._crops_on_device else crops)
+        fields["corners"][...] = np.stack([crops.top, crops.left, crops.mirror], axis=1)
+        fields["offsets"][...], fields["divisor"][...] = 0, 1
         if self._schedule.has_colour_noise(step):
             std, size = recipe.colour_noise, config.train.batch_size
             offsets = colour_offsets(self._statistics, std, config.seed, step, size)
-            parts["offsets"][...] = offsets.numpy()[self._image_rows]
-            parts["divisor"][...] = recipe.colour_divisor
+            fields["offsets"][...] = offsets.numpy()[self._image_rows]
+            fields["divisor"][...] = recipe.colour_divisor
         labels = self._images.labels[self._sampler.indices(step), None]
         if recipe.mixup:
             weight = generator(config.seed, "mixup", step).beta(recipe.mixup, recipe.mixup)
-            parts["mixup_weight"][...] = max(weight, 1 - weight)
+            fields["mixup_weight"][...] = max(weight, 1 - weight)
             labels = np.hstack([labels, labels[self._partners]])
-        parts["labels"][...] = labels[self._logit_rows]
+        fields["labels"][...] = labels[self._logit_rows]
         for name, mask in self._masks.items():
-            parts[name][...] = mask.draw(config.seed, step)
+            fields[name][...] = mask.draw(config.seed, step)
         return buffer
 
     def _augment(self, pixels: Tensor, step: int) -> None:
@@ -182,19 +177,3 @@ class TrainLoader:
             for place, image in enumerate(pixels.permute(0, 3, 1, 2), self._image_rows.start):
                 seed_globals(generator(seed, "augment", step, place), pixels.device)
                 image.copy_(self._parts.augmented(image.contiguous()))
-
-    def _kernel_passes(self) -> bool:
-        mean, side = self._mean, self._images.size
-        size, dtype = mean.shape[-1], DTYPES[self._precision.name]
-        draws = generator(0, "input check")
-        pixels = torch.from_numpy(draws.integers(0, 256, (2, side, side, 3), np.uint8))
-        corners = torch.tensor([[side - size, 0, 0], [0, side - size, 1]], dtype=torch.int32)
-        pixels, corners = pixels.to(mean.device), corners.to(mean.device)
-        offsets, divisor = mean.new_tensor(draws.normal(0, 20, (2, 3))), mean.new_tensor(1.1)
-        with fall_back("the Triton kernel for the input"):
-            found = cropped_net_input(pixels, corners, mean, offsets, divisor, dtype)
-            expected = net_input(crop(pixels, corners, size), mean, offsets, divisor)
-            if not torch.allclose(found.float(), expected, rtol=0.01, atol=0.01):
-                raise ArithmeticError("the output differs from the plain operations'")
-            return True
-        return False

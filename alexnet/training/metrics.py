@@ -1,8 +1,7 @@
 """Section 6's measures: top-1 and top-5 error, on the central crop or by 10-crop evaluation."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from alexnet.data.augment import cut_views, subtract_mean
-from alexnet.data.loader import load_batches
-from alexnet.data.packs.pack import Images
-from alexnet.data.sampling import uncropped
-from alexnet.parallel.context import ParallelContext
-from alexnet.runs.records import TrainingError
-from alexnet.system.devices import Precision, to_device
+from alexnet.model.precision import Precision
 
 PADDING = -1  # the label of a row that only fills up a batch
 
@@ -50,44 +44,21 @@ def log_probabilities(
 
 
 def average(log_probabilities: Sequence[Tensor]) -> Tensor:
-    """Average as probabilities, but keep logarithms: unlikely classes would underflow and tie."""
+    """The logarithm of the probabilities' mean. Without logarithms, small ones would become 0."""
     stacked = torch.stack(list(log_probabilities))
     return stacked.logsumexp(0) - float(np.log(len(stacked)))
 
 
-def validation_batches(
-    images: Images,
-    labels: NDArray[np.int64],
-    batch_size: int,
-    strategy: ParallelContext,
-    workers: int | None,
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """This rank's uncropped pixels and labels. Every rank gets the same number of equal batches."""
-    device, size = strategy.ranks.device, strategy.ranks.size
-    starts = range(0, len(images), batch_size)
-
-    def padded(start: int) -> NDArray[np.int64]:
-        indices = np.arange(start, min(start + batch_size, len(images)))
-        return np.pad(indices, (0, -len(indices) % size), constant_values=PADDING)
-
-    requests = (
-        uncropped(indices[strategy.image_rows(len(indices))].clip(0), images.size)
-        for indices in map(padded, starts)
-    )
-    with closing(load_batches(images, requests, workers, pin=device.type == "cuda")) as loaded:
-        for indices, pixels in zip(map(padded, starts), loaded, strict=True):
-            own = indices[strategy.logit_rows(len(indices))]
-            own_labels = torch.from_numpy(np.where(own == PADDING, PADDING, labels[own]))
-            pixels, own_labels = to_device(device, pixels, own_labels)
-            yield pixels, own_labels
+def misses(scores: Tensor, labels: Tensor) -> Tensor:
+    """For each image, whether its class is not the best guess, and not among the best five."""
+    is_wrong = scores.topk(min(5, scores.shape[1])).indices != labels[:, None]
+    return torch.stack([is_wrong[:, 0], is_wrong.all(1)], dim=1)
 
 
 def tally(log_probabilities: Tensor, labels: Tensor) -> Tensor:
-    """Per row: whether it is an image, a top-1 error and a top-5 error, and its loss."""
-    best = log_probabilities.topk(min(5, log_probabilities.shape[1])).indices
-    misses = best != labels[:, None]
+    """A row for each image: 1, its top-1 miss, its top-5 miss and its loss. Padding gives zeros."""
     loss = -log_probabilities.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-    rows = torch.stack([torch.ones_like(loss), misses[:, 0], misses.all(1), loss], dim=1)
+    rows = torch.column_stack([torch.ones_like(loss), misses(log_probabilities, labels), loss])
     return rows.double().masked_fill((labels == PADDING)[:, None], 0)  # doubles count exactly
 
 
@@ -110,16 +81,14 @@ def error_at_chance(labels: NDArray[np.int64]) -> float:
 class ErrorCounter:
     """The training error, counted on the device as the batches go by."""
 
-    def __init__(self, context: ParallelContext) -> None:
-        self._context = context
+    def __init__(self, device: torch.device, sum_over_ranks: Callable[[Tensor], Tensor]) -> None:
+        self._sum_over_ranks = sum_over_ranks
         # This rank's counts change only in place, so that a CUDA graph's replays add to them.
-        self._own = torch.zeros(3, dtype=torch.int64, device=context.ranks.device)
+        self._own = torch.zeros(3, dtype=torch.int64, device=device)
         self._earlier: tuple[int, ...] = (0, 0, 0)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
-        best = logits.detach().topk(min(5, logits.shape[1])).indices
-        misses = best != labels[:, None]
-        self._own += torch.stack([labels >= 0, misses[:, 0], misses.all(1)]).sum(1)
+        self._own += torch.column_stack([labels >= 0, misses(logits.detach(), labels)]).sum(0)
 
     def restart(self, counts: tuple[int, ...] = (0, 0, 0)) -> None:
         self._own.zero_()
@@ -127,11 +96,5 @@ class ErrorCounter:
 
     def counts(self) -> tuple[int, ...]:
         """Images, top-1 errors and top-5 errors. All ranks must call this together."""
-        latest = self._context.sum_over_batch(self._own).tolist()
+        latest = self._sum_over_ranks(self._own).tolist()
         return tuple(a + b for a, b in zip(self._earlier, latest, strict=True))
-
-    def in_percent(self) -> TrainingError:
-        images, top1, top5 = self.counts()
-        if not images:
-            return {}
-        return {"train_top1_error": 100 * top1 / images, "train_top5_error": 100 * top5 / images}

@@ -1,40 +1,35 @@
-"""Section 5's training step. Every rank of every strategy runs these same lines."""
+"""The step with all that surrounds it: fast layers, a CUDA graph and the user's own code."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from alexnet.custom import watch
-from alexnet.custom.cloning import Cloner
+from alexnet.custom.loss import OwnLoss
 from alexnet.custom.parts import Parts
+from alexnet.custom.watch import refuse_draws
 from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
 from alexnet.kernels.graph import GraphedStep
+from alexnet.model.precision import DTYPES
 from alexnet.model.tracing import BATCH_NORMS, keeps_its_statistics
 from alexnet.parallel.context import ParallelContext
-from alexnet.parallel.dropout import SeededDropout
 from alexnet.seeds import generator, seeded_globals
-from alexnet.system.devices import DTYPES, Precision, is_asynchronous
+from alexnet.system.devices import is_asynchronous
 from alexnet.training.config import RunConfig
-from alexnet.training.loader import Batch, TrainLoader
+from alexnet.training.loader import TrainLoader
 from alexnet.training.metrics import ErrorCounter
-from alexnet.training.torch_optimizer import (
-    LossScaler,
-    PaperSGD,
-    ScheduledOptimizer,
-    TorchOptimizer,
-    adamw,
-)
+from alexnet.training.schedule import ParameterGroup
+from alexnet.training.sgd import PaperSGD
+from alexnet.training.step import Step, cross_entropy
+from alexnet.training.torch_optimizer import TorchOptimizer, adamw
 
 logger = logging.getLogger(__name__)
 
 
-class Learner:
-    """This rank's part of a net, with its loss and its optimizer."""
+class StepRunner:
+    """Builds this rank's `Step`, and runs it on the loader's buffers."""
 
     def __init__(
         self,
@@ -42,167 +37,120 @@ class Learner:
         net: nn.Module,
         loader: TrainLoader,
         context: ParallelContext,
-        precision: Precision,
         parts: Parts,
+        step_type: type[Step],
+        freezes_statistics: bool,
     ) -> None:
         """`net` comes whole, and becomes this rank's part in place."""
-        self.config, self.net, self.loader, self.parts = config, net, loader, parts
-        self.context, self.ranks, self.precision = context, context.ranks, precision
-        self.steps_done = 0
-        self.errors = ErrorCounter(context)
-        plan, size, dtype = context.plan, config.train.batch_size, DTYPES[precision.name]
-
-        self.uses_graph = self._suits_a_graph()
+        self._config, self._net, self._loader, self._parts = config, net, loader, parts
+        self._context, self._precision = context, loader.precision
+        recipe, size, precision = config.recipe, config.train.batch_size, loader.precision
+        self._uses_graph = self._suits_a_graph()
         self.optimizer = self._divide_net_and_optimizer()
-        if dtype == torch.float16:
-            self.optimizer.scaler = LossScaler(self.ranks)
         parts.modules.to(precision.device, precision.dtype)
+        refuse_draws(net, context)
+        self._own_loss = None if parts.loss is None else OwnLoss(parts, context, size)
+        loss = self._own_loss or cross_entropy(size, recipe.label_smoothing)
+        self.step = step_type(net, loss, self.optimizer, context, precision, size)
         self.graph = GraphedStep(self._unpack_and_step, context)
-        self._dropout = SeededDropout(net, context.dropout_masks(size))
+        self.errors = ErrorCounter(precision.device, context.sum_over_batch)
+
+        self._parameters = [
+            (name, each, ParameterGroup.of(name, recipe, context.plan.trace))
+            for name, each in net.named_parameters()
+        ]
         self._batch_norms = [each for each in net.modules() if isinstance(each, BATCH_NORMS)]
-        self._pipeline = self._copy_of_loss = None
-        if plan.micro_batches > 1 and parts.loss is not None:
-            self._copy_of_loss = Cloner(parts.loss)()
-        if plan.cuts:
-            from alexnet.parallel.pipeline import Pipeline  # which takes seconds to import
+        if not freezes_statistics:  # see `Checkpoint`; the recipe has frozen nothing yet
+            self._batch_norms = list(filter(keeps_its_statistics, self._batch_norms))
+        self._frozen: set[str] = set()  # the parameters whose learning rate is 0
+        self._rates: Mapping[str, float] = {}
+        self._steps_done = 0
 
-            self._pipeline = Pipeline(context, size, dtype, self.forward, self.optimizer.scaled)
-
-    def step(self, batch: Batch) -> Tensor:
-        """Return this rank's share of the batch's loss."""
-        stopwatch = self.ranks.stopwatch
-        loss_of = partial(self.loss, mixup_weight=batch.mixup_weight)
-        self.net.zero_grad()
-
-        stopwatch.switch("forward")
-        if self._pipeline:  # its schedule runs these same passes for each micro-batch
-            logits, loss = self._pipeline.forward_and_backward(
-                batch.images, batch.keep, batch.labels, loss_of
-            )
-            if self._copy_of_loss is not None and logits is not None:
-                self._check_micro_batches(logits, batch, loss)
-        else:
-            logits = self.forward(batch.images, batch.keep)
-            loss = loss_of(logits, batch.labels)
-            stopwatch.switch("backward")
-            if loss.requires_grad:  # it does not if every layer is frozen
-                self.optimizer.scaled(loss).backward()
-        self.context.finish_gradients()
-
-        stopwatch.switch("update")
-        self.optimizer.step()
-        if logits is not None:  # a pipeline's earlier stages have none
-            self.errors.add(logits, batch.labels[:, 0])
-        return loss.detach()
-
-    def forward(self, images: Tensor, keep: Sequence[Tensor]) -> Tensor:
-        self._dropout.give(keep)
-        with self.precision.autocast(), watch.refusing_draws(self.context):
-            logits: Tensor = self.net(self.context.in_the_nets_format(images))
-        return logits.to(self.precision.dtype)
-
-    def loss(self, logits: Tensor, labels: Tensor, mixup_weight: Tensor | None) -> Tensor:
-        """A share of the batch's loss. The shares of all ranks and micro-batches add up to it."""
-        own = self._share_of_loss(logits, labels[:, 0])
-        if mixup_weight is None:
-            return own
-        return mixup_weight * own + (1 - mixup_weight) * self._share_of_loss(logits, labels[:, 1])
-
-    def _share_of_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        plan, size = self.context.plan, self.config.train.batch_size
-        if self.parts.loss is None:  # section 3.5's objective, the mean cross-entropy
-            smoothing = self.config.recipe.label_smoothing
-            return (
-                F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing) / size
-            )
-        if plan.micro_batches > 1:  # the plan has made sure that the loss is a plain mean
-            return self.parts.loss_of(logits, labels.contiguous()) * len(labels) / size
-        whole = (self.context.whole_batch(each.contiguous(), size) for each in (logits, labels))
-        return self.parts.loss_of(*whole) / plan.mesh.count(plan.layers[-1].batch_axes)
-
-    @torch.no_grad()
-    def _check_micro_batches(self, logits: Tensor, batch: Batch, share: Tensor) -> None:
-        """A copy of the user's loss is called on the whole batch, as one process would call it."""
-        assert self._copy_of_loss is not None
-        size, weight = self.config.train.batch_size, batch.mixup_weight
-        self.ranks.stopwatch.switch(None)  # this is no part of the step's time or traffic
-        logits, labels = (self.context.whole_batch(each, size) for each in (logits, batch.labels))
-        shares = self.context.whole_batch(share.expand(len(batch.labels)).contiguous(), size)
-        whole = self._copy_of_loss(logits, labels[:, 0].contiguous())
-        if weight is not None:
-            whole = torch.lerp(self._copy_of_loss(logits, labels[:, 1].contiguous()), whole, weight)
-        watch.require_a_plain_mean(shares.sum() / len(batch.labels), whole.to(shares))
-        self.ranks.stopwatch.switch("backward")
-
-    def train_on(self, buffer: Tensor, rates: Mapping[str, float]) -> Tensor:
-        """Take a step on one of the loader's buffers, through a CUDA graph where there is one."""
-        self.optimizer.set_rates(rates)
-        if self.uses_graph:
-            return self.graph(buffer, self.optimizer.frozen)
+    def train_on(self, buffer: Tensor, rates: Mapping[str, float], steps_done: int = 0) -> Tensor:
+        """Take a step, and return this rank's share of the loss."""
+        self._steps_done = steps_done
+        if rates != self._rates:
+            self._set_rates(rates)
+        if self._uses_graph:
+            return self.graph(buffer, self._frozen)
         return self._unpack_and_step(buffer)
 
-    def _unpack_and_step(self, buffer: Tensor) -> Tensor:
-        self.net.train()
-        for norm in filter(keeps_its_statistics, self._batch_norms):  # also if the recipe froze it
-            norm.eval()
-        for layer in () if self.config.recipe.dropout_masks else self._dropout.layers:
-            layer.eval()
-        with self.seeded("training"), self._dropout.applied():
-            batch = self.loader.unpack(buffer, self.steps_done + 1)
-            if self.context.plan.trace.draws_at_random:
-                draws = generator(self.config.seed, "the net", self.steps_done, 0)
-                torch.manual_seed(draws.integers(2**63))
-            return self.step(batch)
+    def _set_rates(self, rates: Mapping[str, float]) -> None:
+        for name, parameter, group in self._parameters:
+            if not group.learning_rate(rates):
+                self._frozen.add(name)
+                parameter.requires_grad_(False)  # so that the backward pass skips it
+        self.optimizer.set_rates(rates)
+        self._rates = rates
 
-    def seeded(self, purpose: str) -> AbstractContextManager[object]:
+    def _unpack_and_step(self, buffer: Tensor) -> Tensor:
+        config = self._config
+        self._net.train()
+        for norm in filter(keeps_its_statistics, self._batch_norms):
+            norm.eval()
+        for layer in () if config.recipe.dropout_masks else self.step.dropout.layers:
+            layer.eval()
+        with self.seeded("training", self._steps_done):
+            batch = self._loader.unpack(buffer, self._steps_done + 1)
+            if self._context.plan.trace.draws_at_random:
+                draws = generator(config.seed, "the net", self._steps_done, 0)
+                torch.manual_seed(draws.integers(2**63))
+            logits, loss = self.step(batch)
+            if logits is not None:  # a pipeline's earlier stages have none
+                self.errors.add(logits, batch.labels[:, 0])
+                if self._own_loss:
+                    self._own_loss.check(logits, batch.labels, batch.mixup_weight, loss)
+        return loss
+
+    def seeded(self, purpose: str, steps_done: int) -> AbstractContextManager[object]:
         """The user's code draws the same random numbers on all ranks, and after a resume."""
         if not self._runs_own_code:
             return nullcontext()
-        draws = generator(self.config.seed, purpose, self.steps_done)
-        return seeded_globals(draws, self.ranks.device)
+        draws = generator(self._config.seed, purpose, steps_done)
+        return seeded_globals(draws, self._precision.device)
 
     def kernels(self) -> dict[str, str]:
         """What the input, each fused layer and the step ran on."""
-        stages = self.context.stages
-        own = {"input": "triton"} if self.loader.is_fused and stages.is_first else {}
-        own |= describe_kernels(self.net)
+        stages = self._context.stages
+        own = {"input": "triton"} if self._loader.is_fused and stages.is_first else {}
+        own |= describe_kernels(self._net)
         own["step"] = "CUDA graph" if self.graph.is_captured else "eager"
-        return agreed_kernels(self.ranks.all_gather_object((stages.rank, own)))
+        return agreed_kernels(self._context.ranks.all_gather_object((stages.rank, own)))
 
     @property
     def _runs_own_code(self) -> bool:
-        """In the step itself. `augment` runs before it."""
-        functions = self.parts.functions.keys() - {"augment"}
-        return bool(functions) or not self.context.plan.trace.is_built_in
+        """Whether the step itself does. `augment` runs before it."""
+        functions = self._parts.functions.keys() - {"augment"}
+        return bool(functions) or not self._context.plan.trace.is_built_in
 
     def _suits_a_graph(self) -> bool:
         is_possible = (
-            self.config.train.cuda_graph
-            and is_asynchronous(self.ranks.sending_device)  # gloo sends through the host
-            and not self.context.plan.cuts  # a pipeline's schedule runs on the host
-            and self.precision.name != "fp64"  # a graph's learning rates are in fp32
+            self._config.train.cuda_graph
+            and is_asynchronous(self._context.ranks.sending_device)  # gloo sends through the host
+            and not self._context.plan.cuts  # a pipeline's schedule runs on the host
+            and self._precision.name != "fp64"  # a graph's learning rates are in fp32
         )
         if is_possible and self._runs_own_code:
             logger.info("The steps run eagerly, since a CUDA graph would skip your code.")
         return is_possible and not self._runs_own_code
 
-    def _divide_net_and_optimizer(self) -> ScheduledOptimizer:
+    def _divide_net_and_optimizer(self) -> PaperSGD | TorchOptimizer:
         """An optimizer chooses its groups on the whole net, so that all strategies agree."""
-        net, recipe, train = self.net, self.config.recipe, self.config.train
-        plan = self.context.plan
+        net, recipe, train = self._net, self._config.recipe, self._config.train
+        context, plan = self._context, self._context.plan
         wholes = {name: each.detach().to("meta") for name, each in net.named_parameters()}
         optimizer: torch.optim.Optimizer | None = None
-        if self.parts.optimizer is not None:
-            optimizer = self.parts.make_optimizer(net.parameters())
+        if self._parts.optimizer is not None:
+            optimizer = self._parts.make_optimizer(net.parameters())
         elif recipe.optimizer == "adamw":
-            optimizer = adamw(net, recipe, plan.trace, self.uses_graph)
+            optimizer = adamw(net, recipe, plan.trace, self._uses_graph)
 
-        self.context.parallelize(net, self.precision.dtype)
+        context.parallelize(net, self._precision.dtype)
         if plan.trace.is_built_in:
-            rows = plan.rows_at_once(self.ranks.rank, train.batch_size)
+            rows = plan.rows_at_once(context.ranks.rank, train.batch_size)
             accelerate(
                 net,
-                DTYPES[self.precision.name],
+                DTYPES[self._precision.name],
                 kernels=train.kernels,
                 compile_for=rows if train.compile else None,
                 unshuffle_conv1=train.unshuffle_conv1,
@@ -210,5 +158,5 @@ class Learner:
                 trace=plan.trace,
             )
         if optimizer:
-            return TorchOptimizer(net, recipe, self.context, self.uses_graph, optimizer, wholes)
-        return PaperSGD(net, recipe, self.context, self.uses_graph)
+            return TorchOptimizer(net, recipe, context, self._uses_graph, optimizer, wholes)
+        return PaperSGD(net, recipe, context, self._uses_graph)

@@ -1,11 +1,12 @@
 """Section 5: the learning rates at each step, and whether the colour noise is on."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
-from alexnet.runs.checkpoint import Checkpoint
-from alexnet.training.config import RecipeConfig, RunConfig
+from alexnet.model.tracing import Trace
+from alexnet.training.recipe import RecipeConfig
 
 PAPER_BATCH_SIZE = 128
 CONV1_SLOWDOWN = 1000  # from 0.01 to 1e-5
@@ -30,13 +31,17 @@ class ScheduleState:
 
 @dataclass
 class Schedule:
-    """Steps count from 0 here, so a milestone is the first step with the new setting."""
+    """A *milestone* is the first step with a new setting. Steps count from 0 here."""
 
     recipe: RecipeConfig
     state: ScheduleState
 
     @classmethod
-    def plan(cls, recipe: RecipeConfig, epochs: int, steps_per_epoch: int, batch_size: int) -> Self:
+    def stretched(
+        cls, recipe: RecipeConfig, epochs: int, steps_per_epoch: int, batch_size: int
+    ) -> Self:
+        """The recipe's milestones, stretched or shrunk from its own length to `epochs`."""
+
         def step_of(epoch: float) -> int:
             return round(epoch * epochs * steps_per_epoch / recipe.epochs)
 
@@ -56,17 +61,8 @@ class Schedule:
         )
         return cls(recipe, state)
 
-    @classmethod
-    def of_run(cls, config: RunConfig, steps_per_epoch: int, saved: Checkpoint | None) -> Self:
-        if saved:
-            state = {"epochs": saved.config["train"]["epochs"]} | saved.schedule
-            return cls(config.recipe, ScheduleState(**state))
-        return cls.plan(
-            config.recipe, config.train.epochs, steps_per_epoch, config.train.batch_size
-        )
-
     def rates(self, step: int) -> dict[str, float]:
-        """The rate of each of the optimizer's groups."""
+        """The learning rates of the weights and of the biases. conv1 has two of its own."""
         recipe, state = self.recipe, self.state
         scale = state.batch_scale * min(1.0, (step + 1) / max(state.warmup, 1))
         if state.cosine_end and (falling := min(step, state.cosine_end - 1) - state.warmup) > 0:
@@ -133,3 +129,26 @@ class Schedule:
 
 def _reached(milestone: int | None, step: int) -> bool:
     return milestone is not None and step >= milestone
+
+
+class ParameterGroup(NamedTuple):
+    """The parameters that share a learning rate and a weight decay."""
+
+    rate: str  # a key of `Schedule.rates`
+    factor: float  # which that rate is multiplied by
+    weight_decay: float
+
+    @classmethod
+    def of(cls, name: str, recipe: RecipeConfig, trace: Trace) -> Self:
+        """The first layer takes the schedule's rates for conv1, whatever it is called."""
+        layers = [layer.name for layer in trace.weighted] or [""]
+        decays = dict(zip(layers, recipe.decay_multipliers or (), strict=False))
+        layer, kind = name.rpartition(".")[0], "bias" if name.endswith("bias") else "weight"
+        return cls(
+            rate=f"conv1.{kind}" if layer == layers[0] else kind,
+            factor=1.0 if layer == layers[-1] else recipe.lower_layers_rate,
+            weight_decay=decays.get(layer, 1.0) * recipe.weight_decay,
+        )
+
+    def learning_rate(self, rates: Mapping[str, float]) -> float:
+        return self.factor * rates[self.rate]

@@ -106,7 +106,7 @@ def test_a_saved_config_starts_a_run_or_a_sweep(small_run, tmp_path):
     run_here(tmp_path, *saved, "-m", "train.max_steps=1", "ablation=none,no_dropout")
     dropouts = [saved_config(run)["model"]["dropout"] for run in tmp_path.glob("runs/*/ablation*")]
     assert sorted(dropouts) == [0, 0.5] and sorted(small_run.iterdir()) == before
-    assert "has settled" in run_here(tmp_path, *saved, "model=small", succeeds=False).stderr
+    assert "cannot take another" in run_here(tmp_path, *saved, "model=small", succeeds=False).stderr
 
 
 def test_no_two_runs_share_a_default_folder_but_a_restart_finds_its_own(tmp_path, monkeypatch):

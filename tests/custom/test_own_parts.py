@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from torchvision.transforms import v2
 
 import alexnet
+from alexnet.custom.fingerprints import differing_parts
 from alexnet.errors import UserError
-from alexnet.runs.records import differing_parts
 from tests.simulated_graph import simulated_graphs
 from tests.support import SMALL, assert_same_run, read_checkpoint, read_losses, train_small
 from tests.training.own import adamw, fade, focal_loss, penalised, run, small_net

@@ -7,7 +7,7 @@ from alexnet.data.augment import colour_offsets
 from alexnet.data.dataset import open_dataset
 from alexnet.data.sampling import Sampler
 from alexnet.data.statistics import Statistics
-from alexnet.jobs.run import plan_run
+from alexnet.jobs.ranks import plan_run
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
 from alexnet.training.trainer import Trainer
@@ -56,5 +56,5 @@ def test_a_training_image_is_built_as_the_recipe_says(recipe, step, noise, divis
         expected = (crop.permute(2, 0, 1) - statistics.mean[:, 4:72, 4:72]) / divisor
         torch.testing.assert_close(batch.images[row], expected)
         assert batch.labels[row] == dataset.train.labels[index]
-    assert torch.cat(batch.keep).double().mean() == pytest.approx(0.5, abs=0.06)
-    assert not batch.keep[0].equal(batch.keep[1])
+    assert torch.cat(batch.dropout_masks).double().mean() == pytest.approx(0.5, abs=0.06)
+    assert not batch.dropout_masks[0].equal(batch.dropout_masks[1])

@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from alexnet.data.loader import Crops, default_workers, load_batches
+from alexnet.data.loader import default_workers, load_batches
 from alexnet.data.packs.pack import ROW, SIGNATURE
+from alexnet.data.sampling import Crops
 from alexnet.system import machine
 from alexnet.training.reporting import loading_advice
 from tests.data.forms import SIZE

@@ -10,11 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import alexnet
-from alexnet.inference.features import only_column, receptive_field
+from alexnet.data.loader import stacked
+from alexnet.inference.features import only_column
 from alexnet.inference.figures import PATCH_SIDE, strongest_patches
-from alexnet.inference.images import stacked
 from alexnet.model.layers import LocallyConnected
 from alexnet.model.nets import new_net
+from alexnet.model.receptive_fields import receptive_fields
+from alexnet.model.tracing import trace_alexnet
 from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 
@@ -83,7 +85,7 @@ def test_evaluate_scores_one_column(trained, dataset, tmp_path, forked_ranks, pa
     ],
 )
 def test_a_receptive_field_holds_the_pixels_that_an_output_depends_on(keys):
-    net = random_net(*keys, "model.normalisation=false", "model.activation=tanh")
+    net = random_net(*keys, "model.activation=tanh")
     for block in list(net.modules()):  # a max pool would pass the gradient to one input only
         if isinstance(pool := getattr(block, "pool", None), nn.MaxPool2d):
             block.pool = nn.AvgPool2d(pool.kernel_size, pool.stride, ceil_mode=pool.ceil_mode)
@@ -96,7 +98,7 @@ def test_a_receptive_field_holds_the_pixels_that_an_output_depends_on(keys):
         output = outputs[net.get_submodule(layer)][0, 0, side // 2, 0]
         (gradient,) = torch.autograd.grad(output, image, retain_graph=True)
         rows = gradient[0].abs().sum((0, 2)).nonzero()
-        size, stride, margin = receptive_field(net, layer)
+        size, stride, margin = receptive_fields(net.config, trace_alexnet(net.config, 2))[layer]
         top = side // 2 * stride - margin
         assert (rows.min(), rows.max() + 1) == (max(top, 0), min(top + size, image.shape[2]))
 

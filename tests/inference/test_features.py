@@ -1,5 +1,6 @@
 """`Classifier.transform` and `.features`, `predict` on a list, and the `features` command."""
 
+import json
 import tracemalloc
 
 import numpy as np
@@ -99,3 +100,10 @@ def test_a_net_with_batch_norm_gives_features_and_is_saved_and_exported(images, 
     torch.testing.assert_close(classifier.features(image, ["conv1"])["conv1"], expected)
     best = net(image).softmax(1).max().item()
     assert classifier.predict(images[0])[0].probability == pytest.approx(best, abs=1e-5)
+
+
+def test_a_layer_has_the_name_that_summary_gives_it(trained, tmp_path):
+    printed = run_here(tmp_path, "summary", f"checkpoint={trained}", "format=json").stdout
+    shapes = {each["name"]: each["output"] for each in json.loads(printed)["layers"]}
+    found = alexnet.Classifier(trained).features(Image.new("RGB", (80, 80)), list(shapes))
+    assert "pool1" in shapes and {k: list(each.shape[1:]) for k, each in found.items()} == shapes

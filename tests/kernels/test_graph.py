@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 from alexnet.errors import UserError
 from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.training.torch_optimizer import PaperSGD
-from alexnet.training.trainer import Trainer
+from alexnet.training.sgd import PaperSGD
+from alexnet.training.step import Step
 from tests.forks import launch_forks
 from tests.simulated_graph import SimulatedGraph, simulated_graphs
 from tests.support import assert_same_run, read_checkpoint, read_losses, read_steps, train_small
@@ -27,7 +27,7 @@ def in_simulation(work, *arguments):
 def launch_with(wrapper, monkeypatch):
     """Have the ranks of the next runs call `wrapper(work, info)`."""
     monkeypatch.setattr(
-        "alexnet.jobs.run.launch",
+        "alexnet.jobs.execute.launch",
         lambda work, size, **_: launch_forks(partial(wrapper, work), size),
     )
 
@@ -77,8 +77,8 @@ def test_a_baked_in_learning_rate_is_caught(tmp_path, monkeypatch):
 
 
 def test_a_step_that_reads_from_the_device_runs_eagerly(small_run, tmp_path, monkeypatch, caplog):
-    step = Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda *given: torch.tensor(step(*given).item()))
+    loss = Step.loss
+    monkeypatch.setattr(Step, "loss", lambda *given: (found := loss(*given)) + 0 * found.item())
     with simulated_graphs():
         assert train_small(tmp_path)["routes"]["step"] == "eager"
     assert "Going without a CUDA graph" in caplog.text

@@ -16,7 +16,7 @@ from alexnet.errors import UserError, fall_back
 from alexnet.kernels import acceleration, fused
 from alexnet.kernels.acceleration import accelerate, agreed_kernels, describe_kernels
 from alexnet.kernels.check import check_block
-from alexnet.kernels.fused import Formula, FusedBlock
+from alexnet.kernels.fused import BlockSpec, FusedBlock
 from alexnet.launch.environment import RankInfo
 from alexnet.launch.processes import launch
 from alexnet.model.layers import Block
@@ -42,7 +42,7 @@ BLOCKS = [f"after_conv{number}" for number in range(1, 6)]
 def fuse(block, channels, **changes):
     convolution = nn.Conv2d(1, channels, 1, device=DEVICE)
     nn.init.zeros_(convolution.bias)
-    return FusedBlock(replace(Formula.of(block), **changes), convolution)
+    return FusedBlock(replace(BlockSpec.of(block), **changes), convolution)
 
 
 def output_and_gradient(block, x):
@@ -148,8 +148,8 @@ def test_the_start_up_check_takes_a_pool_that_rounds_up(side):
 
 def test_a_block_that_fails_takes_the_plain_layers(monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    real = Formula.of
-    monkeypatch.setattr(Formula, "of", lambda block: replace(real(block), spatial_alpha=0.0))
+    real = BlockSpec.of
+    monkeypatch.setattr(BlockSpec, "of", lambda block: replace(real(block), spatial_alpha=0.0))
     plain = narrow(crop_size=67, dtype=torch.float32).to(DEVICE).eval()
     quick = accelerate(copy.deepcopy(plain), kernels="triton")
     assert set(BLOCKS) - set(describe_kernels(quick)) == {"after_conv2"}

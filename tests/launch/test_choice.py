@@ -7,7 +7,7 @@ import torch
 
 from alexnet import configure
 from alexnet.errors import UserError
-from alexnet.jobs.run import plan_run
+from alexnet.jobs.ranks import plan_run
 from alexnet.launch.environment import RankInfo
 from alexnet.parallel.costs import step_costs
 from alexnet.parallel.strategy import PIPELINE, STRATEGIES, Division, Strategy

@@ -10,7 +10,7 @@ from torch import nn
 
 from alexnet import Division, Strategy, configure
 from alexnet.errors import UserError
-from alexnet.jobs.run import plan_run
+from alexnet.jobs.ranks import plan_run
 from alexnet.model.layers import Crossing
 from alexnet.model.normalisation import LocalResponseNorm
 from alexnet.model.tracing import trace_net

@@ -10,7 +10,7 @@ import torch
 
 from alexnet import Callback, configure
 from alexnet.errors import UserError
-from alexnet.jobs.run import rank_for
+from alexnet.jobs.ranks import rank_for
 from alexnet.launch.processes import launch
 from alexnet.reports.strategies import comparison
 from alexnet.system.machine import usable_cores

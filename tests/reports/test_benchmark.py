@@ -8,8 +8,7 @@ import torch
 from alexnet import configure
 from alexnet.launch.environment import RankInfo
 from alexnet.model.nets import net_from_weights
-from alexnet.model.network import AlexNet
-from alexnet.reports.benchmark.arithmetic import training_flops
+from alexnet.model.tracing import trace_alexnet
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.rounds import BenchmarkConfig, benchmark_cases, run_benchmark
 from alexnet.reports.benchmark.table import describe_benchmark
@@ -35,9 +34,8 @@ def test_the_stock_baseline_is_the_same_net_with_none_of_our_layers():
 
 
 def test_a_step_is_four_gflop_per_image():
-    with torch.device("meta"):
-        net = AlexNet(configure().model, [str(label) for label in range(1000)])
-        assert training_flops(net, 224) == 3 * 2 * 724_406_816 - 2 * 105_415_200
+    flops = trace_alexnet(configure().model, 1000).training_flops()
+    assert sum(flops.values()) == 3 * 2 * 724_406_816 - 2 * 105_415_200
 
 
 def test_the_benchmark_writes_a_table_and_json(tmp_path, forked_ranks):

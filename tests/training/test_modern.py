@@ -31,7 +31,7 @@ def trainer_of(*keys):
 
 def test_the_warm_up_is_linear_and_the_cosine_keeps_its_last_rate():
     recipe = alexnet.configure("recipe=modern").recipe
-    schedule = Schedule.plan(recipe, epochs=20, steps_per_epoch=10, batch_size=32)
+    schedule = Schedule.stretched(recipe, epochs=20, steps_per_epoch=10, batch_size=32)
     rates = [schedule.rates(step)["weight"] / recipe.lr for step in range(250)]
     assert rates[:10] == pytest.approx([step / 10 for step in range(1, 11)])
     assert rates[10:200] == pytest.approx([math.cos(math.pi * n / 380) ** 2 for n in range(190)])
@@ -62,7 +62,9 @@ def test_the_modern_recipe_follows_a_plain_loop_with_soft_targets():
         loss = F.cross_entropy(plain.net(images), targets)
         loss.backward()
         optimizer.step()
-        assert ours.train_on(mixed, ours.schedule.rates(step)) == pytest.approx(loss.item(), 1e-9)
+        assert ours.runner.train_on(mixed, ours.schedule.rates(step)) == pytest.approx(
+            loss.item(), 1e-9
+        )
         weights.append(weight)
     torch.testing.assert_close(ours.net.state_dict(), plain.net.state_dict(), rtol=0, atol=1e-9)
     assert 0.5 <= min(weights) < 0.95

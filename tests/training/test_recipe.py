@@ -10,13 +10,13 @@ from alexnet.model.nets import net_from_weights
 from alexnet.model.tracing import trace_alexnet
 from alexnet.parallel.context import ParallelContext
 from alexnet.training.schedule import Schedule
-from alexnet.training.torch_optimizer import PaperSGD
+from alexnet.training.sgd import PaperSGD
 from tests.support import SMALL
 from tests.training.test_step import first_step
 
 
 def plan(*overrides, epochs, steps_per_epoch=10, batch_size=128):
-    return Schedule.plan(configure(*overrides).recipe, epochs, steps_per_epoch, batch_size)
+    return Schedule.stretched(configure(*overrides).recipe, epochs, steps_per_epoch, batch_size)
 
 
 def paper_sgd(net, recipe):
@@ -54,7 +54,7 @@ def test_updates_follow_the_printed_rule_through_every_change_of_rate(recipe):
             if lr := printed_rate(recipe, name, epoch):
                 v[name] = 0.9 * v[name] - lr * (gradient + decay * w[name])
                 w[name] = w[name] + v[name]
-        optimizer.step()
+        optimizer.update(None, None)
         schedule.end_epoch(epoch + 1, top1_error=50.0)
     torch.testing.assert_close(dict(net.state_dict()), w, rtol=0, atol=1e-12)
 
@@ -69,7 +69,7 @@ def test_with_the_rate_outside_the_velocity_it_is_torch_s_rule():
         for own, other in zip(ours.parameters(), theirs.parameters(), strict=True):
             own.grad = other.grad = torch.randn_like(own)
         optimizer.set_rates({"weight": rate, "bias": rate})
-        optimizer.step()
+        optimizer.update(None, None)
         stock.param_groups[0]["lr"] = rate
         stock.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-12)
@@ -79,7 +79,7 @@ def test_without_masks_the_net_trains_as_it_is_evaluated():
     trainer, buffer, rates = first_step("cpu", *SMALL, "ablation=no_masks", "precision=fp64")
     batch = trainer.loader.unpack(buffer)
     expected = F.cross_entropy(trainer.net.eval()(batch.images), batch.labels[:, 0])
-    loss = trainer.train_on(buffer, rates)
+    loss = trainer.runner.train_on(buffer, rates)
     assert loss.item() == pytest.approx(expected.item(), abs=1e-12)
 
 

@@ -27,7 +27,7 @@ def first_step(device, *overrides):
 def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
     """A tensor left on the CPU, or a value read by the host, would raise here."""
     trainer, buffer, rates = first_step("meta", "data.train_per_class=13", "data.val_per_class=1")
-    assert trainer.train_on(buffer, rates).is_meta
+    assert trainer.runner.train_on(buffer, rates).is_meta
     assert all(each.grad.is_meta for each in trainer.net.parameters())
 
 
@@ -41,8 +41,8 @@ def test_a_whole_step_of_the_full_size_net_runs_on_the_meta_device():
 )
 def test_a_frozen_layer_gets_no_gradient(overrides, zero_rates, learning):
     trainer, buffer, rates = first_step("cpu", *SMALL, *overrides)
-    trainer.train_on(buffer, rates)
-    trainer.train_on(buffer, rates | dict.fromkeys(zero_rates, 0.0))
+    trainer.runner.train_on(buffer, rates)
+    trainer.runner.train_on(buffer, rates | dict.fromkeys(zero_rates, 0.0))
     named = trainer.net.named_parameters()
     assert {name[:-7] for name, each in named if each.grad is not None and "weight" in name} == set(
         learning.split()
@@ -59,12 +59,12 @@ def test_a_frozen_layer_s_gradient_is_not_sent(tmp_path, forked_ranks):
 def test_an_fp16_overflow_skips_the_update_and_halves_the_scale():
     trainer, buffer, rates = first_step("cpu", *SMALL, "precision=fp16")
     before = trainer.net.fc8.bias.clone()
-    trainer.optimizer.scaler.scale.fill_(2.0**40)
-    trainer.train_on(buffer, rates)
+    trainer.runner.step.scaler.scale.fill_(2.0**40)
+    trainer.runner.train_on(buffer, rates)
     assert trainer.net.fc8.bias.equal(before)
-    assert trainer.optimizer.scaler.state() == (2.0**39, 0)
-    trainer.optimizer.scaler.scale.fill_(2.0**8)
-    trainer.train_on(buffer, rates)
+    assert trainer.runner.step.scaler.state() == (2.0**39, 0)
+    trainer.runner.step.scaler.scale.fill_(2.0**8)
+    trainer.runner.train_on(buffer, rates)
     assert not trainer.net.fc8.bias.equal(before)
 
 

@@ -13,7 +13,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,14 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from alexnet.data.config import (
+    IMAGE_KEYS,
     LABEL_RULES,
     NARROWING_KEYS,
     PART_KEYS,
     SUBSET_KEYS,
     DataConfig,
     whole_path,
+    with_default_counts,
 )
 from alexnet.data.names import is_packed
 from alexnet.data.packs import pack
@@ -47,10 +49,7 @@ from alexnet.system.files import write_json
 
 logger = logging.getLogger(__name__)
 
-_CONTENT_KEYS = (
-    *("name", "storage", "holdout", "subset_seed", "exif_rotation", "max_pixels"),
-    *("classes", "train_per_class", "val_per_class"),
-)
+_NEWER_KEYS = {each.name for each in fields(DataConfig) if each.default is not MISSING}
 _PATH_KEYS = ("train", "val", "labels")
 
 
@@ -251,7 +250,13 @@ class Cache:
     def _settings(self) -> dict[str, Any]:
         """All that decides a pack's content, beside the source's files."""
         config = self.config
-        found = {key: getattr(config, key) for key in _CONTENT_KEYS}
+        # A newer key counts only if it is set, so that the packs from before it are still found.
+        found = {
+            key: value
+            for key in (*IMAGE_KEYS, "exif_rotation")
+            if ((value := getattr(config, key)) or key not in _NEWER_KEYS)
+            and key not in ("root", "url")
+        }
         found |= {"size": self._size, "training": self._training}
         if config.name == "synthetic":
             found["generator"] = synthetic.VERSION
@@ -263,9 +268,7 @@ class Cache:
             found["md5"] = config.md5
         if self.root and not self._training:
             found["whole"] = True
-        # Only where they are set, so that packs from before these keys are still found.
-        later = (*PART_KEYS, "blend", "options", "max_classes")
-        return found | {key: getattr(config, key) for key in later if getattr(config, key)}
+        return found
 
     def _path(self, *content: object) -> Path:
         """Of the pack with this content. Without any, the stem of the pointer, lock and draft."""
@@ -357,7 +360,7 @@ def _in_one_form(config: DataConfig) -> DataConfig:
     if published := published_set(config.name):
         return replace(config, name=published.name)
     if config.name == "synthetic":
-        return synthetic.with_default_counts(config)
+        return with_default_counts(config)
     paths: dict[str, Any] = {key: str(whole_path(text)) for key, text in _paths(config).items()}
     return config if config.root else replace(config, **paths)
 

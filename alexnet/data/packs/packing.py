@@ -22,7 +22,6 @@ from tqdm import tqdm
 from alexnet.data.classes import are_wordnet_ids, display_some
 from alexnet.data.config import DataConfig
 from alexnet.data.decode import Pixels, UnreadableImageError, central_square, decode
-from alexnet.data.loader import map_ahead
 from alexnet.data.packs import copies, pack
 from alexnet.data.packs.catalogue import Catalogue
 from alexnet.data.sources.cifar10 import is_of_cifar10
@@ -32,6 +31,7 @@ from alexnet.errors import UserError, require
 from alexnet.system.console import progress
 from alexnet.system.files import atomic_write, flush_to_disk, write_json, write_text
 from alexnet.system.machine import usable_cores
+from alexnet.system.threads import map_ahead
 
 logger = logging.getLogger(__name__)
 

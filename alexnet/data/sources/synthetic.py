@@ -10,7 +10,6 @@ be right, so the error settles at a floor, as it does on photographs.
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,18 +56,6 @@ _COLOURS = {
     "mint": (170, 250, 200),
     "grey": (110, 110, 110),
 }
-
-
-def with_default_counts(config: DataConfig) -> DataConfig:
-    """The presets leave these keys null, or they would also cut the data sets given to `fit`."""
-    train, val = config.drawn_per_class or (128, 32)  # runs from before that key had these
-    return replace(
-        config,
-        classes=config.classes or config.max_classes or 10,
-        train_per_class=config.train_per_class or train,
-        val_per_class=config.val_per_class or val,
-        drawn_per_class=None,
-    )
 
 
 def synthetic_source(config: DataConfig) -> Source:

@@ -1,33 +1,17 @@
-"""How much arithmetic a step needs, and how much the machine can do."""
+"""How much arithmetic the machine can do."""
 
 import time
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
 
 from alexnet.launch.environment import RankInfo
 from alexnet.memory import keep_freed_memory
+from alexnet.model.precision import DTYPES, Precision
 from alexnet.parallel.stopwatch import Stopwatch
-from alexnet.system.devices import DTYPES, Precision, open_device
+from alexnet.system.devices import open_device
 from alexnet.training.config import RunConfig
-
-
-def training_flops(net: nn.Module, crop_size: int) -> int:
-    """Per image, in convolutions and matrix products: forward, and two gradients per layer."""
-    layers = list(net.modules())
-    forward = [2 * layer.weight.numel() for layer in layers if isinstance(layer, nn.Linear)]
-
-    def count(layer: nn.Conv2d, _inputs: object, output: Tensor) -> None:
-        forward.append(2 * output.numel() * layer.weight[0].numel())
-
-    for layer in layers:
-        if isinstance(layer, nn.Conv2d):
-            layer.register_forward_hook(count)
-    first_convolution = len(forward)
-    net.eval()(torch.zeros(1, 3, crop_size, crop_size))
-    return 3 * sum(forward) - forward[first_convolution]  # nobody needs the image's gradient
 
 
 def peak_flops(config: RunConfig, _info: RankInfo) -> float:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
-from alexnet.system.devices import Precision
-from alexnet.training.config import RecipeConfig
+from alexnet.model.precision import Precision
+from alexnet.training.recipe import RecipeConfig
 
 
 class StockAlexNet(nn.Module):

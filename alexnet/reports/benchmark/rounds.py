@@ -12,10 +12,11 @@ from pydantic import Field
 
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError, require, require_choice
-from alexnet.jobs.run import own_cores, plan_run
+from alexnet.jobs.ranks import own_cores, plan_run
 from alexnet.launch.processes import launch, require_cores
 from alexnet.model.config import ModelConfig
-from alexnet.reports.benchmark.arithmetic import peak_flops, training_flops
+from alexnet.model.tracing import trace_net
+from alexnet.reports.benchmark.arithmetic import peak_flops
 from alexnet.reports.benchmark.baselines import StockAlexNet
 from alexnet.reports.benchmark.trial import Case, run_trial
 from alexnet.settings.fields import PathText, PositiveInt, settings
@@ -146,7 +147,7 @@ def benchmark_cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
 
 def _summarise(case: Case, trials: list[dict[str, Any]]) -> dict[str, Any]:
     config = case.config
-    flops = training_flops(case.plain_net(), config.model.crop_size)
+    flops = sum(trace_net(case.plain_net(), config.model).training_flops().values())
     summary = {
         "name": case.name,
         "baseline": case.baseline,

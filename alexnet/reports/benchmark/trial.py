@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from alexnet.data.dataset import open_dataset
-from alexnet.jobs.run import plan_run, rank_for
+from alexnet.jobs.ranks import plan_run, rank_for
 from alexnet.launch.environment import RankInfo
-from alexnet.memory import keep_freed_memory
+from alexnet.memory import copy_to_host, keep_freed_memory
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.nets import net_from_weights, new_net
+from alexnet.model.precision import Precision
 from alexnet.parallel.collectives import Ranks
 from alexnet.parallel.context import ParallelContext
 from alexnet.reports.benchmark.baselines import (
@@ -24,7 +25,6 @@ from alexnet.reports.benchmark.baselines import (
     torchvision_alexnet,
 )
 from alexnet.runs.meter import Meter
-from alexnet.system.devices import Precision, copy_to_host
 from alexnet.training.config import RunConfig
 from alexnet.training.loader import TrainLoader
 from alexnet.training.schedule import Schedule
@@ -66,7 +66,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
             ParallelContext(plan, ranks),
             Precision.choose(config.precision, ranks.device),
         )
-        schedule = Schedule.plan(config.recipe, config.recipe.epochs, 10**6, size)
+        schedule = Schedule.stretched(config.recipe, config.recipe.epochs, 10**6, size)
         trainer = None if case.baseline else Trainer(config, dataset, context)
         if trainer:
             net, loader, meter = trainer.net, trainer.loader, trainer.meter
@@ -83,7 +83,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
 
         def train(buffer: Tensor) -> Tensor:
             if trainer:
-                return trainer.train_on(buffer, schedule.rates(0))
+                return trainer.runner.train_on(buffer, schedule.rates(0))
             batch = loader.unpack(buffer)
             return step(batch.images, batch.labels[:, 0])
 
@@ -99,7 +99,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         def take_snapshot() -> object:
             """A save holds training up for this long. The file is written in the background."""
             if trainer:
-                return context.unshard(net.state_dict()), trainer.optimizer.save()
+                return context.unshard(net.state_dict()), trainer.runner.optimizer.save()
             # The momentum is as large as the weights.
             return [copy_to_host(each.detach()) for each in 2 * list(net.parameters())]
 
@@ -109,9 +109,9 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
             sent = ranks.link.bytes_sent / steps
             meter.read(steps)
             peak = meter.peak_bytes()
-            routes = trainer.kernels() if trainer else {}
+            routes = trainer.runner.kernels() if trainer else {}
             if trainer:
-                trainer.graph.close()
+                trainer.runner.graph.close()
             net.eval()
             # A compiled net is compiled in its first call, and captured as a graph in its second.
             inference = _seconds(lambda: infer(next(buffers)), max(warmup, 2), steps, ranks, meter)

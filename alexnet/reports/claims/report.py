@@ -31,7 +31,7 @@ RECORDED = ("top1_error", "top5_error", "views", "steps", "bytes_sent_per_step",
 
 
 @dataclass(frozen=True)
-class Run:
+class ClaimRun:
     config: RunConfig
     command: str  # the `alexnet train` that gives the same run
 
@@ -43,7 +43,7 @@ class Trial:
     name: str
     claim: Claim
     cut: str | None  # the keys by which the budget shortens the runs
-    runs: dict[str, list[Run]]  # one for each seed
+    runs: dict[str, list[ClaimRun]]  # one for each seed
     results: dict[str, list[Results]] = field(default_factory=dict)
     average: Results | None = None  # the errors of the first run's nets, averaged
     other_data: str = ""  # a sentence, if the images are not the claim's own

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from alexnet.data.dataset import open_dataset
 from alexnet.errors import UserError, require
-from alexnet.jobs.run import own_cores, plan_run, train
+from alexnet.jobs.ranks import own_cores, plan_run
+from alexnet.jobs.run import train
 from alexnet.launch.environment import rank_from_environment
 from alexnet.reports.record import RunRecord, read_run, require_no_other_run
 from alexnet.runs.folder import RunFolder
@@ -173,14 +174,14 @@ def _over_ranks(config: RunConfig, strategies: list[str], ranks: list[int]) -> d
     names, sizes = [name for name in strategies if name != "single"], sorted(set(ranks) - {1})
     require(names or not sizes, "single runs on one rank. Add strategies: [single,split,data].")
     wanted = {(name, size): _under(config, name, size) for name in names for size in sizes}
-    possible, obstacles = {}, {}
+    possible, indivisible = {}, {}
     for pair, each in wanted.items():
         try:
             plan_run(each)
             possible[pair] = each
         except UserError as error:
-            obstacles[pair] = error
-    for (name, size), obstacle in obstacles.items():
+            indivisible[pair] = error
+    for (name, size), obstacle in indivisible.items():
         if name not in (each for each, _ in possible) or size not in (n for _, n in possible):
             raise obstacle
         logger.warning(f"Leaving out {name} on {size} ranks. {obstacle}")

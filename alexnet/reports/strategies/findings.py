@@ -6,9 +6,9 @@ from itertools import product
 
 import torch
 
+from alexnet.model.precision import DTYPES
 from alexnet.reports.plots import Results
 from alexnet.reports.strategies import costs
-from alexnet.system.devices import DTYPES
 
 UNAMPLIFIED_STEPS = 3  # so early, the losses show rounding that training has not yet amplified
 TIMING_NOISE = 0.05  # of a speed

@@ -5,10 +5,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from alexnet.parallel.stopwatch import PHASES
+from alexnet.parallel.link import Sending
+from alexnet.parallel.stopwatch import PHASES, Computing
 from alexnet.reports.plots import Results, new_figure, save_figure
 from alexnet.reports.strategies.costs import PHASE_COLOURS, name_of
-from alexnet.runs.records import Computing, Sending, Timeline
+from alexnet.runs.records import Timeline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,16 +9,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from alexnet.custom.fingerprints import differing_parts
 from alexnet.errors import require
 from alexnet.reports.plots import MOST_CURVES, plot_curves
-from alexnet.reports.record import (
-    INCIDENTAL_KEYS,
-    RunRecord,
-    State,
-    describe_whole_time,
-    find_runs,
-    runs_of_sweep,
-)
+from alexnet.reports.record import RunRecord, State, describe_whole_time, find_runs, runs_of_sweep
 from alexnet.reports.tables import (
     MEASURES,
     Row,
@@ -30,9 +24,10 @@ from alexnet.reports.tables import (
     table,
 )
 from alexnet.runs.folder import RunFolder
-from alexnet.runs.records import Fingerprints, differing_parts
+from alexnet.runs.records import Fingerprints
 from alexnet.system.files import outputs, write_json, write_text
 from alexnet.system.machine import summarise_machine
+from alexnet.training.config import INCIDENTAL_KEYS
 
 Traits = dict[str, Any]  # what tells a run from the others: its keys, own parts and images
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import torch
 
+from alexnet.model.precision import Precision
 from alexnet.runs.records import Validation
-from alexnet.system.devices import Precision, device_type
+from alexnet.system.devices import device_type
 from alexnet.training.config import RunConfig
 from alexnet.training.schedule import PAPER_BATCH_SIZE
 
@@ -58,7 +59,7 @@ def warn_of_slow_arithmetic(config: RunConfig, precision: Precision) -> None:
 
 def warn_of_too_few_steps(config: RunConfig, images: int) -> None:
     """For a net that starts from random weights. `train.max_steps` cuts a run short on purpose."""
-    steps = config.train.epochs * (images // config.train.batch_size)
+    steps = config.train.epochs * config.train.steps_per_epoch(images)
     if steps < FEWEST_STEPS and config.train.max_steps is None:
         logger.warning(
             f"This run's {steps} steps may be too few to learn anything. "
@@ -112,7 +113,7 @@ def _likeliest_cause(
 
 
 def _more_steps(config: RunConfig, images: int) -> str:
-    epochs = math.ceil(FEWEST_STEPS / (images // config.train.batch_size))
+    epochs = math.ceil(FEWEST_STEPS / config.train.steps_per_epoch(images))
     return (
         f"A net often needs {FEWEST_STEPS}, which takes train.epochs={epochs} in a new run, a "
         "smaller train.batch_size, or more images."

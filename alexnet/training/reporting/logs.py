@@ -17,7 +17,7 @@ from alexnet.model.filters import filter_sheets
 from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
 from alexnet.runs.meter import DATA_WAIT_LIMIT, Meter
-from alexnet.runs.records import Step, Validation, has_top5
+from alexnet.runs.records import StepRecord, Validation, has_top5
 from alexnet.settings.fields import flatten
 from alexnet.system.console import one_line, progress
 from alexnet.system.files import writing
@@ -46,8 +46,8 @@ class ConsoleLog(ExitStack):
             logger.info(reference.CREDIT)
         self._bar = self.enter_context(progress("Training", steps.stop, "steps", steps.start))
 
-    def step(self, record: Step) -> None:
-        steps_per_epoch = len(self._dataset.train) // self._config.train.batch_size
+    def step(self, record: StepRecord) -> None:
+        steps_per_epoch = self._config.train.steps_per_epoch(len(self._dataset.train))
         epoch, speed = math.ceil(record["step"] / steps_per_epoch), self._meter.images_per_second
         self._bar.advance(1, f"epoch {epoch}, loss {record['loss']:.3f}, {speed:,.0f} images/s")
 
@@ -104,7 +104,7 @@ class FileLog:
         self, folder: RunFolder | None, config: RunConfig, dataset: Dataset, steps_done: int
     ) -> None:
         self._folder, self._columns = folder, config.model.columns
-        self._unwritten: deque[tuple[Step, float]] = deque()
+        self._unwritten: deque[tuple[StepRecord, float]] = deque()
         if not folder:
             return
         # These are slow to import, and only one rank needs them.
@@ -124,9 +124,9 @@ class FileLog:
             # TensorBoard takes a folder for a run, and draws runs with the same tags together.
             shutil.rmtree(beside := folder.tensorboard / reference.NAME, ignore_errors=True)
             with closing(Events(beside)) as events:
-                reference.plot(events, len(dataset.train) // config.train.batch_size)
+                reference.plot(events, config.train.steps_per_epoch(len(dataset.train)))
 
-    def step(self, record: Step, images_per_second: float, at_once: bool) -> None:
+    def step(self, record: StepRecord, images_per_second: float, at_once: bool) -> None:
         """A GPU would be idle now, so there the record waits for `catch_up`."""
         self._unwritten.append((record, images_per_second))
         if at_once:

@@ -22,7 +22,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 # The real command, which saves after every task and gets a signal as it appends its 20th image.
 _DIE_MIDWAY = """
 import os, runpy, signal, sys
-from alexnet.data import packing
+from alexnet.data.packs import packing
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 packing.SECONDS_BETWEEN_SAVES, append, number = 0, packing.Draft._append, int(sys.argv.pop(1))
 def dying(self, record, images, rows):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.system.devices import Precision
+from alexnet.model.precision import Precision
 from alexnet.training.metrics import error_at_chance
 from alexnet.training.reporting import advice
 from tests.support import read_steps, train_small

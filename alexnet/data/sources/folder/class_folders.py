@@ -37,19 +37,19 @@ class ClassFolders:
     """The classes are the first folders in which a split's paths differ, but for mere parts."""
 
     def __init__(self, split: Split, as_they_are: bool) -> None:
-        self._split, tops = split, set(split.tops)
+        self._split, top_folders = split, set(split.top_folders)
         # For each folder of images: the folders that lead to it, from its class on.
         self._chains: dict[str, list[str]] = {}
         for folder in dict.fromkeys(each.folder for each in split.images):
             chain = [folder]
-            while chain[0] and chain[0] not in tops:
+            while chain[0] and chain[0] not in top_folders:
                 chain.insert(0, chain[0].rpartition("/")[0])
             self._chains[folder] = _without_parts(chain[1:], as_they_are)
-        parents = {top.rpartition("/")[0] for top in tops}
+        parents = {top.rpartition("/")[0] for top in top_folders}
         is_flat = not any(self._chains.values())
         if is_flat and len(parents) > 1 and not any(names.is_part(_name(e)) for e in parents):
             self._chains = {
-                each: [_parent_of_top(each, tops)] for each in self._chains
+                each: [_parent_of_top(each, top_folders)] for each in self._chains
             }  # cat/train
         while self._has_a_wrapper():
             self._chains = {folder: chain[1:] for folder, chain in self._chains.items()}
@@ -184,8 +184,8 @@ def _name(path: str) -> str:
     return names.unpacked(path.rpartition("/")[2])
 
 
-def _parent_of_top(folder: str, tops: set[str]) -> str:
-    while folder and folder not in tops:
+def _parent_of_top(folder: str, top_folders: set[str]) -> str:
+    while folder and folder not in top_folders:
         folder = folder.rpartition("/")[0]
     return folder.rpartition("/")[0]
 

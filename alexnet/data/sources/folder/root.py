@@ -116,20 +116,24 @@ def _check_nothing_is_left_over(
     """Stop at images and files that may belong to the splits, though no rule took them."""
     train, classes = used["train"], set(map(composed, labeller.classes))
     test = splits.found.get("test")
-    if test and train.tops == [""] and config.labels is None and not test.lists:
+    if test and train.top_folders == [""] and config.labels is None and not test.lists:
         beside = {path.rpartition("/")[0] for path in ClassFolders(train, False).paths}
-        for top in (e for e in test.tops if e in files.images and e.rpartition("/")[0] in beside):
+        for top in (
+            e for e in test.top_folders if e in files.images and e.rpartition("/")[0] in beside
+        ):
             raise UserError(
                 f"{top} may be a class, or the test split.\nFor a class, add data.labels=folders. "
                 f"Leave it out with {files.excluding_paths([top])}."
             )
     if config.train:
         return
-    tops = {top for split in splits.found.values() for top in split.tops} | {*splits.other_tops}
+    top_folders = {top for split in splits.found.values() for top in split.top_folders} | {
+        *splits.other_top_folders
+    }
     siblings = Counter(folder.rpartition("/")[0] for folder in files.images)
     for folder, images in files.images.items():
         parts = folder.split("/")
-        is_taken = any("/".join(parts[:n]) in tops for n in range(len(parts) + 1))
+        is_taken = any("/".join(parts[:n]) in top_folders for n in range(len(parts) + 1))
         in_class = [n for n, e in enumerate(parts) if composed(names.unpacked(e)) in classes]
         if len(parts) > 1 and len(images) > 2 and siblings["/".join(parts[:-1])] > 1:
             in_class.append(len(parts) - 1)  # these may be further classes
@@ -149,7 +153,9 @@ def _check_nothing_is_left_over(
             f"training images with {files.excluding_paths([path])}.",
         )
     read = labeller.used_files | {t.document.path for e in splits.found.values() for t in e.lists}
-    settled = {name for name, each in splits.found.items() if each.lists or each.tops != [""]}
+    settled = {
+        name for name, each in splits.found.items() if each.lists or each.top_folders != [""]
+    }
     if unused := [
         each.path
         for each in files.documents
@@ -169,7 +175,7 @@ def _may_define_splits(path: str) -> bool:
 
 
 def _check_no_part_is_missing(files: Files, split: Split, title: str, named: str | None) -> None:
-    if named and "*" not in named and split.tops == [named] and names.is_packed(named):
+    if named and "*" not in named and split.top_folders == [named] and names.is_packed(named):
         return
     classes = ClassFolders(split, False).paths if title == FOLDERS else {}
     parts = set()
@@ -195,7 +201,7 @@ def _origin(files: Files, split: Split, title: str) -> str:
 
     if split.lists:
         return f"listed in {some(each.document.path for each in split.lists)}, labelled by {title}"
-    return f"in {some(split.tops)}, labelled by {title}"
+    return f"in {some(split.top_folders)}, labelled by {title}"
 
 
 def _unused(
@@ -222,7 +228,7 @@ def _unused(
     if unused := {each for each in unused if not any(is_within(e, each) for e in read)}:
         lines.append(f"Not used: {display_some(unused, _MOST_UNUSED)}")
     if "val" not in used and (test := found.get("test")):
-        path = test.lists[0].document.path if test.lists else test.tops[0]
+        path = test.lists[0].document.path if test.lists else test.top_folders[0]
         lines.append(
             f"The {len(test.images):,} test images are kept for a final score: give "
             f"{setting('val', path)} to evaluate"

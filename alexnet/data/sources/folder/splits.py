@@ -25,7 +25,7 @@ Tops = dict[str, list[str]]  # for each split, the folders that hold it
 @dataclass
 class Split:
     images: list[Entry]
-    tops: list[str]  # the folders that they lie in, at any depth
+    top_folders: list[str]  # the folders that they lie in, at any depth
     lists: list[Table] = field(default_factory=list)  # which chose them from those folders
     called: str = ""  # train, val or test, if the data set itself says so
 
@@ -44,10 +44,16 @@ class Splits:
         self.table = functools.cache(self._read_table)
         self.unread: dict[str, str] = {}  # why a file gave no table, by its path
         named = {k: files.find(k, text) for k in ("train", "val") if (text := getattr(config, k))}
-        self._named_lists = {k: lists for k, (tops, lists) in named.items() if not tops}
-        self._tops = self._by_folders({k: tops for k, (tops, _) in named.items() if tops})
-        self.found = {k: Split(self._images_in(e), e, called=k) for k, e in self._tops.items()}
-        if "" in self._tops.get("train", ()) and not plain_split(unpacked(files.root.name)):
+        self._named_lists = {
+            k: lists for k, (top_folders, lists) in named.items() if not top_folders
+        }
+        self._top_folders = self._by_folders(
+            {k: top_folders for k, (top_folders, _) in named.items() if top_folders}
+        )
+        self.found = {
+            k: Split(self._images_in(e), e, called=k) for k, e in self._top_folders.items()
+        }
+        if "" in self._top_folders.get("train", ()) and not plain_split(unpacked(files.root.name)):
             self.found["train"].called = ""
         self._apply_lists()
         if config.val and names.is_a_test_split(config.val):
@@ -61,31 +67,37 @@ class Splits:
                 yield from filter(None, [self.table(each)])
 
     def _by_folders(self, named: Tops) -> Tops:
-        taken = [top for tops in named.values() for top in tops]
+        taken = [top for top_folders in named.values() for top in top_folders]
         rest = [e for e in self._files.images if not any(is_within(e, top) for top in taken)]
         found = _nearest_splits(rest, self._config.labels) if len(named) < 2 else {}
-        self.other_tops = [top for tops in found.values() for top in tops]
+        self.other_top_folders = [top for top_folders in found.values() for top in top_folders]
         if not (found or named) and (split := plain_split(unpacked(self._files.root.name))):
             return {split: [""]}
-        tops = {k: self._one_of(k, each) for k, each in found.items() if k not in named} | named
-        return {"train": [""]} | tops  # without a folder of its own, training has all the rest
+        top_folders = {
+            k: self._one_of(k, each) for k, each in found.items() if k not in named
+        } | named
+        return {
+            "train": [""]
+        } | top_folders  # without a folder of its own, training has all the rest
 
-    def _one_of(self, split: str, tops: list[str]) -> list[str]:
+    def _one_of(self, split: str, top_folders: list[str]) -> list[str]:
         """Several folders are one split if they are numbered parts, or each lies in a class."""
-        is_in_classes = all(top in self._files.images and "/" in top for top in tops)
-        forms = {names.shape(e.rpartition("/")[2] if is_in_classes else e): e for e in tops}
+        is_in_classes = all(top in self._files.images and "/" in top for top in top_folders)
+        forms = {names.shape(e.rpartition("/")[2] if is_in_classes else e): e for e in top_folders}
         if len(forms) > 1 and split != "test" and split not in self._named_lists:
             first, second, *_ = forms.values()
             raise UserError(
                 f"Both {first} and {second} could be the {split} split.\nName one, as with "
                 f"{setting(split, first)}. A * in the path stands for several parts."
             )
-        return tops
+        return top_folders
 
-    def _images_in(self, tops: list[str]) -> list[Entry]:
+    def _images_in(self, top_folders: list[str]) -> list[Entry]:
         """Without those of another split inside these folders."""
-        every = {top for each in self._tops.values() for top in each} | set(self.other_tops)
-        wanted, found = set(tops), []
+        every = {top for each in self._top_folders.values() for top in each} | set(
+            self.other_top_folders
+        )
+        wanted, found = set(top_folders), []
         for folder, images in self._files.images.items():
             top = folder
             while top and top not in every:
@@ -94,14 +106,16 @@ class Splits:
         return found
 
     def _new_finder(self, *splits: str) -> Finder:
-        return Finder(e for each in splits for e in self._images_in(self._tops.get(each, [])))
+        return Finder(
+            e for each in splits for e in self._images_in(self._top_folders.get(each, []))
+        )
 
     def _read_table(self, document: Document, is_named: bool = False) -> Table | None:
         """Splits may each have a 1.jpg, so a table that is named for a split is read within it."""
-        split, own = split_of(document), self._tops
-        for name, tops in own.items():
-            is_inside = any(top and is_within(document.folder, top) for top in tops[:100])
-            split = name if is_inside and len(tops) == 1 else split
+        split, own = split_of(document), self._top_folders
+        for name, top_folders in own.items():
+            is_inside = any(top and is_within(document.folder, top) for top in top_folders[:100])
+            split = name if is_inside and len(top_folders) == 1 else split
         has_folders = split in own and own[split or ""] != [""]
         if split == "test" and any(split_in(each) == "test" for each in self._files.unopened):
             return None
@@ -137,12 +151,12 @@ class Splits:
     def _apply_lists(self) -> None:
         """Lists and columns of splits divide the training folders, if no folder validates."""
         listed = {k: self._named_list(k, lists) for k, lists in self._named_lists.items()}
-        is_open = "val" not in self._tops and len(listed) < 2
+        is_open = "val" not in self._top_folders and len(listed) < 2
         replaced = set[Entry]()  # by a key, which accounts for them
         for split, found in self._lists_found().items() if is_open else ():
             if split in listed:
                 replaced.update(image for each in found for image in each.images)
-            elif split == "train" or split not in self._tops:
+            elif split == "train" or split not in self._top_folders:
                 listed[split] = self._only_list(split, found)
         if not listed:
             return
@@ -150,7 +164,7 @@ class Splits:
         in_others = {e for k in listed.keys() - {"train"} for e in listed[k].images}
         rest = [each for each in train.images if each not in in_others]
         if "train" not in listed:
-            listed["train"] = Split(rest, train.tops, called="train")
+            listed["train"] = Split(rest, train.top_folders, called="train")
         elif "train" not in self._named_lists:
             self._require_all_listed(set(rest) - replaced, listed["train"])
         if self._config.val and "train" not in self._named_lists:  # a key beats a list
@@ -216,8 +230,8 @@ class Splits:
         images = [image for each in parts for image in each.images]
         if [each.document.name for each in tables] != ["train.txt"]:  # Caffe counts every line
             images = list(dict.fromkeys(images))
-        tops = [top for each in self._tops.values() for top in each]
-        return Split(images, tops, tables, parts[0].called)
+        top_folders = [top for each in self._top_folders.values() for top in each]
+        return Split(images, top_folders, tables, parts[0].called)
 
     def _require_all_listed(self, images: set[Entry], train: Split) -> None:
         if unlisted := images - set(train.images):

@@ -1,4 +1,4 @@
-"""The net that a run starts from: new, resumed, the user's own, or with a checkpoint's weights."""
+"""The net and the schedule that a run starts from: new, resumed, or with a checkpoint's weights."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from alexnet.custom.parts import Parts
 from alexnet.data.dataset import Dataset
-from alexnet.data.seen import TrainingSet, training_sets, with_pack
+from alexnet.data.record import TrainingSet
+from alexnet.data.seen import training_sets, with_pack
 from alexnet.data.statistics import Statistics
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
@@ -16,18 +18,21 @@ from alexnet.model.initialisation import initial_weights, weight_shapes
 from alexnet.model.nets import net_from_weights
 from alexnet.runs.checkpoint import ORIGIN, Checkpoint
 from alexnet.training.config import RunConfig
+from alexnet.training.schedule import Schedule, ScheduleState
 
 
 def starting_net(
     config: RunConfig,
     dataset: Dataset,
-    model: nn.Module | None,
+    parts: Parts,
     saved: Checkpoint | None,
     dtype: torch.dtype,
 ) -> tuple[nn.Module, Statistics]:
     """Return the whole net, and the mean image and colour components that go with it."""
     statistics = saved.statistics if saved else dataset.statistics
-    if model is not None:
+    if saved:
+        parts.load_states(saved.part_states)
+    if (model := parts.model) is not None:
         model.to(dtype)
         if saved:
             model.load_state_dict(saved.model)
@@ -38,6 +43,14 @@ def starting_net(
         weights |= inherited_weights(source, config.model, dataset.classes)
         statistics = inherited_statistics(source, config, statistics)
     return net_from_weights(config.model, dataset.classes, weights), statistics
+
+
+def schedule_of(config: RunConfig, images: int, saved: Checkpoint | None) -> Schedule:
+    recipe, train = config.recipe, config.train
+    if saved:
+        state = {"epochs": saved.config["train"]["epochs"]} | saved.schedule
+        return Schedule(recipe, ScheduleState(**state))
+    return Schedule.stretched(recipe, train.epochs, train.steps_per_epoch(images), train.batch_size)
 
 
 def images_trained_on(

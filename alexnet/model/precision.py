@@ -1,0 +1,43 @@
+"""The number format that a net computes in."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import torch
+
+from alexnet.errors import require, require_choice
+
+DTYPES = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp64": torch.float64,
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """bf16 and fp16 are mixed precision: weights, normalisations and the loss stay in fp32."""
+
+    name: str
+    device: torch.device
+
+    @classmethod
+    def choose(cls, name: str, device: torch.device) -> "Precision":
+        require_choice("precision", name, ("auto", *DTYPES))
+        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        require(
+            name != "bf16" or device.type != "cuda" or has_bf16,
+            "This GPU has no bf16 arithmetic. Use precision=fp16 or precision=fp32.",
+        )
+        return cls(name if name != "auto" else "bf16" if has_bf16 else "fp32", device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Of weights and inputs."""
+        return torch.promote_types(DTYPES[self.name], torch.float32)
+
+    def autocast(self) -> AbstractContextManager[object]:
+        if DTYPES[self.name] == self.dtype:
+            return nullcontext()
+        return torch.autocast(self.device.type, DTYPES[self.name])
