@@ -10,9 +10,11 @@ from torch import nn
 
 from alexnet import configure, fit
 from tests.commands.here import run_here
+from tests.custom.test_real_steps import WarmingUp
 from tests.data.forms import files_in
 from tests.support import read_losses
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 NET = [
     *("model=cifar_quick", "recipe=short", "model.image_size=12", "model.crop_size=12"),
     "model.layers={conv1:{width:4},conv2:{width:4},conv3:{width:4},fc4:{width:8}}",
@@ -24,7 +26,7 @@ PHOTOS = "data=folder", "data.root=photos", "data.holdout=0.25", "data.cache_dir
 @pytest.fixture
 def unbroken(tmp_path, monkeypatch):
     """Unpack it all into the current folder. Return the losses of the same runs, never stopped."""
-    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures/fourth-release.tar.gz", tmp_path)
+    shutil.unpack_archive(FIXTURES / "fourth-release.tar.gz", tmp_path)
     monkeypatch.chdir(tmp_path)
     return json.loads(Path("unbroken-losses.json").read_text())
 
@@ -73,3 +75,15 @@ def test_its_sweep_goes_on_in_the_same_folders(unbroken, run_command):
     assert sorted(Path("sweep").glob("seed=*")) == jobs
     for seed, job in enumerate(jobs):
         assert read_losses(job) == pytest.approx(unbroken[f"seed={seed}"], abs=1e-9, rel=0)
+
+
+def test_a_run_and_a_pack_with_the_fields_that_version_0_2_0_added(unbroken, tmp_path):
+    """They are of the same photographs, and the run's loss has a state."""
+    shutil.rmtree("run"), shutil.rmtree("cache")
+    shutil.unpack_archive(FIXTURES / "content-named-pack.tar.gz", tmp_path)
+    losses = json.loads(Path("unbroken-losses.json").read_text())["run"]
+    run_here(tmp_path, "evaluate", "checkpoint=run", "data.root=photos", "run_dir=out")
+    assert json.loads(Path("out/metrics.json").read_text())["left_out"] == 18
+    shutil.rmtree("photos")
+    fit(configure(*NET, *PHOTOS, "train.batch_size=6", "run_dir=run"), loss=WarmingUp())
+    assert read_losses(Path("run")) == pytest.approx(losses, abs=1e-9, rel=0)
