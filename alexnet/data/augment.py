@@ -33,8 +33,8 @@ def crop(pixels: Tensor, corners: Tensor, size: int) -> Tensor:
 
 
 def net_input(pixels: Tensor, mean: Tensor, offsets: Tensor, divisor: Tensor) -> Tensor:
-    """Subtract the mean, and apply the colour noise."""
-    # A whole row of offsets, since a CPU adds slowly three values at a time.
+    """Subtract the mean, add the colour noise, and divide by `recipe.colour_divisor`."""
+    # Repeat each RGB offset along the image's width, since a CPU adds long rows much faster.
     rows = offsets[:, None, None].repeat(1, 1, pixels.shape[2], 1).permute(0, 3, 1, 2)
     return subtract_mean(pixels, mean).add_(rows).div_(divisor)
 

@@ -65,7 +65,7 @@ class LocallyConnected(nn.Module):
 
 
 class Crossing(nn.Identity):
-    """Marks where the columns cross, before a normalisation that spans all channels."""
+    """Makes the columns cross before a norm that spans all channels. AlexNet needs none."""
 
 
 class Block(nn.Sequential):

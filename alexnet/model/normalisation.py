@@ -12,7 +12,7 @@ SPATIAL_WINDOW = 5
 
 
 class LocalResponseNorm(nn.Module):
-    """The paper's formula, whose n is `size`. The authors' code divides the paper's α by n."""
+    """The paper's formula, whose n is `size`. For the authors' code, `alpha` is their α over n."""
 
     def __init__(self, alpha: float, columns: int, k: float = 2.0, size: int = 5) -> None:
         super().__init__()

@@ -179,12 +179,12 @@ def all_gather(ranks: Ranks, part: Tensor, dim: int) -> Tensor:
 
 
 def all_reduce(ranks: Ranks, term: Tensor) -> Tensor:
-    """Sum the ranks' terms. Each rank has only a share of the loss, so the gradients add up too."""
+    """Sum over ranks that have different images. Their gradients differ too, and are summed."""
     return _exchange(term, ranks.all_reduce, ranks.all_reduce)
 
 
 def sum_logits(ranks: Ranks, term: Tensor) -> Tensor:
-    """Sum the ranks' terms, in at least fp32.
+    """Sum over the columns, which have the same images, in at least fp32.
 
     Every rank computes the whole loss from the sum, so the backward pass sends nothing.
     """

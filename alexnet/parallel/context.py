@@ -18,8 +18,8 @@ from alexnet.parallel.collectives import (
 )
 from alexnet.parallel.dropout import Mask, plan_masks
 from alexnet.parallel.layers import (
-    RowParallelConv2d,
-    RowParallelLinear,
+    InputShardedConv2d,
+    InputShardedLinear,
     relay_in_evaluation,
     resize,
     sync_batch_norm,
@@ -76,7 +76,7 @@ class ParallelContext:
                 module.register_forward_pre_hook(partial(self._exchange, each))
             if each.sum_axes:  # changing the class keeps the layer's parameters
                 is_linear = isinstance(module, nn.Linear)
-                module.__class__ = RowParallelLinear if is_linear else RowParallelConv2d
+                module.__class__ = InputShardedLinear if is_linear else InputShardedConv2d
                 module.ranks = self._groups[each.sum_axes]
         # A layer that the trace missed gets the same rows as the first one.
         batch_axes = {each.layer.name: each.batch_axes for each in self.plan.layers}

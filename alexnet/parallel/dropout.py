@@ -29,7 +29,7 @@ class Mask:
     """A rank's part of the mask that one dropout layer applies to the whole batch."""
 
     layer: str
-    purpose: str  # which tells its random numbers from all others
+    purpose: str  # the name of its stream of random numbers
     p: float
     width: int  # the values per image, over all ranks
     rows: range

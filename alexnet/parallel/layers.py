@@ -35,7 +35,7 @@ def resize(module: nn.Module, plan: LayerPlan, mesh: Mesh) -> None:
             setattr(module, key, size)
 
 
-class RowParallelLinear(nn.Linear):
+class InputShardedLinear(nn.Linear):
     """The last layer. Each rank has the weights for its own inputs, and so a term of every logit.
 
     The ranks add up their terms. Each holds the whole bias, and adds it to that sum.
@@ -48,7 +48,7 @@ class RowParallelLinear(nn.Linear):
         return total if self.bias is None else total + self.bias
 
 
-class RowParallelConv2d(nn.Conv2d):
+class InputShardedConv2d(nn.Conv2d):
     ranks: Ranks
 
     def forward(self, input: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def sync_batch_norm(layer: Any, ranks: Ranks, input: Tensor) -> Tensor:
 def relay_in_evaluation(net: nn.Module, stages: Ranks) -> None:
     """In evaluation, have the stages take turns, and give each of them the logits.
 
-    The schedule that moves the maps in training needs batches of one size.
+    PyTorch's pipeline serves only training, since all its batches must be equally large.
     """
 
     def receive(_net: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:

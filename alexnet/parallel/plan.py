@@ -18,7 +18,7 @@ NO_AXES: Axes = frozenset()
 
 @dataclass(frozen=True)
 class Mesh:
-    sizes: dict[str, int]  # neighbouring ranks differ in the last axis
+    sizes: dict[str, int]  # the ranks are numbered along the last axis first
 
     @property
     def size(self) -> int:
@@ -107,7 +107,8 @@ class Plan:
     def _lay_out(self) -> Iterator[LayerPlan]:
         """Follow the batch through the net, and note how it is divided at each layer.
 
-        `rows` and `channels` are the sets of axes that divide the output of the layer below.
+        `rows` has the mesh's axes that divide the images of the layer below, and `channels` those
+        that divide its channels. A layer gathers along the axes that no longer divide its input.
         """
         mesh, strategy, weighted = self.mesh, self.strategy, self.trace.weighted
         division = strategy.fc if weighted and weighted[0].kind is Kind.LINEAR else strategy.conv
@@ -129,7 +130,7 @@ class Plan:
             sums = NO_AXES
             if layer is weighted[-1]:  # cut by its inputs, since the classes need not divide evenly
                 reads, writes, sums = weights, NO_AXES, weights
-            elif layer.groups % mesh.count(weights) == 0:  # it reads only its own column
+            elif layer.groups % mesh.count(weights) == 0:  # each rank's groups need no others
                 reads, writes = weights, weights
             elif layer.groups == 1:  # it reads all columns, and computes its own column's outputs
                 reads, writes = NO_AXES, weights
@@ -148,7 +149,7 @@ class Plan:
     def tensors(self) -> dict[str, TensorPlan]:
         plans, summed = {}, NO_AXES
         for each in self.layers:
-            summed |= each.sum_axes  # after that sum, these ranks compute the same gradients
+            summed |= each.sum_axes  # so the last bias gets the same gradient on these ranks
             for name, shape in (each.layer.parameters | each.layer.buffers).items():
                 if each.sum_axes and len(shape) > 1:
                     shards, dim = each.sum_axes, 1
@@ -183,8 +184,8 @@ class Plan:
 
     def rows(self, rank: int, layer: LayerPlan, batch_size: int) -> range:
         """The rows of the global batch that pass through this rank's part of a layer."""
-        # The axes that divide the batch throughout come first. Then the rows that the first fully
-        # connected layer gathers are neighbours.
+        # Divide first along the axes that divide the batch in every layer. Then the ranks that pool
+        # their images for the fully connected layers hold adjacent rows.
         throughout = self.mesh.axes(set(self.strategy.conv.batch) & set(self.strategy.fc.batch))
         rows = self.mesh.share(rank, throughout, range(batch_size))
         return self.mesh.share(rank, layer.batch_axes - throughout, rows)

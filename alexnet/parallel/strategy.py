@@ -28,7 +28,7 @@ class Strategy:
     """A way of dividing the net: a mesh of ranks, and what each of its axes divides."""
 
     name: str
-    mesh: Mapping[str, AxisSize]  # neighbouring ranks differ in the last axis
+    mesh: Mapping[str, AxisSize]  # the ranks are numbered along the last axis first
     conv: Division = Division()  # the layers below the first fully connected one
     fc: Division = Division()  # that one and all above it
     depth: Sequence[str] = ()  # the axes whose ranks are the stages of a pipeline

@@ -74,7 +74,7 @@ def error_at_chance(labels: NDArray[np.int64]) -> float:
     """The top-1 error, in percent, from which on a net cannot be told from one that guesses."""
     guessed = float(np.bincount(labels).max()) / len(labels)  # by naming the commonest class
     luck = 3 * math.sqrt(guessed * (1 - guessed) / len(labels))
-    # On few images luck could explain any error, but a low one is no sign of guessing.
+    # With few images, `luck` is large. Even so, an error under 0.8 of a guess's shows learning.
     return 100 * max(1 - guessed - max(luck, 0.01), 0.8 * (1 - guessed), 1 / len(labels))
 
 

@@ -134,8 +134,8 @@ def _reached(milestone: int | None, step: int) -> bool:
 class ParameterGroup(NamedTuple):
     """The parameters that share a learning rate and a weight decay."""
 
-    rate: str  # a key of `Schedule.rates`
-    factor: float  # which that rate is multiplied by
+    rate_name: str  # a key of `Schedule.rates`
+    rate_factor: float  # that rate is multiplied by it
     weight_decay: float
 
     @classmethod
@@ -145,10 +145,10 @@ class ParameterGroup(NamedTuple):
         decays = dict(zip(layers, recipe.decay_multipliers or (), strict=False))
         layer, kind = name.rpartition(".")[0], "bias" if name.endswith("bias") else "weight"
         return cls(
-            rate=f"conv1.{kind}" if layer == layers[0] else kind,
-            factor=1.0 if layer == layers[-1] else recipe.lower_layers_rate,
+            rate_name=f"conv1.{kind}" if layer == layers[0] else kind,
+            rate_factor=1.0 if layer == layers[-1] else recipe.lower_layers_rate,
             weight_decay=decays.get(layer, 1.0) * recipe.weight_decay,
         )
 
     def learning_rate(self, rates: Mapping[str, float]) -> float:
-        return self.factor * rates[self.rate]
+        return self.rate_factor * rates[self.rate_name]

@@ -40,8 +40,8 @@ class PaperSGD:
     def set_rates(self, rates: Mapping[str, float]) -> None:
         for group, names in self._groups.items():
             self._device_rates[group].fill_(group.learning_rate(rates))
-            rate = rates[group.rate]
-            previous = self._momentum_rates.get(group.rate, rate)
+            rate = rates[group.rate_name]
+            previous = self._momentum_rates.get(group.rate_name, rate)
             if self._recipe.rate_in_velocity and rate not in (0, previous):
                 torch._foreach_mul_([self.momentum[name] for name in names], previous / rate)
         self._momentum_rates |= {key: rate for key, rate in rates.items() if rate}
@@ -56,7 +56,7 @@ class PaperSGD:
                 continue
             weights: list[Any] = [self._parameters[name] for name in names]
             rate = group.learning_rate(self._rates)
-            decays = group.rate.endswith("weight") or recipe.decay_biases
+            decays = group.rate_name.endswith("weight") or recipe.decay_biases
             sgd(
                 weights,
                 [each.grad for each in weights],

@@ -62,7 +62,10 @@ class Step:
         self._loss, self._batch_size, self._stopwatch = loss, batch_size, context.ranks.stopwatch
 
     def __call__(self, batch: Batch) -> tuple[Tensor | None, Tensor]:
-        """Train on a batch. Return the logits, and this rank's share of the loss."""
+        """Train on a batch. Return the logits, and the loss of this rank's images.
+
+        Under `split`, that is the whole loss, on both ranks.
+        """
         self.net.zero_grad()
         with self.dropout.applied():
             logits, loss = self.forward_and_backward(batch)

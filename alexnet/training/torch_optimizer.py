@@ -83,7 +83,7 @@ class TorchOptimizer:
 
     def _rate(self, parameter: Tensor, rates: Mapping[str, float]) -> float:
         group, first = self._recipe_groups[parameter], float(self._first_options[parameter]["lr"])
-        return group.factor * first * (rates[group.rate] / (self._recipe.lr or 1.0))
+        return group.rate_factor * first * (rates[group.rate_name] / (self._recipe.lr or 1.0))
 
     def update(self, loss_scale: Tensor | None, overflowed: Tensor | None) -> None:
         if loss_scale is not None and self._optimizer.defaults.get("fused"):
