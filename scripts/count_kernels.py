@@ -20,9 +20,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 import alexnet
-from alexnet.data import augment
 from alexnet.kernels import input_kernel
 from alexnet.kernels.fused import BlockSpec, FusedBlock
+from alexnet.kernels.fused_input import cropped_net_input
 
 BATCH = 128
 TYPES = {
@@ -49,7 +49,7 @@ def launches(model: str) -> list[tuple]:
         pixels = empty(BATCH, side, side, 3, dtype=torch.uint8)
         noise = empty(BATCH, 3), empty(())
         corners = empty(BATCH, 3, dtype=torch.int32)
-        augment.cropped_net_input(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
+        cropped_net_input(pixels, corners, empty(3, crop, crop), *noise, torch.bfloat16)
     for name, side in net.config.sides.items():
         convolution = getattr(net, name)
         stage = FusedBlock(BlockSpec.of(getattr(net, f"after_{name}")), convolution)

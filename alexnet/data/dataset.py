@@ -176,7 +176,8 @@ def pack_datasets(
     given = map_style_source("map-style data sets", train, val, config.exif_rotation)
     own = _own_pack(config, image_size, saved) if saved else None
     if not own or own.manifest.settings.get("contents") != given[1]:
-        own = Cache(config, image_size, given=given).pack()
+        draft = saved is not None and DataRecord.read(saved["data"]).has_drafts
+        own = Cache(config, image_size, given=given, draft=draft).pack()
     found = dataset_of(own, config, training=True)
     return replace(found, is_test_split=given[0].val_split == "test")
 

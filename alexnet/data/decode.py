@@ -19,6 +19,7 @@ Pixels = NDArray[np.uint8]
 
 DEFAULT_MAX_PIXELS = 120_000_000
 
+_LONGEST_SCALED = 20  # the aspect ratio beyond which only an image's centre is scaled
 _NEARLY_BLACK = 64  # for the brightest pixel, of 255
 _NEARLY_WHITE = 224  # for the mean of a drawing, which a white ground would hide
 
@@ -139,7 +140,15 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def central_square(image: Image.Image, size: int) -> Image.Image:
-    """torchvision's `Resize` and `CenterCrop`, without scaling the part that is cut away."""
+    """torchvision's `Resize` and `CenterCrop`."""
+    if max(image.size) <= _LONGEST_SCALED * (short := min(image.size)):
+        scaled = size * image.width // short, size * image.height // short
+        image = image.resize(scaled, Image.Resampling.BILINEAR)
+    return scaled_centre(image, size)
+
+
+def scaled_centre(image: Image.Image, size: int) -> Image.Image:
+    """The same without scaling the part that is cut away, which rounds a few pixels otherwise."""
 
     def span(side: int) -> tuple[float, float]:
         scaled = size * side // min(image.size)

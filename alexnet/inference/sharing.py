@@ -30,16 +30,10 @@ with open("config.json") as file:
     config = json.load(file)
 size, crop = config["model"]["image_size"], config["model"]["crop_size"]
 image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
-
-
-def span(side):  # the part of a side that the central square covers
-    scaled = size * side // min(image.size)
-    start = round((scaled - size) / 2)
-    return start * side / scaled, (start + size) * side / scaled
-
-
-(left, right), (top, bottom) = map(span, image.size)
-square = image.resize((size, size), Image.Resampling.BILINEAR, (left, top, right, bottom))
+width, height = (size * side // min(image.size) for side in image.size)
+left, top = round((width - size) / 2), round((height - size) / 2)
+image = image.resize((width, height), Image.Resampling.BILINEAR)
+square = image.crop((left, top, left + size, top + size))
 start = (size - crop) // 2
 pixels = np.array(square)[None, start : start + crop, start : start + crop]
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from alexnet.errors import UserError, require
 
-IS_POSIX = os.name == "posix"
+IS_POSIX = hasattr(signal, "SIGUSR1")
 CHECKSUMS = ".alexnet-checksums.json"
 _DRAFTS = ".alexnet-drafts-"
 

@@ -51,7 +51,7 @@ def test_a_grid_outlives_a_failing_job_resumes_and_is_tabulated(tmp_path, run_co
     assert "parallel.name" in table and "±" in table and "synthetic" in table
     rows = list(csv.DictReader((tmp_path / "grid" / "sweep.csv").read_text().splitlines()))
     assert [row["runs"] for row in rows] == ["2", "2", "2", "0"]  # the last one failed
-    (row,) = (row for row in rows if row["settings"] == "model.columns=1")
+    (row,) = (row for row in rows if (row["model.columns"], row["runs"]) == ("1", "2"))
     errors = [metrics["top1_error"] for run, metrics in runs.items() if "columns=1" in run.name]
     assert float(row["top1_error_mean"]) == pytest.approx(statistics.mean(errors))
     assert float(row["top1_error_std"]) == pytest.approx(statistics.stdev(errors))

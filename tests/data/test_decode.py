@@ -40,8 +40,7 @@ def test_scaling_and_cropping_are_torchvisions(height, width, size):
     image = noise(0, height, width)
     expected = np.asarray(functional.center_crop(functional.resize(image, size), size))
     found = np.asarray(central_square(image, size))
-    assert found.shape == expected.shape
-    assert np.abs(found.astype(int) - expected).max() <= 2
+    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class Cache:
         *,
         training: bool = True,
         given: tuple[Source, str] | None = None,  # a source that no key names, and its digest
-        draft: bool = False,  # decode large JPEGs at a smaller size, as version 0.1.0 did
+        draft: bool = False,  # scale the images in version 0.1.0's quicker, rougher way
     ) -> None:
         self.config = config = _in_one_form(config)
         self._size, self._training, self._given, self._draft = size, training, given, draft

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 from alexnet.data.classes import are_wordnet_ids, display_some
 from alexnet.data.config import DataConfig
-from alexnet.data.decode import Pixels, UnreadableImageError, central_square, decode
+from alexnet.data.decode import Pixels, UnreadableImageError, central_square, decode, scaled_centre
 from alexnet.data.packs import copies, pack
 from alexnet.data.packs.catalogue import Catalogue
 from alexnet.data.sources.cifar10 import is_of_cifar10
@@ -226,10 +226,11 @@ class Draft:
             "exif_rotation": self._rotate,
             "max_pixels": self._config.max_pixels,
         }
-        image = whole = decode(content, entry.location, **keys)
+        whole = decode(content, entry.location, **keys)
         if self._settings.get("draft"):
             image = decode(content, entry.location, draft=2 * self._size, **keys)
-        return np.array(central_square(image, self._size)), copies.digest(whole.tobytes())
+            return np.array(scaled_centre(image, self._size)), copies.digest(whole.tobytes())
+        return np.array(central_square(whole, self._size)), copies.digest(whole.tobytes())
 
     def _append(self, record: _Record, images: BinaryIO, rows: BinaryIO) -> None:
         state, (entry, position, source_crc, stored, marks) = self._state, record
