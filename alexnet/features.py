@@ -12,13 +12,12 @@ from omegaconf import DictConfig
 from pydantic import Field
 
 from alexnet.config import cli
-from alexnet.data.decode import UnreadableImageError
 from alexnet.errors import require
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.features import is_from_write_npz, write_npz
-from alexnet.inference.images import find_images
+from alexnet.inference.images import find_images, read_files
 from alexnet.settings.fields import NonNegativeInt, PathText, PositiveInt, settings
-from alexnet.system.console import one_line, progress
+from alexnet.system.console import one_line
 from alexnet.system.devices import open_device
 from alexnet.system.files import outputs, require_own_files
 
@@ -60,23 +59,19 @@ def main(raw: DictConfig) -> None:
 def _batches(
     config: FeaturesConfig, classifier: Classifier, files: NDArray[np.str_]
 ) -> Iterator[dict[str, NDArray[Any]]]:
-    count = 0
-    with progress("Extracting", len(files)) as bar:
-        for start in range(0, len(files), config.batch_size):
-            batch, images = files[start : start + config.batch_size], {}
-            for row, file in enumerate(batch):
-                try:
-                    images[row] = classifier.transform(file, exif_rotation=config.exif_rotation)
-                except UnreadableImageError as error:
-                    logger.warning(f"Leaving out {error}")
-            if images:
-                inputs = torch.stack([*images.values()])
-                found = classifier.features(
-                    inputs, config.layers, column=config.column, pool=config.pool
-                )
-                yield {"files": batch[[*images]]} | {k: each.numpy() for k, each in found.items()}
-            count += len(images)
-            bar.advance(len(batch))
+    count, paths = 0, list(map(Path, files))
+    reading = classifier.config, config.exif_rotation, config.batch_size
+    for pixels, failures in read_files(paths, *reading, "Extracting"):
+        for error in failures.values():
+            logger.warning(f"Leaving out {error}")
+        if pixels:
+            inputs = classifier.inputs(torch.stack([*pixels.values()]))
+            found = classifier.features(
+                inputs, config.layers, column=config.column, pool=config.pool
+            )
+            names = np.array(list(map(str, pixels)), files.dtype)
+            yield {"files": names} | {name: each.numpy() for name, each in found.items()}
+        count += len(pixels)
     require(count, "No image could be read.")
 
 

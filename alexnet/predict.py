@@ -3,20 +3,23 @@
 import json
 import logging
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Literal
 
+import torch
 from omegaconf import DictConfig
 
 from alexnet.config import cli
 from alexnet.data.classes import display_name
-from alexnet.data.decode import UnreadableImageError
 from alexnet.errors import require
 from alexnet.inference.classifier import Classifier
-from alexnet.inference.images import find_images
+from alexnet.inference.images import find_images, read_files
 from alexnet.reports.tables import table
 from alexnet.settings.fields import PathText, PositiveInt, settings
-from alexnet.system.console import one_line, progress
+from alexnet.system.console import one_line
 from alexnet.system.devices import open_device
+
+BATCH = 128
 
 logger = logging.getLogger("alexnet.predict")
 
@@ -42,16 +45,18 @@ def main(raw: DictConfig) -> None:
     paths = find_images(config.images)
     classifier = Classifier(config.checkpoint, open_device(config.device).type, config.eval.views)
     logger.info(f"Net: {one_line(classifier.description)}")
-    results: list[dict[str, Any]] = []
-    with progress("Predicting", len(paths)) as bar:
-        for path in paths:
-            try:
-                best = classifier.predict(path, config.top, exif_rotation=config.exif_rotation)
-                results.append({"image": str(path), "predictions": list(map(asdict, best))})
-            except UnreadableImageError as error:
-                logger.warning(f"Cannot read {error}")
-                results.append({"image": str(path), "error": str(error)})
-            bar.advance()
+    found: dict[Path, dict[str, Any]] = {}
+    batches = read_files(paths, classifier.config, config.exif_rotation, BATCH, "Predicting")
+    for pixels, failures in batches:
+        for path, error in failures.items():
+            logger.warning(f"Cannot read {error}")
+            found[path] = {"error": str(error)}
+        if not pixels:
+            continue
+        rows = classifier.log_probabilities(torch.stack([*pixels.values()]))
+        for path, row in zip(pixels, rows, strict=True):
+            found[path] = {"predictions": list(map(asdict, classifier.best(row, config.top)))}
+    results = [{"image": str(path), **found[path]} for path in paths]
     require(any("predictions" in each for each in results), "No image could be read.")
     print(json.dumps(results, indent=2) if config.format == "json" else _table(results))
 

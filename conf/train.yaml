@@ -10,7 +10,7 @@ defaults:
 
 seed: 0
 device: auto  # cpu or cuda
-precision: auto  # fp32, bf16, fp16 or fp64; auto is bf16 on a GPU that has it, else fp32
+precision: auto  # fp32, bf16, fp16 or fp64; auto is bf16 on a GPU, fp16 on a T4 or V100, else fp32
 deterministic: false  # true makes a GPU repeat a run bit for bit, more slowly
 run_dir: null  # a new folder under runs/; one that holds a checkpoint is resumed
 

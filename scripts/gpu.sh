@@ -54,7 +54,6 @@ elif ((gpus == 0)); then
     exit 1
 elif [ "$has_bf16" = False ]; then
     patience=5
-    size+=(precision=fp16)
     images+=(data.repeats=16)
 fi
 wanted=("${@:-${usual[@]}}")
@@ -67,7 +66,7 @@ done
 mkdir -p "$out"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export ALEXNET_CACHE="$scratch/cache" PYTHONUNBUFFERED=1
+export ALEXNET_CACHE="$scratch/cache" PYTHONUNBUFFERED=1 PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}"
 
 # Run the current part's Python command within its limit, and keep its output.
 limited() {
@@ -80,7 +79,8 @@ benchmark() {
 part() {
     case $title in
     tests)
-        limited -m pytest "--numprocesses=$((cores < 12 ? cores : 12))" -m "gpu or kernels" --slow -q
+        limited -m pytest "--numprocesses=$((cores < 12 ? cores : 12))" -m "gpu or kernels" --slow -q \
+            --ignore=tests/test_examples.py # whose notebook tools a GPU box may lack
         ;;
     run) # as data=imagenet feeds it: from a JPEG pack, with its log, validation and checkpoints
         limited -m alexnet.train "${size[@]}" "${images[@]}" data.storage=jpeg train.epochs=3 \

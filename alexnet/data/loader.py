@@ -63,6 +63,7 @@ def default_workers(images: Images) -> int:
 
 
 def fill(batch: Pixels, images: Images, crops: Crops) -> None:
+    images.prefetch(crops.indices)
     if images.storage == "jpeg":
         _fill_from_jpeg(batch, images, crops)
     else:

@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -21,6 +22,9 @@ from alexnet.data.decode import (
 )
 from alexnet.errors import require
 from alexnet.model.config import ModelConfig
+from alexnet.system.console import progress
+from alexnet.system.machine import usable_cores
+from alexnet.system.threads import map_ahead
 
 AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
 
@@ -31,6 +35,28 @@ def find_images(file_or_folder: str) -> list[Path]:
     paths = list_images(source) if source.is_dir() else [source]
     require(paths, f"There are no images under {source}.")
     return paths
+
+
+def read_files(
+    paths: Sequence[Path], config: ModelConfig, exif_rotation: bool, size: int, activity: str
+) -> Iterator[tuple[dict[Path, Tensor], dict[Path, UnreadableImageError]]]:
+    """For each `size` files, `read_square`'s pixels and the failures. Threads read ahead."""
+
+    def read(path: Path) -> Tensor | UnreadableImageError:
+        try:
+            return read_square(path, config, exif_rotation)
+        except UnreadableImageError as error:
+            return error
+
+    with (
+        progress(activity, len(paths)) as bar,
+        closing(map_ahead(read, paths, usable_cores())) as results,
+    ):
+        for start in range(0, len(paths), size):
+            batch = dict(zip(paths[start : start + size], results, strict=False))
+            pixels = {path: each for path, each in batch.items() if isinstance(each, Tensor)}
+            yield pixels, {k: each for k, each in batch.items() if not isinstance(each, Tensor)}
+            bar.advance(len(batch))
 
 
 def is_one_image(images: object) -> bool:

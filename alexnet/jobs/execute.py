@@ -28,7 +28,6 @@ from alexnet.runs.records import Metrics, Setting
 from alexnet.system.console import log_to_file
 from alexnet.system.files import write_json
 from alexnet.training.callbacks import Callback, Relay
-from alexnet.training.reporting import advice
 from alexnet.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -117,7 +116,6 @@ def _train_rank(
     if ranks.size > 1:
         emulated = f", over an emulated link of {config.parallel.link} Gbit/s"
         logger.info(f"Ranks: {plan}{emulated if config.parallel.link else ''}.")
-    advice.warn_of_slow_arithmetic(config, trainer.precision)
     if ranks.is_first:
         job.folder.metrics.unlink(missing_ok=True)  # it marks a finished run
         job.folder.failure.unlink(missing_ok=True)

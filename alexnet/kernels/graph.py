@@ -9,34 +9,37 @@ from torch import Tensor
 from alexnet.errors import fall_back
 from alexnet.parallel.context import ParallelContext
 
+StepFunction = Callable[[Tensor], Tensor]
+
 WARM_UP_STEPS = 2  # cuDNN picks its algorithms and Triton compiles, and neither can be captured
 
 
 class GraphedStep:
-    """Wraps a step. If the capture fails, the step runs eagerly.
+    """Replays a step. If the capture fails, the step runs eagerly.
 
     The graph reads its batch from a fixed buffer and its learning rates from the optimizer's
     tensors, so its replays follow the schedule.
     """
 
-    def __init__(self, step: Callable[[Tensor], Tensor], context: ParallelContext) -> None:
-        self._step, self._context = step, context
+    def __init__(self, context: ParallelContext) -> None:
+        self._context = context
         self._has_failed = False
         self._graph: torch.cuda.CUDAGraph | None = None
         self._frozen: set[str] | None = None
 
-    def __call__(self, buffer: Tensor, frozen: set[str]) -> Tensor:
+    def __call__(self, step: StepFunction, buffer: Tensor, frozen: set[str]) -> Tensor:
+        """`step` is not kept: a cycle with its owner would keep a finished run on the GPU."""
         if self._has_failed:
-            return self._step(buffer)
+            return step(buffer)
         if frozen != self._frozen:
             self._start_over(buffer, set(frozen))
         self._input.copy_(buffer)
         if self._warm_up_steps:
             self._warm_up_steps -= 1
-            return self._warm_up()
-        if not self._graph and not self._capture():
+            return self._warm_up(step)
+        if not self._graph and not self._capture(step):
             self._has_failed = True
-            return self._step(buffer)
+            return step(buffer)
         assert self._graph
         ranks = self._context.ranks
         ranks.stopwatch.switch_to_replay(self._marks)
@@ -61,14 +64,14 @@ class GraphedStep:
         self._frozen, self._graph, self._warm_up_steps = frozen, None, WARM_UP_STEPS
         self._input, self._stream = torch.empty_like(buffer), torch.cuda.Stream()
 
-    def _warm_up(self) -> Tensor:
+    def _warm_up(self, step: StepFunction) -> Tensor:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            loss = self._step(self._input)
+            loss = step(self._input)
         torch.cuda.current_stream().wait_stream(self._stream)
         return loss.clone()
 
-    def _capture(self) -> bool:
+    def _capture(self, step: StepFunction) -> bool:
         """Capturing runs nothing, so a failure leaves the weights as they were."""
         graph, ranks = torch.cuda.CUDAGraph(), self._context.ranks
         sent, pool = ranks.link.bytes_sent, torch.cuda.graph_pool_handle()
@@ -79,7 +82,7 @@ class GraphedStep:
                 graph, pool, stream=self._stream, capture_error_mode="thread_local"
             )
             with capture, ranks.stopwatch.capturing() as self._marks:
-                self._loss = self._step(self._input)
+                self._loss = step(self._input)
             self._graph = graph
         if not self._graph:  # torch 2.11 can leave the pool open, and would then free no buffer
             with suppress(RuntimeError):

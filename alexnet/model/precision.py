@@ -25,12 +25,15 @@ class Precision:
     @classmethod
     def choose(cls, name: str, device: torch.device) -> "Precision":
         require_choice("precision", name, ("auto", *DTYPES))
-        has_bf16 = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+        capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else (0, 0)
+        has_bf16 = capability >= (8, 0)
         require(
             name != "bf16" or device.type != "cuda" or has_bf16,
             "This GPU has no bf16 arithmetic. Use precision=fp16 or precision=fp32.",
         )
-        return cls(name if name != "auto" else "bf16" if has_bf16 else "fp32", device)
+        if name == "auto":  # the quickest; tensor cores begin with the V100
+            name = "bf16" if has_bf16 else "fp16" if capability >= (7, 0) else "fp32"
+        return cls(name, device)
 
     @property
     def dtype(self) -> torch.dtype:

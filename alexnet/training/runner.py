@@ -52,7 +52,7 @@ class StepRunner:
         self._own_loss = None if parts.loss is None else OwnLoss(parts, context, size)
         loss = self._own_loss or cross_entropy(size, recipe.label_smoothing)
         self.step = step_type(net, loss, self.optimizer, context, precision, size)
-        self.graph = GraphedStep(self._unpack_and_step, context)
+        self.graph = GraphedStep(context)
         self.errors = ErrorCounter(precision.device, context.sum_over_batch)
 
         self._parameters = [
@@ -72,7 +72,7 @@ class StepRunner:
         if rates != self._rates:
             self._set_rates(rates)
         if self._uses_graph:
-            return self.graph(buffer, self._frozen)
+            return self.graph(self._unpack_and_step, buffer, self._frozen)
         return self._unpack_and_step(buffer)
 
     def _set_rates(self, rates: Mapping[str, float]) -> None:

@@ -22,6 +22,7 @@ from alexnet.foreign import read_foreign
 from alexnet.runs.checkpoint import Checkpoint
 from tests.commands.here import run_here
 from tests.conftest import ROOT
+from tests.data.forms import zipped
 from tests.support import read_checkpoint
 
 onnx, runtime = map(pytest.importorskip, ("onnx", "onnxruntime"))
@@ -90,7 +91,7 @@ def assert_same_classes(predictions, probabilities):
     assert 0.05 < best.values[0] < 0.99  # neither uniform nor saturated, which would hide faults
     assert [each.id for each in predictions] == [IDS[label] for label in best.indices]
     found = [each.probability for each in predictions]
-    assert found == pytest.approx(best.values.tolist(), rel=5e-3)  # see docs/weights.md
+    assert found == pytest.approx(best.values.tolist(), rel=1e-3)
 
 
 @torch.no_grad()
@@ -336,7 +337,6 @@ def tar(path, member="net.pth"):
         archive.add(__file__, member)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("read", [convert, alexnet.load])
 @pytest.mark.parametrize(
     ("name", "write", "told"),
@@ -346,7 +346,7 @@ def tar(path, member="net.pth"):
         ("a.caffemodel", b"\n\x07AlexNet", "(?s)not known.*zoo"),
         ("a.pkl", pickle.dumps({"a": 1}), "not known"),
         ("a.pth", lambda path: tar(path, "sys_info"), "(?s)legacy.*word torchvision"),
-        ("a.pt", lambda path: torch.jit.script(nn.Linear(1, 1)).save(path), "TorchScript"),
+        ("a.pt", zipped({"a/data.pkl": b"", "a/constants.pkl": b""}), "TorchScript"),
         ("a.pth.tar", tar, "Unpack"),
         ("a.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.pth", b"\n<!DOCTYPE html>", "a web page"),

@@ -12,6 +12,7 @@ from alexnet import Callback, configure
 from alexnet.errors import UserError
 from alexnet.jobs.ranks import rank_for
 from alexnet.launch.processes import launch
+from alexnet.model.precision import Precision
 from alexnet.reports.strategies import comparison
 from alexnet.system.machine import usable_cores
 from tests.support import SMALL, read_losses, train_small
@@ -83,3 +84,9 @@ def test_a_rank_on_a_cpu_has_the_batch_policy_while_it_trains(tmp_path, monkeypa
 
     train_small(tmp_path, "train.max_steps=1", callbacks=[Watch()])
     assert seen == {os.SCHED_BATCH if is_allowed else before} and os.sched_getscheduler(0) == before
+
+
+@pytest.mark.parametrize(("card", "name"), [((6, 1), "fp32"), ((7, 5), "fp16"), ((9, 0), "bf16")])
+def test_auto_is_the_quickest_precision_of_a_card(monkeypatch, card, name):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
+    assert Precision.choose("auto", torch.device("cuda")).name == name

@@ -42,24 +42,11 @@ def test_the_benchmark_writes_a_table_and_json(tmp_path, forked_ranks):
     quick = ["strategies=[single]", "routes=[dense_columns]", "baselines=[stock]", "rounds=1"]
     table = run_here(tmp_path, "benchmark", *SMALL, *quick, "output=out").stdout
     results = json.loads((tmp_path / "out" / "benchmark.json").read_text())
-    ours, dense, stock, tuned = results["contenders"]
+    ours, dense, stock = results["contenders"]
     assert "conv2" not in ours["routes"] and dense["routes"]["conv2"] == "dense columns"
-    assert (stock["keeps_memory"], tuned["keeps_memory"]) == (False, True)
     assert ours["flops_per_image"] == stock["flops_per_image"]
-    assert f" {ours['training']['median'] / tuned['training']['median']:.2f} " in table
+    assert f" {ours['training']['median'] / stock['training']['median']:.2f} " in table
     assert results["machine"]["versions"]["torch"] in table
-
-
-@pytest.mark.parametrize(("device", "ratio"), [("cpu", "2.00"), ("cuda", "4.00")])
-def test_the_speed_up_is_not_the_allocator_s(device, ratio):
-    results = json.loads((ROOT / "results/benchmark/baselines/benchmark.json").read_text())
-    ours, _, stock, tuned, *_ = results["contenders"]
-    for each, speed in ((ours, 40), (stock, 10), (tuned, 20)):
-        each["training"]["median"] = speed
-    # A GPU has no tuned baseline, since the setting does not touch its memory.
-    results |= {"device": device, "contenders": [ours, stock, *[tuned] * (device == "cpu")]}
-    results["machine"]["gpus"] = ["a card"] * (device == "cuda")
-    assert first_row(results)["× stock"] == ratio
 
 
 def test_the_hours_include_validation_and_saving():
@@ -82,7 +69,7 @@ def test_a_compiled_baseline_s_inference_is_compiled(monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda mode, disable: lambda f: real(f, backend=backend, disable=disable)
     )
-    case = Case("compiled", configure(*SMALL), 10, "stock_compiled", keeps_memory=False)
+    case = Case("compiled", configure(*SMALL), 10, "stock_compiled")
     assert run_trial(case, 1, 1, RankInfo())["saving_seconds"] > 0
     assert needed_gradients == [True, False]
 

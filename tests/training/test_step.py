@@ -1,5 +1,7 @@
+import gc
 import json
 import shutil
+import weakref
 from collections import Counter
 
 import pytest
@@ -137,3 +139,20 @@ def test_a_compiler_that_computes_wrongly_is_dropped_with_a_warning(
     assert routes == {"step": "eager"}
     assert "differs from the plain layers" in (tmp_path / "train.log").read_text()
     assert read_losses(tmp_path) == read_losses(small_run)[:3]
+
+
+def test_a_finished_run_s_weights_are_freed_without_the_garbage_collector(tmp_path, monkeypatch):
+    weights, fit = [], Trainer.fit
+
+    def noting(self, *given):
+        weights.append(weakref.ref(self.net.fc6.weight))
+        return fit(self, *given)
+
+    train_small(tmp_path / "first", "train.max_steps=1")  # its imports leave cycles of their own
+    monkeypatch.setattr(Trainer, "fit", noting)
+    gc.disable()
+    try:
+        train_small(tmp_path / "second", "train.max_steps=2")
+        assert weights[0]() is None
+    finally:
+        gc.enable()

@@ -139,6 +139,14 @@ class Images:
         self.decode_into(image[np.newaxis], np.array([index]))
         return image
 
+    def prefetch(self, indices: NDArray[np.int64]) -> None:
+        """Ask the disk for just these images. A page fault would read far ahead of each."""
+        mapped = self.records.base.obj  # type: ignore[union-attr]
+        if hasattr(mapped, "madvise"):  # Windows lacks it
+            for offset, length, *_ in self.rows[indices].tolist():
+                into_page = offset % mmap.PAGESIZE
+                mapped.madvise(mmap.MADV_WILLNEED, offset - into_page, into_page + length)
+
     def decode_into(self, out: Pixels, indices: NDArray[np.int64]) -> None:
         """Decode a JPEG pack's images in place, which holds the GIL for only a moment each."""
         starts = self.offsets[indices]

@@ -13,7 +13,7 @@ from alexnet.training.recipe import RecipeConfig
 
 
 class StockAlexNet(nn.Module):
-    """The `original` net from stock layers, in their default memory format."""
+    """The `original` net from stock layers."""
 
     def __init__(self, config: ModelConfig, classes: list[str]) -> None:
         super().__init__()
@@ -72,18 +72,15 @@ def torchvision_alexnet(classes: list[str]) -> nn.Module:
 def stock_step(
     net: nn.Module, recipe: RecipeConfig, precision: Precision, compiled: bool
 ) -> Callable[[Tensor, Tensor], Tensor]:
-    """A step from images and labels, as PyTorch comes or with its usual measures for speed.
-
-    Those are channels-last tensors, the fused optimiser, and `torch.compile` with CUDA graphs.
-    """
+    """A step from images and labels, with channels-last tensors and the fused optimizer."""
     torch.backends.cudnn.allow_tf32 = True  # PyTorch's default
-    memory_format = torch.channels_last if compiled else torch.contiguous_format
+    net.to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(
-        net.to(memory_format=memory_format).parameters(),
+        net.parameters(),
         recipe.lr / 10,
         recipe.momentum,
         weight_decay=recipe.weight_decay,
-        fused=compiled or None,
+        fused=True,
     )
 
     @torch.compile(mode="reduce-overhead", disable=not compiled)
@@ -93,7 +90,7 @@ def stock_step(
 
     def step(images: Tensor, labels: Tensor) -> Tensor:
         optimiser.zero_grad()
-        loss = compute_loss(images.contiguous(memory_format=memory_format), labels)
+        loss = compute_loss(images, labels)
         loss.backward()
         optimiser.step()
         return loss
@@ -105,7 +102,6 @@ def stock_inference(
     net: nn.Module, precision: Precision, compiled: bool
 ) -> Callable[[Tensor], Tensor]:
     """From images to logits, with the same measures for speed as `stock_step`."""
-    memory_format = torch.channels_last if compiled else torch.contiguous_format
 
     @torch.compile(mode="reduce-overhead", disable=not compiled)
     def compute_logits(images: Tensor) -> Tensor:
@@ -113,4 +109,4 @@ def stock_inference(
             logits: Tensor = net(images)
         return logits
 
-    return lambda images: compute_logits(images.contiguous(memory_format=memory_format))
+    return compute_logits

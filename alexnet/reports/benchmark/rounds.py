@@ -136,12 +136,7 @@ def benchmark_cases(config: RunConfig, options: BenchmarkConfig) -> list[Case]:
         if baseline.startswith("stock") and not has_stock_layers:
             logger.warning("Leaving out the stock baseline, which has the original layers only.")
             continue
-        name = BASELINES[baseline]
-        cases.append(Case(name, single, options.classes, baseline, keeps_memory=False))
-        if device_type(config.device) == "cpu":  # the setting does not touch a GPU's memory
-            tuned = f"{name}, our allocator setting"
-            cases.append(Case(tuned, single, options.classes, baseline))
-    require(cases, "There is nothing to time. Name some strategies, routes or baselines.")
+        cases.append(Case(BASELINES[baseline], single, options.classes, baseline))
     return cases
 
 
@@ -151,7 +146,6 @@ def _summarise(case: Case, trials: list[dict[str, Any]]) -> dict[str, Any]:
     summary = {
         "name": case.name,
         "baseline": case.baseline,
-        "keeps_memory": case.keeps_memory,
         "world_size": plan_run(config).size,
         "precision": trials[0]["precision"],
         "routes": trials[0]["routes"],

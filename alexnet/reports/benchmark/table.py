@@ -9,18 +9,16 @@ from alexnet.system.machine import count_devices, describe_cores, summarise_mach
 
 def describe_benchmark(results: dict[str, Any]) -> str:
     cases = results["contenders"]
-    rows, cores, on_gpu = [], results.get("cores_per_rank"), results["device"] == "cuda"
+    rows, cores = [], results.get("cores_per_rank")
     references = {
         f"× {(each['baseline'] or 'single').replace('_', ' ')}": each["training"]["median"]
         for each in cases
-        if (each is cases[0] and each["world_size"] == 1 and not each["baseline"])
-        or (each["baseline"] and (each["keeps_memory"] or on_gpu))
+        if each["baseline"] or (each is cases[0] and each["world_size"] == 1)
     }
     for each in cases:
         speed = each["training"]["median"]
         devices = count_devices(results["machine"], results["device"], each["world_size"], cores)
-        # A CPU's peak is known only where the allocator keeps what is freed.
-        peak = each.get("peak_memory_bytes") if each["keeps_memory"] or on_gpu else None
+        peak = each.get("peak_memory_bytes")
         share = speed * each["flops_per_image"] / (devices * results["matrix_flops"])
         rows.append(
             {
@@ -47,8 +45,10 @@ def describe_benchmark(results: dict[str, Any]) -> str:
         "each epoch. The share of the peak counts direct convolutions' operations, so a "
         "better algorithm can pass 100%."
     )
-    if any(each["baseline"] and each["keeps_memory"] for each in cases):
-        method += " The ratios are to the baselines with our allocator setting."
+    if any(each["baseline"] for each in cases):
+        method += (
+            " The baselines are channels-last, with the fused optimizer and our allocator setting."
+        )
     if results.get("link"):
         method += f" The link between ranks is emulated, at {results['link']:g} Gbit/s."
     return f"{table(rows, 'markdown')}\n\n{markdown(method)}"

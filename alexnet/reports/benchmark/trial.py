@@ -37,7 +37,6 @@ class Case:
     config: RunConfig
     classes: int
     baseline: str | None = None  # a key of `rounds.BASELINES`; None is this project's net
-    keeps_memory: bool = True
 
     @property
     def class_ids(self) -> list[str]:
@@ -56,8 +55,7 @@ class Case:
 
 def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, Any]:
     config, size = case.config, case.config.train.batch_size
-    if case.keeps_memory:
-        keep_freed_memory()
+    keep_freed_memory()
     dataset = replace(open_dataset(config.data, config.model.image_size), classes=case.class_ids)
     plan = plan_run(config, info, classes=case.classes)
     with rank_for(config, info) as join_group:

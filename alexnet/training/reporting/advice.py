@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from alexnet.model.precision import Precision
 from alexnet.runs.records import Validation
 from alexnet.system.devices import device_type
 from alexnet.training.config import RunConfig
@@ -46,14 +45,6 @@ def warn_of_idle_gpus(config: RunConfig, ranks: int) -> None:
         logger.warning(
             "This machine has an NVIDIA driver, but PyTorch sees no GPU, so the run is on the CPU. "
             "python -m alexnet.doctor finds out why; device=cpu accepts it."
-        )
-
-
-def warn_of_slow_arithmetic(config: RunConfig, precision: Precision) -> None:
-    if precision.device.type == "cuda" and config.precision == "auto" and precision.name == "fp32":
-        logger.warning(
-            "This GPU has no bf16, so the run is in fp32. On a T4 or V100, precision=fp16 uses the "
-            "tensor cores and is much faster; precision=fp32 accepts the slower run."
         )
 
 

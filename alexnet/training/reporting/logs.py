@@ -183,7 +183,7 @@ def _cut_after(steps: Path, last_step: int) -> None:
     with steps.open("a+b") as file:
         file.seek(length := 0)
         for line in file:
-            if not (line.startswith(b"{") and line.endswith(b"}\n")):
+            if not (line.startswith(b"{") and line.endswith((b"}\n", b"}\r\n"))):
                 break
             if json.loads(line)["step"] > last_step:
                 break

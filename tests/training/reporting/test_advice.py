@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from alexnet import configure
-from alexnet.model.precision import Precision
 from alexnet.training.metrics import error_at_chance
 from alexnet.training.reporting import advice
 from tests.support import read_steps, train_small
@@ -50,15 +49,6 @@ def test_unused_gpus(device, gpus, ranks, remedy, warnings, monkeypatch, tmp_pat
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     advice.warn_of_idle_gpus(configure(f"device={device}"), ranks)
     assert [remedy in each for each in warnings] == [True] * bool(remedy)
-
-
-@pytest.mark.parametrize(
-    ("asked", "chosen", "warns"), [("auto", "bf16", 0), ("auto", "fp32", 1), ("fp32", "fp32", 0)]
-)
-def test_a_gpu_without_bf16(asked, chosen, warns, warnings):
-    precision = Precision(chosen, torch.device("cuda"))
-    advice.warn_of_slow_arithmetic(configure(f"precision={asked}"), precision)
-    assert ["precision=fp16" in each for each in warnings] == [True] * warns
 
 
 def test_chance_allows_for_luck_and_for_a_common_class():

@@ -10,7 +10,7 @@ from tensorboard.plugins.hparams import metadata
 
 from alexnet.data.sources.imagenet import IMAGENET_COUNTS
 from alexnet.training.reporting import logs, reference
-from tests.support import read_checkpoint, train_small
+from tests.support import read_checkpoint, read_steps, train_small
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +84,11 @@ def test_other_data_is_not_taken_for_imagenet():
     assert reference.is_whole_imagenet(1_281_152, 50_000)
     assert not reference.is_whole_imagenet(1_261_406, 50_000)  # ILSVRC-2010
     assert not reference.is_whole_imagenet(1_281_167, 10_000)
+
+
+def test_a_resume_keeps_a_log_with_windows_s_line_ends(tmp_path):
+    train_small(tmp_path, "train.max_steps=3")
+    log = tmp_path / "steps.jsonl"
+    log.write_bytes(log.read_bytes().replace(b"\n", b"\r\n"))
+    train_small(tmp_path, "train.max_steps=4")
+    assert [each["step"] for each in read_steps(tmp_path)] == [1, 2, 3, 4]
