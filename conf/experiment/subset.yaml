@@ -12,5 +12,5 @@ model:
   crop_size: 67
   widths: {conv5: 192}  # its maps are pooled to one value each, which is all that fc6 reads
 recipe: {lr: 0.003, bias_lr: null, warmup: true, colour_divisor: 1.0}
-train: {epochs: 40, batch_size: 32}
+train: {epochs: 50, batch_size: 32}
 eval: {views: 10}
