@@ -142,7 +142,7 @@ class Images:
     def prefetch(self, indices: NDArray[np.int64]) -> None:
         """Ask the disk for just these images. A page fault would read far ahead of each."""
         mapped = self.records.base.obj  # type: ignore[union-attr]
-        if hasattr(mapped, "madvise"):  # Windows lacks it
+        if hasattr(mmap, "MADV_WILLNEED"):  # Windows lacks it
             for offset, length, *_ in self.rows[indices].tolist():
                 into_page = offset % mmap.PAGESIZE
                 mapped.madvise(mmap.MADV_WILLNEED, offset - into_page, into_page + length)
