@@ -41,7 +41,7 @@ from alexnet.settings.fields import NonNegativeInt, PathText, settings
 from alexnet.system.console import progress
 from alexnet.system.devices import device_type
 from alexnet.training.config import EvalConfig
-from alexnet.training.metrics import PADDING, average, log_probabilities, misses
+from alexnet.training.metrics import PADDING, average, best_guesses, log_probabilities, misses
 from alexnet.training.validation import validation_batches
 
 logger = logging.getLogger(__name__)
@@ -210,11 +210,11 @@ def _predict(
     with progress("Evaluating", len(dataset.val)) as bar:
         for pixels, images in batches:
             found = average([net(pixels) for net in nets]).masked_fill(barred, -torch.inf)
-            best = found.topk(1)
+            guesses = best_guesses(found)
             is_padding, images = images == PADDING, images.clamp(min=0)
-            probability = (best.values[:, 0] - found.logsumexp(1)).exp()  # among the unbarred
-            in_top5 = ~misses(found, truth[images])[:, 1]
-            columns = torch.ones_like(images), best.indices[:, 0], probability, in_top5
+            probability = (found.amax(1) - found.logsumexp(1)).exp()  # among the unbarred
+            in_top5 = ~misses(guesses, truth[images])[:, 1]
+            columns = torch.ones_like(images), guesses[:, 0], probability, in_top5
             batch = torch.stack([each.double() for each in columns], 1)
             rows.index_add_(0, images, batch.masked_fill(is_padding[:, None], 0))
             bar.advance(config.eval.batch_size)

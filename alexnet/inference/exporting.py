@@ -24,7 +24,7 @@ from alexnet.inference.sharing import describe_preprocessing, without_paths
 from alexnet.runs.checkpoint import Checkpoint, encoded
 from alexnet.seeds import generator
 from alexnet.system.files import atomic_write, writing
-from alexnet.training.metrics import misses
+from alexnet.training.metrics import best_guesses, misses
 
 FILES = {"safetensors": "alexnet.safetensors", "onnx": "alexnet.onnx", "int8": "alexnet-int8.onnx"}
 TIMED_BATCH = 16
@@ -162,7 +162,7 @@ def _measure(onnx_model: bytes, checkpoint: Checkpoint, dataset: Dataset) -> dic
         start = time.perf_counter()
         logits = run(crops)
         seconds += time.perf_counter() - start
-        missed += misses(logits, labels).sum(0)
+        missed += misses(best_guesses(logits), labels).sum(0)
     top1, top5 = (100 * each / len(dataset.val) for each in missed.tolist())
     return {
         "top1_error": top1,

@@ -49,16 +49,22 @@ def average(log_probabilities: Sequence[Tensor]) -> Tensor:
     return stacked.logsumexp(0) - float(np.log(len(stacked)))
 
 
-def misses(scores: Tensor, labels: Tensor) -> Tensor:
+def best_guesses(scores: Tensor) -> Tensor:
+    """Each image's five likeliest classes, best first."""
+    return scores.topk(min(5, scores.shape[1])).indices
+
+
+def misses(guesses: Tensor, labels: Tensor) -> Tensor:
     """For each image, whether its class is not the best guess, and not among the best five."""
-    is_wrong = scores.topk(min(5, scores.shape[1])).indices != labels[:, None]
+    is_wrong = guesses != labels[:, None]
     return torch.stack([is_wrong[:, 0], is_wrong.all(1)], dim=1)
 
 
 def tally(log_probabilities: Tensor, labels: Tensor) -> Tensor:
     """A row for each image: 1, its top-1 miss, its top-5 miss and its loss. Padding gives zeros."""
     loss = -log_probabilities.gather(1, labels.clamp(min=0)[:, None])[:, 0]
-    rows = torch.column_stack([torch.ones_like(loss), misses(log_probabilities, labels), loss])
+    missed = misses(best_guesses(log_probabilities), labels)
+    rows = torch.column_stack([torch.ones_like(loss), missed, loss])
     return rows.double().masked_fill((labels == PADDING)[:, None], 0)  # doubles count exactly
 
 
@@ -88,7 +94,8 @@ class ErrorCounter:
         self._earlier: tuple[int, ...] = (0, 0, 0)
 
     def add(self, logits: Tensor, labels: Tensor) -> None:
-        self._own += torch.column_stack([labels >= 0, misses(logits.detach(), labels)]).sum(0)
+        missed = misses(best_guesses(logits.detach()), labels)
+        self._own += torch.column_stack([labels >= 0, missed]).sum(0)
 
     def restart(self, counts: tuple[int, ...] = (0, 0, 0)) -> None:
         self._own.zero_()
