@@ -12,8 +12,8 @@ baselines: [stock, torchvision]  # also stock_compiled and torchvision_compiled
 routes: []
 classes: 1000  # outputs of each net, whatever the data
 rounds: 3
-warmup: null  # steps; null is 2 on a CPU and 40 on a GPU
-steps: null  # timed per round; null is 3 on a CPU and 500 on a GPU
+warmup: null  # steps; null is 4 on a CPU and 40 on a GPU
+steps: null  # timed per round; null is 5 on a CPU and 500 on a GPU
 output: null  # a folder; null is run_dir
 
 hydra:

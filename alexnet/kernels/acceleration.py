@@ -20,10 +20,10 @@ from alexnet.kernels.convolutions import (
     UnshuffledInput,
 )
 from alexnet.kernels.cpu import BlockInPieces, FastLinear
+from alexnet.kernels.fourier import SameSizeConv2d
 from alexnet.kernels.fused import BlockSpec, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
-from alexnet.kernels.winograd import TILE_SIDES, SameSizeConv2d
 from alexnet.model.layers import Block, InputConv2d, LocallyConnected
 from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
@@ -69,7 +69,7 @@ def accelerate(
     device, dtype = weight.device, dtype or weight.dtype
     fuses = choose_kernels(kernels, device.type, dtype) == "triton"
     if unshuffle_conv1 is None:
-        unshuffle_conv1 = device.type == "cuda" and dtype.itemsize == 2
+        unshuffle_conv1 = dtype.itemsize == 2
     if not trace and isinstance(net, BuiltInNet):
         trace = trace_alexnet(net.config, len(net.classes))
     net.to(memory_format=torch.channels_last)
@@ -174,8 +174,7 @@ def _convolution_class(
     if dense_columns and layer.groups > 1:
         return DenseColumns
     has_own_bias = getattr(layer, "adds_bias", True)
-    suits_winograd = device.type == "cpu" and size in TILE_SIDES and has_own_bias
-    return SameSizeConv2d if suits_winograd else Convolution
+    return SameSizeConv2d if device.type == "cpu" and size % 2 and has_own_bias else Convolution
 
 
 def _has_norm(block: nn.Module) -> bool:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from alexnet.model.config import CONV1_KERNEL, CONV1_STRIDE
 from alexnet.model.layers import InputConv2d, check_size
+from alexnet.model.precision import computing_dtype
 
 
 class Convolution(nn.Conv2d):
@@ -38,10 +39,7 @@ class ChannelsLastInput(Convolution, InputConv2d):
 
     def cast(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""
-        kind = images.device.type
-        is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-        dtype = torch.get_autocast_dtype(kind) if is_mixed else self.weight.dtype
-        return check_size(images, self.side).to(dtype)
+        return check_size(images, self.side).to(computing_dtype(self.weight))
 
 
 class UnshuffledInput(ChannelsLastInput):

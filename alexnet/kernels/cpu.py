@@ -1,17 +1,20 @@
 """Faster ways to the same values on a CPU. Other devices and compilers get the standard ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from threading import RLock
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from alexnet.model.layers import Block
+from alexnet.model.precision import computing_dtype
 from alexnet.system.machine import cpu_name
 
 CACHE_BYTES_PER_THREAD = 2 * 2**20
-LEAST_PRODUCTS_FOR_ONEDNN = 2**21  # it takes one call for each matrix of a batch
+_SETTING_LOCK = RLock()  # all threads share the setting that `quick_products` changes
 
 
 class BlockInPieces(Block):
@@ -27,61 +30,55 @@ class BlockInPieces(Block):
 
 
 class FastLinear(nn.Linear):
-    """Multiplies in oneDNN where that is the quicker library."""
+    """Multiplies in the quicker library, in the backward pass too."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if input.dim() == 2 and _suits_onednn(input, self.weight.T):
-            return cast(Tensor, _OneDnnProduct.apply(input, self.weight.T)) + self.bias
-        return super().forward(input)
-
-
-def matmul(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
-    """Multiply two matrices, or two batches of them, in the quicker library."""
-    if not _suits_onednn(left, right):
-        return torch.matmul(left, right, out=out)
-    product: Tensor = _OneDnnProduct.apply(left, right)
-    return product if out is None else out.copy_(product)
-
-
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    if not (runs_eagerly_on_cpu(left) and has_slow_blas()) or torch.is_autocast_enabled("cpu"):
-        return False
-    is_large = left.shape[-2:].numel() * right.shape[-1] >= LEAST_PRODUCTS_FOR_ONEDNN
-    return is_large and left.dtype == right.dtype == torch.float32
-
-
-class _OneDnnProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
-        def multiply(a: Tensor, b: Tensor) -> Tensor:
-            b = b if b.T.is_contiguous() else b.contiguous()  # oneDNN is very slow over gaps
-            # Unlike the public operator, this one takes plain tensors.
-            return cast(Tensor, torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""))
-
-        ctx.save_for_backward(left, right if left.requires_grad else None)
-        ctx.is_transposed = right.mT.is_contiguous()
-        if right.dim() == 2:
-            return multiply(left, right)
-        return torch.stack(list(map(multiply, left, right)))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        left, right = ctx.saved_tensors
-        d_left = matmul(gradient, right.mT) if ctx.needs_input_grad[0] else None
-        if not ctx.needs_input_grad[1]:
-            return d_left, None
-        # A weight's gradient is laid out as the weight is, or autograd would copy it.
-        if ctx.is_transposed:
-            return d_left, matmul(gradient.mT, left).mT
-        return d_left, matmul(left.mT, gradient)
+        is_fp32 = computing_dtype(self.weight) == torch.float32
+        if not (runs_eagerly_on_cpu(input) and is_amd_with_avx512() and is_fp32):
+            return super().forward(input)
+        return cast(Tensor, _Product.apply(input, self.weight)) + self.bias
 
 
 @cache
-def has_slow_blas() -> bool:
-    """MKL leaves AVX-512 unused on AMD's processors, and oneDNN does not."""
+def is_amd_with_avx512() -> bool:
+    """There MKL, PyTorch's usual library for products, is half as fast as oneDNN."""
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     return has_avx512 and has_both and "AMD" in cpu_name()
+
+
+@contextmanager
+def quick_products() -> Iterator[None]:
+    """Within this, fp32 matrix products go to oneDNN where that is the quicker library.
+
+    PyTorch sends them there only if they are allowed to round to bf16. oneDNN does that only on a
+    processor with AMX, so on any other they stay in fp32.
+    """
+    setting = cast(Any, torch.backends.mkldnn).matmul
+    with _SETTING_LOCK:
+        before = setting.fp32_precision
+        if is_amd_with_avx512() and not torch.cpu._is_amx_tile_supported():
+            setting.fp32_precision = "bf16"
+        try:
+            yield
+        finally:
+            setting.fp32_precision = before
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    @quick_products()
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return x @ weight.T
+
+    @staticmethod
+    @quick_products()
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        d_x = gradient @ weight if needs[0] else None
+        rows = gradient.reshape(-1, len(weight))
+        return d_x, rows.T @ x.reshape(len(rows), -1) if needs[1] else None
 
 
 def runs_eagerly_on_cpu(x: Tensor) -> bool:

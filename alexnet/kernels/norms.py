@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from alexnet.kernels.cpu import matmul, runs_eagerly_on_cpu
+from alexnet.kernels.cpu import quick_products, runs_eagerly_on_cpu
 from alexnet.model.normalisation import (
     BETA,
     SPATIAL_WINDOW,
@@ -32,7 +32,9 @@ class FastSpatialNorm(SpatialNorm):
 
 
 def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    # The squares would overflow in fp16. A CPU is quicker in bf16, which has the range of fp32.
+    stays = x.dtype == torch.bfloat16 and runs_eagerly_on_cpu(x)
+    wide = x if stays else x.to(torch.promote_types(x.dtype, torch.float32))
     return cast(Tensor, _Normalise.apply(wide, k, alpha, size, dims)).to(x.dtype)
 
 
@@ -45,9 +47,9 @@ def _window_sum(x: Tensor, size: int, dims: tuple[int, ...]) -> Tensor:
 
 def _sum_by_band(x: Tensor, dim: int, size: int) -> Tensor:
     band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-(size // 2)).tril_(size // 2)
-    with torch.autocast("cpu", enabled=False):
+    with torch.autocast("cpu", enabled=False), quick_products():
         is_last = dim == x.dim() - 1
-        sums = matmul(x.flatten(0, -2), band) if is_last else band @ x.flatten(dim + 1)
+        sums = x.flatten(0, -2) @ band if is_last else band @ x.flatten(dim + 1)
     return sums.view(x.shape)
 
 
@@ -62,18 +64,18 @@ class _Normalise(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]
     ) -> Tensor:
-        root = _window_sum(x * x, size, dims).mul_(alpha).add_(k).rsqrt_()  # d^-0.5
-        fourth_root = root.sqrt()
-        ctx.save_for_backward(x, fourth_root)
+        d = _window_sum(x * x, size, dims)
+        torch.add(x.new_full((), k), d, alpha=alpha, out=d)
+        scale = d.rsqrt().rsqrt_().div_(d)
+        ctx.save_for_backward(x, scale, d)
         ctx.alpha, ctx.window = alpha, (size, dims)
-        return root.mul_(fourth_root).mul_(x)
+        return x * scale
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
-        x, fourth_root = ctx.saved_tensors
-        scale = fourth_root.pow(3)
+        x, scale, d = ctx.saved_tensors
         direct = scale * gradient
-        through_sum = _window_sum(scale.mul_(fourth_root).mul_(direct).mul_(x), *ctx.window)
+        through_sum = _window_sum((direct * x).div_(d), *ctx.window)
         direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha)
         return direct, None, None, None, None

@@ -44,3 +44,10 @@ class Precision:
         if DTYPES[self.name] == self.dtype:
             return nullcontext()
         return torch.autocast(self.device.type, DTYPES[self.name])
+
+
+def computing_dtype(weight: torch.Tensor) -> torch.dtype:
+    """The type that a layer with this weight multiplies in. Autocast leaves fp64 alone."""
+    kind = weight.device.type
+    is_mixed = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_mixed and weight.itemsize < 8 else weight.dtype

@@ -1,4 +1,3 @@
-import math
 from functools import partial
 
 import pytest
@@ -7,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alexnet.kernels import cpu, norms, winograd
+from alexnet.kernels import cpu, fourier, norms
 from alexnet.kernels.acceleration import accelerate
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.model.layers import LocallyConnected
@@ -21,16 +20,12 @@ from tests.support import assert_same_run, train_small
 
 @pytest.fixture
 def calls(monkeypatch):
-    """The algorithm of each convolution that took a fast one."""
-    names = []
-
-    def note(real, *arguments):
-        names.append(real.__name__)
-        return real(*arguments)
-
-    for each in (winograd.winograd, winograd.fourier):
-        monkeypatch.setattr(winograd, each.__name__, partial(note, each))
-    return names
+    """The type of each convolution that took the Fourier transform."""
+    types, real = [], fourier.fourier
+    monkeypatch.setattr(
+        fourier, "fourier", lambda x, *rest: types.append(x.dtype) or real(x, *rest)
+    )
+    return types
 
 
 def results(convolve, *arguments):
@@ -39,13 +34,12 @@ def results(convolve, *arguments):
     return output, *torch.autograd.grad(output, arguments, weights)
 
 
-@pytest.mark.parametrize("convolve", [winograd.winograd, winograd.fourier])
-@given(st.integers(1, 28), st.sampled_from([3, 5]), st.integers(1, 3), st.integers(1, 3))
-def test_it_is_the_stock_convolution(convolve, side, size, groups, images):
+@given(st.integers(1, 28), st.sampled_from([1, 3, 5, 7]), st.integers(1, 3), st.integers(1, 3))
+def test_it_is_the_stock_convolution(side, size, groups, images):
     torch.manual_seed(0)
     shapes = (images, 2 * groups, side, side), (3 * groups, 2, size, size), (3 * groups,)
     tensors = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
-    found = results(lambda *each: convolve(*each, groups), *tensors)
+    found = results(lambda *each: fourier.fourier(*each, groups), *tensors)
     expected = results(lambda *each: F.conv2d(*each, padding="same", groups=groups), *tensors)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
 
@@ -64,16 +58,13 @@ def test_the_local_layer_without_copies_is_the_plain_one(side, channels, filters
 
 @pytest.mark.parametrize("preset", ["original", "paper"])
 def test_the_full_size_kernels_match_the_formulas(preset, calls, monkeypatch):
-    monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
-    monkeypatch.setattr(winograd, "LEAST_TILES", 1)
-    monkeypatch.setattr(winograd, "LEAST_FOR_FOURIER", 1)
-    monkeypatch.setattr(winograd, "MOST_TILES_PER_THREAD", 2)
+    monkeypatch.setattr(fourier, "is_quicker", lambda *_: True)
     monkeypatch.setattr(cpu, "CACHE_BYTES_PER_THREAD", 0)
     net = accelerate(narrow(preset))
     images, keep = draw(net, 3), next_masks(net, 3)
     expected = reference.logits(dict(net.named_parameters()), images, preset, keep)
     found = net(images)
-    assert calls == ["fourier", "winograd", "winograd", "winograd"]
+    assert len(calls) == 4
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
     torch.testing.assert_close(
         gradients(net, found), gradients(net, expected), rtol=1e-9, atol=1e-12
@@ -81,26 +72,57 @@ def test_the_full_size_kernels_match_the_formulas(preset, calls, monkeypatch):
 
 
 @pytest.mark.parametrize(("channels", "side", "size"), [(96, 27, 5), (384, 13, 3)])
-def test_fp32_rounds_well_at_full_size_and_bf16_goes_the_stock_way(
-    channels, side, size, calls, monkeypatch
-):
-    monkeypatch.setattr(winograd, "LEAST_CHANNELS", -math.inf)
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 1e-2)])
+def test_the_transform_rounds_well_at_full_size(channels, side, size, dtype, error):
     torch.manual_seed(0)
-    layer = winograd.SameSizeConv2d(channels, 64, size, padding=size // 2, groups=2)
-    x = torch.randn(22, channels, side, side).relu()
-    exact = F.conv2d(x.double(), layer.weight.double(), layer.bias.double(), 1, "same", 1, 2)
-    assert (layer(x) - exact).norm() < 1e-5 * exact.norm()
-    with torch.autocast("cpu", torch.bfloat16):
-        layer(x)
-    assert len(calls) == 1
+    x, weight = (
+        torch.randn(4, channels, side, side).relu(),
+        torch.randn(32, channels // 2, size, size),
+    )
+
+    def outcome(convolve, dtype):
+        given = (each.to(dtype).requires_grad_() for each in (x, weight, torch.zeros(32)))
+        return results(partial(convolve, groups=2), *given)
+
+    exact = outcome(partial(F.conv2d, padding="same"), torch.float64)
+    found = outcome(fourier.fourier, dtype)
+    assert (found[0] - exact[0]).norm() < error * exact[0].norm()
+    assert all(
+        (a - b).norm() < 3 * error * b.norm() for a, b in zip(found[1:3], exact[1:3], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("is_amd", "dtype", "expected"),
+    [(True, torch.bfloat16, [torch.bfloat16]), (False, torch.bfloat16, []), (True, torch.half, [])],
+)
+def test_half_precision_is_transformed_only_where_that_was_found_quicker(
+    is_amd, dtype, expected, calls, monkeypatch
+):
+    monkeypatch.setattr(fourier, "is_quicker", lambda *_: True)
+    monkeypatch.setattr(fourier, "is_amd_with_avx512", lambda: is_amd)
+    layer = fourier.SameSizeConv2d(4, 4, 3, padding=1)
+    with torch.autocast("cpu", dtype):
+        output = layer(torch.randn(2, 4, 5, 5))
+    output.sum().backward()
+    assert (calls, output.dtype, layer.weight.grad.dtype) == (expected, dtype, torch.float32)
+
+
+@pytest.mark.parametrize(
+    "layer", [norms.FastLocalResponseNorm(1e-4, 2), norms.FastSpatialNorm(4e-5)]
+)
+def test_the_norms_round_well_in_bf16(layer):
+    torch.manual_seed(0)
+    x = (100 * torch.randn(2, 96, 9, 9)).bfloat16()
+    found, exact = (results(layer, each.requires_grad_()) for each in (x.clone(), x.double()))
+    assert all((a - b).norm() < 1e-2 * b.norm() for a, b in zip(found, exact, strict=True))
 
 
 @pytest.fixture(params=["BLAS", "oneDNN"])
 def either_library(request, monkeypatch):
     if request.param == "oneDNN" and not torch.backends.mkldnn.is_available():
         pytest.skip("This build of PyTorch has no oneDNN.")
-    monkeypatch.setattr(cpu, "has_slow_blas", lambda: request.param == "oneDNN")
-    monkeypatch.setattr(cpu, "LEAST_PRODUCTS_FOR_ONEDNN", 1)
+    monkeypatch.setattr(cpu, "is_amd_with_avx512", lambda: request.param == "oneDNN")
     torch.manual_seed(0)
 
 
@@ -114,11 +136,10 @@ def assert_rounds_well_and_repeats(fast, plain, *arguments):
     assert all(map(torch.equal, found, again))
 
 
-@pytest.mark.parametrize("convolve", [winograd.winograd, winograd.fourier])
-def test_either_library_gives_the_convolution(convolve, either_library):
-    given = [torch.randn(shape) for shape in ((3, 12, 13, 13), (20, 6, 3, 3), (20,))]
+def test_either_library_gives_the_convolution(either_library):
+    given = [torch.randn(shape) for shape in ((24, 48, 13, 13), (40, 24, 3, 3), (40,))]
     plain = partial(F.conv2d, padding=1, groups=2)
-    assert_rounds_well_and_repeats(partial(convolve, groups=2), plain, *given)
+    assert_rounds_well_and_repeats(partial(fourier.fourier, groups=2), plain, *given)
 
 
 def test_either_library_gives_the_lrn(either_library):
@@ -129,12 +150,12 @@ def test_either_library_gives_the_lrn(either_library):
 
 @pytest.mark.parametrize("batch", [(1,), (5,), (2, 5)])
 def test_either_library_gives_the_linear_layer(batch, either_library):
-    layer = accelerate(torch.nn.Linear(7, 3))
+    layer = accelerate(torch.nn.Linear(700, 30))
 
     def fast(x, weight, bias):
         return torch.func.functional_call(layer, {"weight": weight, "bias": bias}, x)
 
-    given = [torch.randn(shape) for shape in ((*batch, 7), (3, 7), (3,))]
+    given = [torch.randn(shape) for shape in ((*batch, 700), (30, 700), (30,))]
     assert_rounds_well_and_repeats(fast, F.linear, *given)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(given[0]).dtype == torch.bfloat16
@@ -149,32 +170,35 @@ def test_mkl_is_slow_only_on_amd_with_avx512(name, instructions, expected, monke
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instructions)
     for library in (torch.backends.mkl, torch.backends.mkldnn):
         monkeypatch.setattr(library, "is_available", lambda: True)
-    assert cpu.has_slow_blas.__wrapped__() is expected
+    assert cpu.is_amd_with_avx512.__wrapped__() is expected
+
+
+def test_the_products_setting_is_put_back_after_a_fault(either_library):
+    before = torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision
+    with pytest.raises(RuntimeError), cpu.quick_products():
+        torch.ones(2, 3) @ torch.ones(2, 3)
+    after = torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision
+    assert after == before
 
 
 @pytest.mark.parametrize(
-    ("slow_blas", "threads", "preset", "images", "expected"),
+    ("preset", "images", "expected"),
     [
-        (False, 2, "original", 128, "fourier winograd winograd winograd"),
-        (True, 1, "original", 128, "fourier winograd winograd winograd"),
-        (True, 2, "original", 128, "fourier winograd direct direct"),
-        (False, 2, "original", 1, "direct direct direct direct"),
-        (False, 2, "tiny", 128, "direct direct direct direct"),
-        (False, 2, "cifar_local", 128, "fourier"),
+        ("original", 128, "conv2 conv3 conv4 conv5"),
+        ("original", 64, "conv2 conv3 conv4 conv5"),
+        ("original", 10, ""),
+        ("tiny", 128, ""),
+        ("cifar_local", 128, "conv2"),
     ],
 )
-def test_only_layers_that_gain_take_a_fast_algorithm(
-    slow_blas, threads, preset, images, expected, monkeypatch
-):
-    monkeypatch.setattr(winograd, "has_slow_blas", lambda: slow_blas)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+def test_only_layers_that_gain_are_transformed(preset, images, expected):
     net = empty_net(configure_model(preset), "ab")
+    sides = list(net.config.sides.items())[1:]
+    convolutions = [(name, side) for name, side in sides if name.startswith("conv")]
     chosen = [
-        winograd.choose_algorithm(getattr(net, name), images, side)
-        for name, side in list(net.config.sides.items())[1:]
-        if name.startswith("conv")
+        name for name, side in convolutions if fourier.is_quicker(getattr(net, name), images, side)
     ]
-    assert [each.__name__ if each else "direct" for each in chosen] == expected.split()
+    assert chosen == expected.split()
 
 
 @given(
@@ -194,10 +218,9 @@ def test_the_fast_lrn_is_the_plain_one(images, width, columns, longest_band, siz
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
 
-def test_split_matches_single_with_a_fast_algorithm(tmp_path, calls, forked_ranks):
-    """conv2 is so wide that it takes one on every processor."""
-    wide = ["model.widths={conv1:64,conv2:64}", "train.batch_size=32", "train.epochs=1"]
+def test_split_matches_single_with_a_fast_algorithm(tmp_path, calls, forked_ranks, monkeypatch):
+    monkeypatch.setattr(fourier, "is_quicker", lambda *_: True)
     for strategy in ("single", "split"):
-        train_small(tmp_path / strategy, *wide, "precision=fp64", f"parallel={strategy}")
+        train_small(tmp_path / strategy, "train.epochs=1", "precision=fp64", f"parallel={strategy}")
     assert calls
     assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)

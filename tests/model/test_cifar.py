@@ -73,7 +73,7 @@ def slow_logits(weights, x, preset, has_lrn):
     ],
 )
 def test_the_logits_and_gradients_are_those_of_the_table(preset, has_lrn, monkeypatch):
-    monkeypatch.setattr("alexnet.kernels.winograd.LEAST_FOR_FOURIER", 1)
+    monkeypatch.setattr("alexnet.kernels.fourier.is_quicker", lambda *_: True)
     torch.manual_seed(0)
     net = alexnet.build(preset, 10, normalisation=has_lrn).double()
     for each in net.parameters():  # large enough for the LRN and the biases to matter

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from alexnet.kernels.cpu import quick_products
 from alexnet.model.config import ModelConfig
 from alexnet.model.initialisation import initial_weights
 from alexnet.model.precision import Precision
@@ -88,6 +89,7 @@ def stock_step(
         with precision.autocast():
             return F.cross_entropy(net(images), labels)
 
+    @quick_products()
     def step(images: Tensor, labels: Tensor) -> Tensor:
         optimiser.zero_grad()
         loss = compute_loss(images, labels)
@@ -109,4 +111,4 @@ def stock_inference(
             logits: Tensor = net(images)
         return logits
 
-    return compute_logits
+    return quick_products()(compute_logits)

@@ -72,8 +72,8 @@ def run_benchmark(
 ) -> dict[str, Any]:
     """`report` gets the results so far after each trial, so that a time limit loses none."""
     device = device_type(config.device)
-    warmup = options.warmup or (40 if device == "cuda" else 2)
-    steps = options.steps or (500 if device == "cuda" else 3)
+    warmup = options.warmup or (40 if device == "cuda" else 4)
+    steps = options.steps or (500 if device == "cuda" else 5)
     dataset = open_dataset(config.data, config.model.image_size)
     require(
         len(dataset.train) >= config.train.batch_size and len(dataset.classes) <= options.classes,
