@@ -8,8 +8,8 @@ from omegaconf import DictConfig, ListConfig
 from alexnet.config import cli
 from alexnet.config.keys import refuse_unused
 from alexnet.errors import require
+from alexnet.inference.confusion import draw_confusion
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
-from alexnet.inference.figures import draw_confusion
 from alexnet.inference.its_data import data_for
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
 from alexnet.reports.record import runs_of_sweep

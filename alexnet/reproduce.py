@@ -44,7 +44,7 @@ from alexnet.runs.folder import RunFolder
 from alexnet.runs.run_dirs import default_run_dir
 from alexnet.seeds import generator
 from alexnet.settings.fields import PathText, Seed, settings
-from alexnet.system.files import outputs, require_own_files
+from alexnet.system.files import IS_POSIX, outputs, require_own_files
 from alexnet.training.config import INCIDENTAL_KEYS, RunConfig
 
 logger = logging.getLogger("alexnet.reproduce")
@@ -72,6 +72,13 @@ class ReproduceConfig:
     claims: Annotated[list[str], Field(min_length=1)] | None
     seeds: Annotated[list[Seed], Field(min_length=1, max_length=100)] | None
     roots: Roots
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"]
+
+    @property
+    def hardware_keys(self) -> list[str]:
+        chosen = {"device": self.device, "precision": self.precision}
+        return [f"{key}={value}" for key, value in chosen.items() if value != "auto"]
 
     @property
     def folder(self) -> Path:
@@ -98,7 +105,9 @@ def main(raw: DictConfig) -> None:
         words += [f"{key}=[{','.join(map(str, values))}]"] if values else []
     setting = {
         "budget": config.budget,
-        "command": shlex.join(["alexnet", "reproduce", f"budget={config.budget}", *words]),
+        "command": shlex.join(
+            ["alexnet", "reproduce", f"budget={config.budget}", *words, *config.hardware_keys]
+        ),
         "left_out": sorted(load_claims().keys() - {each.name for each in trials}),
     }
     finished = [each for each in trials if each.results]
@@ -138,7 +147,9 @@ def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
     parent, runs = config.folder / (config.budget if cut else "full"), {}
     for run_name, run in claim.runs.items():
         words = [*f"{claim.keys or ''} {run.keys or ''}".split(), *_data_keys(claim.data, config)]
-        words = list({each.split("=")[0]: each for each in words + (cut or "").split()}.values())
+        # The later value of a key counts, so a claim that needs fp64 or the CPU keeps it.
+        words = [*config.hardware_keys, *words, *(cut or "").split()]
+        words = list({each.split("=")[0]: each for each in words}.values())
         first = _configure(*words, cli.override("data.cache_dir", config.folder / "cache"))
         runs[run_name] = [
             ClaimRun(
@@ -147,6 +158,9 @@ def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
             )
             for seed in seeds
         ]
+    if not IS_POSIX and any(each[0].config.parallel.name != "single" for each in runs.values()):
+        finding = Finding("", NOT_RUN, "It starts several ranks, which needs Linux or macOS.")
+        return Trial(name, claim, None, {}, finding=finding)
     return Trial(name, claim, cut, runs)
 
 

@@ -4,6 +4,8 @@ budget: hour  # smoke takes minutes and proves nothing; full is every claim's wh
 run_dir: null  # a new folder under runs/; the same one resumes
 claims: null  # some of the files in conf/claim/, such as [cifar_quick,dropout]; null is all
 seeds: null  # such as [0,1,2]; null is each claim's own number of seeds
+device: auto  # this and the next are train's keys, for every claim that does not set its own
+precision: auto
 
 # Copies at hand. Without one, smoke uses synthetic images, and the other budgets download the set.
 roots:
@@ -23,6 +25,8 @@ hydra:
       run_dir           The folder for the runs, report.html and report.json. The same one resumes
       claims            Some of the claims, such as [cifar_quick,dropout]; all by default
       seeds             The seeds of every run, such as [0,1,2]; each claim has its own by default
+      device            auto, cpu or cuda
+      precision         auto, fp32, bf16, fp16 or fp64
       roots.cifar10     A copy of CIFAR-10, in place of the download
       roots.imagenette  A copy of Imagenette, in place of the download
       roots.imagenet    A copy of ImageNet. Without it, table 2 is not run

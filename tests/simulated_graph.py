@@ -16,7 +16,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-aten = torch.ops.aten
+from alexnet.kernels.cpu import quick_products
+
+aten, PRODUCTS = torch.ops.aten, torch.backends.mkldnn.matmul
 NEED_THE_HOST = {aten._local_scalar_dense, aten.nonzero, aten.lift_fresh, aten.equal}
 
 
@@ -71,7 +73,9 @@ class SimulatedGraph(TorchDispatchMode):
             if _address(each) not in inputs
         ]
         self._own |= {_address(each) for _, each in fresh}
-        self._calls.append((operation, args, kwargs, fresh))
+        # A graph also keeps the library that the products went to.
+        kept = operation if PRODUCTS.fp32_precision != "bf16" else quick_products()(operation)
+        self._calls.append((kept, args, kwargs, fresh))
         return result
 
     @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 from tests.conftest import ROOT
+from tests.data.layout import pictures
 from tests.support import SMALL, read_losses, train_small
 
 
@@ -98,3 +100,36 @@ def test_the_notebook_runs_in_a_kernel_on_the_installed_wheel(installed_wheel, t
     assert float(re.search(r"The top-1 error is ([\d.]+)%", texts[1])[1]) < 45
     assert re.search(r"(?s)parallel=single.*Training: +\d+%\|.*parallel=data", texts[3])
     assert sum("image/png" in each.get("data", {}) for cell in outputs for each in cell) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("enough_disk", ["0", "1e30"])
+def test_the_two_gpu_notebook_runs_on_a_cpu_and_goes_on_after_a_cut(tmp_path, enough_disk):
+    pictures(photos := tmp_path / "my input", "{c}/{n}.png", numbers=range(12))
+    before = sorted(photos.rglob("*"))
+    keys = [each for each in SMALL if not each.startswith("data")]
+    notebook = nbformat.read(ROOT / "examples/two_gpus.ipynb", as_version=4)
+    notebook.cells[
+        1
+    ].source += f"\nPHOTOS, KEYS, ENOUGH_DISK = {str(photos)!r}, {keys}, {enough_disk}"
+    env = os.environ | {
+        "IPYTHONDIR": str(tmp_path),
+        "TMPDIR": str(tmp_path),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+
+    def outputs():
+        NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=env)
+        return [str(cell.outputs) for cell in notebook.cells if cell.cell_type == "code"]
+
+    _, doctor, comparison, result = outputs()
+    assert "Machine" in doctor and "The strategies agree" in comparison
+    assert "Where a step" in result and result.count("image/png") == 3
+    assert sorted(photos.rglob("*")) == before
+    runs = tmp_path / "two-gpus/0-gpus"
+    assert bool([*runs.rglob("*.pt")]) == (enough_disk == "0")
+
+    shutil.rmtree(runs / "data")  # as if the cut had come before the last run
+    shutil.rmtree(tmp_path / "alexnet-cache")
+    notebook.cells[3].source = notebook.cells[3].source.rpartition("\n")[0]  # the doctor has run
+    assert outputs()[2].count("it is not trained again") == 2

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import gc
 import os
 import re
 import shlex
@@ -61,6 +62,7 @@ def run(main: Main, command: str, hooks: Hooks | None = None) -> None:
     """Run `main` as a command, configured by `conf/<command>.yaml` and the command line."""
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves the reporting of errors to us
     os.environ["MPLBACKEND"] = "agg"  # a notebook passes on a backend that only its kernel has
+    gc.freeze()  # or every full collection, and the exit, would walk through all of torch's objects
     log_to_console()
     try:
         with keys.config_errors(command):

@@ -25,6 +25,7 @@ NARROWING_KEYS = ("classes", "val_per_class")  # in scoring, they also choose wi
 PART_KEYS = ("train", "val", "labels", "exclude")
 LABEL_RULES = ("folders", "file_names", "stored")  # the values of data.labels that are no paths
 DEFAULT_HOLDOUT = 0.1
+IMAGENET100 = "imagenet100"  # a value of data.classes
 
 _OWN_NAMES = ("synthetic", "imagenette", "imagenet", "folder", "given")
 
@@ -62,7 +63,7 @@ class DataConfig:
     name: ChoosesImages[str]
     root: ChoosesImages[PathText | None]
     cache_dir: Incidental[PathText]
-    storage: ChoosesImages[Literal["raw", "jpeg"]]
+    storage: ChoosesImages[Literal["auto", "raw", "jpeg"]]
     workers: Incidental[Annotated[NonNegativeInt, Field(le=1024)] | None]
     classes: ChoosesImages[Annotated[Any, BeforeValidator(_checked_classes)]]
     train_per_class: ChoosesImages[PositiveInt | None]
@@ -92,6 +93,8 @@ class DataConfig:
         return whole_path(self.cache_dir)
 
     def __post_init__(self) -> None:
+        if self.storage == "auto":
+            self.storage = "jpeg" if self.classes == IMAGENET100 else "raw"
         is_published, is_synthetic = bool(published_set(self.name)), self.name == "synthetic"
         require(
             is_published or self.name in _OWN_NAMES,

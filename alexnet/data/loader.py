@@ -15,7 +15,7 @@ from alexnet.data.decode import Pixels
 from alexnet.data.packs.pack import Images
 from alexnet.data.sampling import Crops
 from alexnet.system.console import progress
-from alexnet.system.machine import cores_per_rank
+from alexnet.system.machine import cores_for
 from alexnet.system.threads import map_ahead
 
 T = TypeVar("T")
@@ -58,8 +58,9 @@ def load_ahead(
     return map_ahead(load, requests, workers, start_thread)
 
 
-def default_workers(images: Images) -> int:
-    return min(cores_per_rank(), _MOST_THREADS[images.storage])
+def default_workers(images: Images, ranks: int = 1) -> int:
+    """For a rank that may use the cores of so many `ranks`."""
+    return min(cores_for(ranks), _MOST_THREADS[images.storage])
 
 
 def fill(batch: Pixels, images: Images, crops: Crops) -> None:

@@ -22,7 +22,7 @@ from alexnet.inference.weights import copy_of, load
 from alexnet.kernels.acceleration import accelerate
 from alexnet.model.precision import Precision
 from alexnet.runs.checkpoint import Checkpoint
-from alexnet.system.devices import device_type
+from alexnet.system.devices import device_type, without_tf32
 from alexnet.training.metrics import log_probabilities
 
 BATCH = 32
@@ -69,7 +69,7 @@ class Classifier:
             self.description = type(model).__name__
             self._precision = Precision("fp64" if is_double else "fp32", where)
             self.net = load(checkpoint, copy_of(model)).to(where, self._precision.dtype)
-            self._plain_net = self.net
+            self._unfused_net = self.net
         self._mean = central_mean(saved.mean, self.config.crop_size).to(
             where, self._precision.dtype, copy=True
         )
@@ -124,6 +124,7 @@ class Classifier:
             self.inputs(self.read(image, exif_rotation=exif_rotation)[None])[0].cpu().contiguous()
         )
 
+    @without_tf32()
     def features(
         self,
         images: AnyImage | ImageList,
@@ -142,16 +143,18 @@ class Classifier:
         found: dict[str, list[Tensor]] = {name: [] for name in names}
         for batch in _batches(images):
             inputs = [each if _is_an_input(each) else self.transform(each) for each in batch]
-            outputs = activations(self._plain_net, torch.stack(inputs).to(self._mean), names)
+            outputs = activations(self._unfused_net, torch.stack(inputs).to(self._mean), names)
             for name, maps in narrowed(outputs, self.config, column, pool).items():
                 found[name].append(maps.cpu())
         require(all(found.values()), "features needs at least one image.")
         return {name: torch.cat(parts).contiguous() for name, parts in found.items()}
 
     @cached_property
-    def _plain_net(self) -> nn.Module:
+    def _unfused_net(self) -> nn.Module:
         """The fused layers of `net` do not show what lies between them."""
-        return self._saved.network().to(self._mean.device, self._mean.dtype)
+        return accelerate(
+            self._saved.network().to(self._mean.device, torch.float32), kernels="plain"
+        )
 
     def read(self, image: AnyImage, *, exif_rotation: bool = True) -> Tensor:
         """The central square as uint8 pixels, H×W×3."""
@@ -162,6 +165,7 @@ class Classifier:
         crops = next(cut_views(pixels.to(self._mean.device), self.config.crop_size, views=1))
         return self._finish_inputs(subtract_mean(crops, self._mean))
 
+    @without_tf32()
     def log_probabilities(self, pixels: Tensor) -> Tensor:
         """The classes' log-probabilities for `read`'s pixels, averaged over the views."""
         pixels, mean = pixels.to(self._mean.device), self._mean

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,22 +11,19 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from alexnet.data.augment import cut_views
-from alexnet.data.classes import class_name, match_classes
+from alexnet.data.classes import match_classes
 from alexnet.data.dataset import Dataset
 from alexnet.data.loader import in_batches, stacked
 from alexnet.data.packs.pack import Images
 from alexnet.inference.classifier import BATCH, Classifier
-from alexnet.inference.scorecard import Predictions
 from alexnet.model.filters import colourfulness, filter_sheets
 from alexnet.model.receptive_fields import receptive_fields
 from alexnet.model.tracing import trace_alexnet
-from alexnet.reports.plots import new_figure, save_figure
-from alexnet.system.console import one_line
+from alexnet.reports.plots import class_label, new_figure, save_figure
 
 NEIGHBOURS = 6
 PATCHES, PATCH_SIDE = 9, 48  # for each unit, and the pixels that each is drawn with
 UNITS_PER_ROW = 8
-CONFUSED_CLASSES = 20  # the most that a confusion matrix shows one by one
 
 
 def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[float]:
@@ -139,11 +135,11 @@ def draw_top5(
         picture, bars = grid[2 * row : 2 * row + 2, column]
         label = dataset.val.labels[chosen[place]]
         picture.imshow(pixels[place].numpy())
-        picture.set_title(_short_name(dataset.classes[label]), parse_math=False)
+        picture.set_title(class_label(dataset.classes[label]), parse_math=False)
         for rank, each in enumerate(classifier.best(found)):
             is_true = classifier.classes.index(each.id) == outputs[label]
             bars.barh(-rank, each.probability, color="lightcoral" if is_true else "lightsteelblue")
-            bars.text(0.01, -rank, _short_name(each.id), va="center", fontsize=9, parse_math=False)
+            bars.text(0.01, -rank, class_label(each.id), va="center", fontsize=9, parse_math=False)
             bars.text(0.99, -rank, f"{each.probability:.0%}", va="center", ha="right", fontsize=9)
         bars.set_xlim(0, 1)
     figure.suptitle("The five most probable classes; the true one is red")
@@ -161,7 +157,7 @@ def draw_neighbours(
         shown = [(dataset.val, query), *((dataset.train, index) for index in neighbours)]
         for axes, (images, index) in zip(row, shown, strict=True):
             axes.imshow(images.read(index))
-            name = _short_name(dataset.classes[images.labels[index]])
+            name = class_label(dataset.classes[images.labels[index]])
             weight = "bold" if images is dataset.val else "normal"
             axes.set_title(name, fontsize=8, fontweight=weight, parse_math=False)
             axes.set_axis_off()
@@ -180,34 +176,3 @@ def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> T
     targets, batches = embed(queries), in_batches(images, BATCH, "Searching for neighbours")
     distances = torch.cat([torch.cdist(targets, embed(pixels)) for pixels in batches], 1)
     return distances.topk(min(NEIGHBOURS, len(images)), largest=False).indices
-
-
-def draw_confusion(predictions: Predictions, path: Path, caption: str) -> None:
-    """Of many classes, it shows those in the most frequent mistakes, and sums up the others."""
-    true, shown, counts = predictions.matrix(CONFUSED_CLASSES)
-    names = [_short_name(predictions.classes[label]) for label in shown]
-    headings = [*names, "any other class"][: counts.shape[1]]
-    shares = 100 * counts / counts.sum(1, keepdims=True)
-    figure = new_figure(max(7, 3.6 + 0.42 * len(headings)), 3.4 + 0.42 * len(true))
-    axes: Any = figure.subplots()
-    colours = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-    for row, column in zip(*counts.nonzero(), strict=True):
-        ink = "white" if shares[row, column] > 55 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=ink, size=8)
-    for place in range(len(true)):
-        x, y = place + np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]]) / 2
-        axes.fill(x, y, fill=False, edgecolor="darkorange", linewidth=1.5)
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(range(len(headings)), headings, parse_math=False, **slanted)
-    axes.set_yticks(range(len(true)), names[: len(true)], parse_math=False)
-    axes.set(xlabel="Predicted class", ylabel="True class")
-    figure.colorbar(colours, label="Share of the true class's images, %")
-    classes = len(np.unique(predictions.true))
-    which = f"\nThe {len(true)} most confused of {classes:,} classes" * (len(true) < classes)
-    figure.suptitle(f"Confusion matrix, in images. The framed cells are correct{which}")
-    save_figure(figure, path, caption)
-
-
-def _short_name(class_id: str) -> str:
-    name = one_line(class_name(class_id))
-    return name if len(name) <= 24 else f"{name[:12]}…{name[-11:]}"

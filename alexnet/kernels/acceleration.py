@@ -62,8 +62,8 @@ def accelerate(
     used. A net of your own needs its `trace` to have its blocks fused. The other arguments
     are the `train` keys of the same names.
 
-    The new layers have first derivatives only. A hook on one may see its maps in pieces, or before
-    their bias is added.
+    The new layers have first derivatives only. A hook on one may see its maps before their bias
+    is added.
     """
     weight = next(net.parameters())
     device, dtype = weight.device, dtype or weight.dtype
@@ -72,7 +72,10 @@ def accelerate(
         unshuffle_conv1 = dtype.itemsize == 2
     if not trace and isinstance(net, BuiltInNet):
         trace = trace_alexnet(net.config, len(net.classes))
-    net.to(memory_format=torch.channels_last)
+    # On a GPU, torch 2.11 gives a padded average pool wrong gradients in channels-last maps. Our
+    # nets have none, but another's `forward` may call one.
+    if device.type != "cuda" or isinstance(net, BuiltInNet):
+        net.to(memory_format=torch.channels_last)
 
     unfused = {}
     for convolution, name, block, sides in _blocks(net, trace) if trace else ():

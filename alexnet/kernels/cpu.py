@@ -24,7 +24,8 @@ class BlockInPieces(Block):
         per_thread = max(1, CACHE_BYTES_PER_THREAD // (input.shape[1:].numel() * input.itemsize))
         size = per_thread * torch.get_num_threads()
         layers: Callable[[Tensor], Tensor] = super().forward
-        if not runs_eagerly_on_cpu(input) or len(input) <= size:
+        is_watched = any(each._forward_hooks for each in self)  # a hook wants the whole batch
+        if not runs_eagerly_on_cpu(input) or len(input) <= size or is_watched:
             return layers(input)
         return torch.cat([layers(piece) for piece in input.split(size)])
 

@@ -171,6 +171,7 @@ def _launch(name: str, maps: Tensor, *tensors: Tensor | None, **arguments: Any) 
         ROWS=rows,
         TILE=tile,
         num_warps=warps,
+        enable_fp_fusion=True,  # Triton 3.10 no longer fuses multiply-adds by default
         **arguments,
     )
 

@@ -33,6 +33,7 @@ from alexnet.launch.pickling import pickled
 from alexnet.launch.rendezvous import LostPeerError
 from alexnet.launch.signals import STOP_SIGNALS, Stopped, StopRequest, require_posix, stop_requests
 from alexnet.system.console import IN_NOTEBOOK, in_notebook, log_to_console
+from alexnet.system.devices import matmul_precisions, set_matmul_precisions
 from alexnet.system.machine import usable_cores
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ def launch(
         for rank, pipe in enumerate(ranks):
             info = RankInfo(rank, size, rank, size, f"file://{folder}/rendezvous")
             with suppress(OSError):  # a rank that has died already is reported below
-                pipe.send((pickled_work, info, answer is not None, cells))
+                pipe.send((pickled_work, info, answer is not None, cells, matmul_precisions()))
         result: T = _supervise(ranks, request, deadline, answer)
         return result
 
@@ -182,7 +183,8 @@ def _death(rank: int, status: int, request: StopRequest) -> BaseException:
 def serve(descriptor: int) -> None:
     """A rank's main function."""
     pipe = Connection(descriptor)
-    pickled_work, info, may_ask, cells = pipe.recv()
+    pickled_work, info, may_ask, cells, precisions = pipe.recv()
+    set_matmul_precisions(*precisions)
     linecache.cache.update(cells)
     replies: SimpleQueue[object] = SimpleQueue()
 

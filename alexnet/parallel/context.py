@@ -36,6 +36,7 @@ class ParallelContext:
         self.plan, self.ranks = plan, ranks
         self._groups = _make_groups(plan, ranks)
         self.stages = self._groups[plan.stage_axes]
+        self.same_images = self._groups[plan.same_image_axes]  # these ranks read the same rows
         self._reducer = Reducer({}, plan.micro_batches, ranks.stopwatch)
 
     @staticmethod
@@ -173,7 +174,7 @@ def _make_groups(plan: Plan, ranks: Ranks) -> dict[Axes, Ranks]:
     Making a group is itself a collective, so every rank makes them all, in the same order.
     """
     used = {plan.stage_axes, plan.within_stage, plan.layers[-1].batch_axes | plan.stage_axes}
-    used |= {layer.batch_axes for layer in plan.layers}
+    used |= {plan.same_image_axes, *(layer.batch_axes for layer in plan.layers)}
     used |= {axes for layer in plan.layers for axes, _ in layer.gathers}
     for each in plan.tensors.values():
         used |= {each.shards, each.reduces}

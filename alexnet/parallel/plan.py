@@ -179,6 +179,10 @@ class Plan:
     def within_stage(self) -> Axes:
         return self.mesh.axes(self.mesh.sizes) - self.stage_axes
 
+    @property
+    def same_image_axes(self) -> Axes:
+        return self.within_stage - self.layers[0].batch_axes
+
     def stage(self, rank: int) -> int:
         return self.mesh.index(rank, self.stage_axes)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from alexnet.data.classes import class_name
 from alexnet.reports.tables import says_something
 from alexnet.system.console import one_line
 from alexnet.system.files import atomic_write
@@ -36,6 +37,10 @@ def save_figure(figure: "Figure", path: Path, caption: str) -> None:
     figure.supxlabel(text, fontsize=8, color="0.35", parse_math=False)
     with atomic_write(path) as file:
         figure.savefig(file, format="png")
+
+
+def class_label(class_id: str) -> str:
+    return _shorten(one_line(class_name(class_id)), 24)
 
 
 def line_style(index: int) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def seconds_for_whole_run(metrics: Mapping[str, Any]) -> float | None:
     """At the measured speed, with a validation in each epoch. None for a run that is whole."""
     planned, speed = metrics.get("planned_steps", 0), metrics["images_per_second"]
     period = steps_per_epoch(metrics)
-    if planned <= metrics["steps"] or not speed or not period:
+    if planned <= metrics["steps"] or not (speed and period) or metrics.get("is_warm_up"):
         return None
     training = planned * metrics["batch_size"] / speed
     return float(training + planned / period * metrics.get("validation_seconds", 0))

@@ -26,6 +26,13 @@ def says_something(key: str, runs: Iterable[Mapping[str, Any]]) -> bool:
     return "top5" not in key or any(has_top5(run.get("classes")) for run in runs)
 
 
+def pixel_traffic(run: Mapping[str, Any], runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """A cell for the images that a rank decodes for others, if any of these runs has sent some."""
+    if not any(each.get("pixel_bytes_per_step") for each in runs):
+        return {}
+    return {"MB of images sent per step": f"{run.get('pixel_bytes_per_step', 0) / 1e6:.2f}"}
+
+
 def describe_errors(metrics: Mapping[str, Any]) -> str:
     errors = f"Top-1 error {metrics['top1_error']:.2f}%"
     if says_something("top5_error", [metrics]):

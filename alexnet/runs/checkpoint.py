@@ -10,7 +10,6 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from alexnet.data.record import TrainingSet
 from alexnet.data.statistics import Statistics
@@ -120,11 +119,6 @@ class Checkpoint:
     @property
     def _model_keys(self) -> ModelConfig:
         return ModelConfig.from_dict(self.config["model"])
-
-    @property
-    def nbytes(self) -> int:
-        leaves = tree_leaves((self.model, self.momentum, self.optimizer))
-        return sum(each.nbytes for each in leaves if isinstance(each, Tensor))
 
     @property
     def statistics(self) -> Statistics:

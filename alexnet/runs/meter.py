@@ -17,7 +17,7 @@ from alexnet.parallel.plan import Plan
 from alexnet.runs.records import Speed, Timeline
 
 DATA_WAIT_LIMIT = 0.2  # the share of a step beyond which the loader is worth tuning
-CPU_WARM_UP_STEPS = 3
+WARM_UP_STEPS = 3  # they choose algorithms, fault memory in, and capture a CUDA graph
 STEPS_PER_SAMPLE = 8  # on a CPU, the first so many get a closer look, and then one in so many
 PROFILED_STEPS = 3
 
@@ -29,7 +29,9 @@ class Meter:
         self._ranks, self._batch_size = ranks, batch_size
         self._on_gpu = ranks.device.type == "cuda"
         self._seconds: dict[str, float] = defaultdict(float)
-        self._readings = self.steps = self._peak_bytes = self._snapshot_bytes = 0
+        self._readings = self.steps = self._peak_bytes = 0
+        self.is_warm_up = True  # no other steps have been timed yet
+        self._holds_other_work = False  # in the host's memory
         self._bytes_per_step = self.validation_seconds = 0.0
         self._timelines: deque[Timeline] = deque(maxlen=32)
         release_freed_memory()
@@ -73,40 +75,49 @@ class Meter:
         hooks.callback(setattr, stopwatch, "layer", "")
         return hooks
 
-    def forget_other_work(self, snapshot_bytes: int = 0) -> None:
-        """Leave out the memory that setting up, evaluating or saving has just used.
-
-        `snapshot_bytes` of the host's memory stay in use for a save that is still under way.
-        """
-        self._snapshot_bytes = snapshot_bytes
+    def start(self) -> None:
+        """Leave out the memory that setting up has used."""
         release_freed_memory()
+        self.forget_other_work()
+        self._holds_other_work = False
+
+    def forget_other_work(self) -> None:
+        """Leave out the memory that evaluating or saving has just used.
+
+        A CPU would take seconds to fault returned memory in again. So there, the peak stays that of
+        the steps so far.
+        """
+        self._holds_other_work = True
         if self._on_gpu:
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
 
-    def read(self, steps: int) -> None:
-        """Account for the steps since the last reading."""
+    def read(self, steps: int, warmed_up: bool) -> None:
+        """Account for the steps since the last reading, of which some may have `warmed_up`."""
         self._readings += 1
-        # The steps that warm up count only until there is a later one.
-        if self._readings <= 1 + (1 if self._on_gpu else CPU_WARM_UP_STEPS):
+        seconds, link = self._ranks.stopwatch.read(), self._ranks.link
+        self._bytes_per_step, link.bytes_sent = link.bytes_sent / steps, 0.0
+        self._read_memory()
+        if self.is_warm_up:  # such a reading stands only until there is a later one
             self._seconds.clear()
             while len(self._timelines) > 1:
                 self._timelines.popleft()
-            self.steps = self._peak_bytes = 0
+            self.steps, self.is_warm_up = 0, warmed_up
+        elif warmed_up:
+            return
         self.steps += steps
-        for phase, seconds in self._ranks.stopwatch.read().items():
-            self._seconds[phase] += seconds
-        link = self._ranks.link
-        self._bytes_per_step, link.bytes_sent = link.bytes_sent / steps, 0.0
-        # The commands' allocator keeps what is freed, so on a CPU the present size is the peak.
-        # On a GPU, only the reserved memory includes that of CUDA graphs.
-        if self._on_gpu:
-            self._peak_bytes = max(self._peak_bytes, torch.cuda.max_memory_reserved())
-        elif self._is_sampled:
-            used = private_bytes() - self._idle_bytes - self._snapshot_bytes
-            self._peak_bytes = max(self._peak_bytes, used)
-        if self._on_gpu and self._readings == 1:  # cuDNN's autotuning tries large workspaces
-            self.forget_other_work()
+        for phase, each in seconds.items():
+            self._seconds[phase] += each
+
+    def _read_memory(self) -> None:
+        if self._on_gpu:  # only the reserved memory includes that of CUDA graphs
+            earlier = self._peak_bytes if self._readings > 2 else 0
+            self._peak_bytes = max(earlier, torch.cuda.max_memory_reserved())
+            if self._readings == 1:  # cuDNN's autotuning tries large workspaces
+                self.forget_other_work()
+        elif self._is_sampled and not self._holds_other_work:
+            # The commands' allocator keeps what is freed, so the present size is the peak.
+            self._peak_bytes = max(self._peak_bytes, private_bytes() - self._idle_bytes)
 
     @property
     def _is_sampled(self) -> bool:
@@ -133,6 +144,7 @@ class Meter:
         speed: Speed = {
             "images_per_second": self.images_per_second,
             "timed_steps": self.steps,
+            "is_warm_up": self.is_warm_up,
             "step_ms": {phase: 1000 * each / self.steps for phase, each in self._seconds.items()},
             "bytes_sent_per_step": round(self._bytes_per_step),
             "peak_memory_bytes": max(peaks),

@@ -55,8 +55,10 @@ class Speed(TypedDict):
 
     images_per_second: float
     timed_steps: NotRequired[int]
+    is_warm_up: NotRequired[bool]  # the run ended in its warm-up, so these times are no speed
     step_ms: NotRequired[dict[str, float]]  # by phase, on the first rank
     bytes_sent_per_step: NotRequired[int]  # by the first rank
+    pixel_bytes_per_step: NotRequired[int]  # what it sends apart from those, as decoded images
     peak_memory_bytes: NotRequired[int]  # of the largest rank
     idle_share: NotRequired[float]  # of a step, in which a rank waits for others; mean over ranks
     # On a CPU, from a step of about the mean length: the time in which the first rank has an

@@ -18,36 +18,31 @@ class Saver:
         self._folder, self._minutes, self._kept = folder, minutes, kept
         self._saved_at = time.monotonic()
         self._thread = ThreadPoolExecutor(1, "alexnet-save")
-        self._writing: tuple[Future[None], Checkpoint] | None = None
+        self._writing: Future[None] | None = None
 
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= 60 * self._minutes
 
-    def save(self, snapshot: Checkpoint, is_best: bool, in_background: bool) -> int:
-        """Return the bytes that stay in memory until the write is over."""
+    def save(self, snapshot: Checkpoint, is_best: bool, in_background: bool) -> None:
         if self._folder and in_background:
-            write = self._thread.submit(self._write, self._folder, snapshot, is_best)
-            self._writing = write, snapshot
+            self._writing = self._thread.submit(self._write, self._folder, snapshot, is_best)
         elif self._folder:
             self._write(self._folder, snapshot, is_best)
         self._saved_at = time.monotonic()
-        return snapshot.nbytes if self._writing else 0
 
     def keep(self, snapshot: Checkpoint) -> None:
         """Write it as `epoch-N.pt`, if it ends one of `train.keep_epochs`."""
         if self._folder and snapshot.step in self._kept:
             snapshot.save(self._folder.kept(self._kept[snapshot.step]))
 
-    def has_just_finished(self) -> bool:
-        is_done = bool(self._writing and self._writing[0].done())
-        if is_done:
+    def check(self) -> None:
+        if self._writing and self._writing.done():
             self.wait()
-        return is_done
 
     def wait(self) -> None:
         writing, self._writing = self._writing, None
         if writing:
-            writing[0].result()
+            writing.result()
 
     def close(self) -> None:
         with self._thread:

@@ -1,6 +1,9 @@
 """Which device a process computes on, and how tensors reach it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 import torch
 
@@ -77,3 +80,27 @@ def to_device(device: torch.device, *tensors: torch.Tensor) -> list[torch.Tensor
 
 
 _copy_streams: dict[torch.device, "torch.cuda.Stream"] = {}
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """What `open_device` sets for a command's whole process, for a block of another program."""
+    convolutions = cast(Any, torch.backends.cudnn).conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+def matmul_precisions() -> tuple[str, str]:
+    """What a script has allowed with `torch.set_float32_matmul_precision`, on a GPU and a CPU."""
+    backends = cast(Any, torch.backends)
+    return backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision
+
+
+def set_matmul_precisions(on_gpu: str, on_cpu: str) -> None:
+    backends = cast(Any, torch.backends)
+    if on_gpu == "tf32":  # PyTorch wants its older setting to agree with the newer ones
+        torch.set_float32_matmul_precision("medium" if on_cpu == "bf16" else "high")
+    backends.cuda.matmul.fp32_precision, backends.mkldnn.matmul.fp32_precision = on_gpu, on_cpu

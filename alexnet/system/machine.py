@@ -23,10 +23,11 @@ def usable_cores() -> int:
     return cores
 
 
-def cores_per_rank() -> int:
+def cores_for(ranks: int) -> int:
     """torchrun and our launcher say how many ranks share the cores, and srun what each may use."""
     share = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return max(1, min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", share))))
+    share = min(share, int(os.environ.get("SLURM_CPUS_PER_TASK", share)))
+    return max(1, min(ranks * share, usable_cores()))
 
 
 def describe_machine() -> dict[str, Any]:

@@ -38,8 +38,7 @@ class Keeper:
     def save_or_stop_if_asked(self, step: int, is_due: bool = False) -> None:
         """Ranks have their own clocks and get signals at different times, so they take a vote."""
         ranks = self.context.ranks
-        if self.saver.has_just_finished():
-            self.meter.forget_other_work()
+        self.saver.check()
         votes = torch.zeros(2, ranks.size, dtype=torch.int64)  # a column for each rank
         votes[:, ranks.rank] = torch.tensor([self.stop.signal_number or 0, is_due])
         if ranks.size > 1:
@@ -66,19 +65,20 @@ class Keeper:
         if not all(ranks.all_gather_object(is_finite)):
             self._diverge(f"The weights are no longer finite after step {step}")
         require_equal_replicas(self.net, self.context)
-        if not self.config.train.save:
-            self.meter.forget_other_work()
-            return
+        if self.config.train.save:
+            self._write(is_best, plot_weights, in_background)
+        self.meter.forget_other_work()
+
+    def _write(self, is_best: bool, plot_weights: bool, in_background: bool) -> None:
         self.saver.wait()  # so that only one snapshot is in memory
         snapshot = self.checkpoint()
         if plot_weights:
             self.files.weights(snapshot)
         self.files.flush()  # a checkpoint must not count on log lines that could be lost
+        on_gpu = is_asynchronous(self.context.ranks.device)
         # On cores that stand in for a GPU, writing would take its time from the next steps.
-        in_background &= is_asynchronous(ranks.device) or not self.config.parallel.cores_per_rank
-        held_bytes = self.saver.save(snapshot, is_best, in_background)
-        del snapshot
-        self.meter.forget_other_work(held_bytes)
+        in_background &= on_gpu or not self.config.parallel.cores_per_rank
+        self.saver.save(snapshot, is_best, in_background)
 
     def require_finite(self, loss: float, title: str, step: int) -> None:
         if not math.isfinite(loss):

@@ -23,6 +23,7 @@ from alexnet.parallel.context import ParallelContext
 from alexnet.seeds import generator, seed_globals, seeded_globals
 from alexnet.system.devices import to_device
 from alexnet.training.config import RunConfig
+from alexnet.training.decoding import SharedDecoding
 from alexnet.training.schedule import Schedule
 from alexnet.training.step import Batch
 
@@ -105,9 +106,13 @@ class TrainLoader:
         self._crops_on_device = self.is_fused or (device.type == "cuda" and parts.augment is None)
 
         rows, labels = len(range(size)[self._image_rows]), len(range(size)[self._logit_rows])
+        # The user's `augment` runs on the host, and sees all of a rank's images.
+        self._decoding = SharedDecoding(images, context, config.data.workers, parts.augment is None)
+        decoded = self._decoding.part_size(rows)
         side = images.size if self._crops_on_device else model.crop_size
+        self.pixel_bytes_sent = (self._decoding.ranks.size - 1) * decoded * side * side * 3
         self._layout = StagingLayout(
-            pixels=(torch.uint8, (rows, side, side, 3)),
+            pixels=(torch.uint8, (decoded, side, side, 3)),
             corners=(torch.int32, (rows, 3)),
             offsets=(dtype, (rows, 3)),
             divisor=(dtype, ()),
@@ -118,7 +123,7 @@ class TrainLoader:
 
     def buffers(self, steps: range) -> Generator[Tensor, None, None]:
         """Each step's buffer, on the device. Closing this stops the threads."""
-        device, workers = self.precision.device, self._config.data.workers
+        device, workers = self.precision.device, self._decoding.workers
         drawn = load_ahead(self._draw, steps, self._images, workers, pin=device.type == "cuda")
         with closing(drawn):
             for step, buffer in zip(steps, drawn, strict=True):
@@ -129,7 +134,8 @@ class TrainLoader:
     def unpack(self, buffer: Tensor, step: int = 1) -> Batch:
         """`step` counts from 1, and is for the user's transform."""
         fields = self._layout.tensors(buffer)
-        pixels, corners = fields["pixels"], fields["corners"]
+        corners = fields["corners"]
+        pixels = self._decoding.join(fields["pixels"], len(corners))
         offsets, divisor = fields["offsets"], fields["divisor"]
         if self.is_fused:
             dtype = DTYPES[self.precision.name]
@@ -152,7 +158,8 @@ class TrainLoader:
         fields = self._layout.arrays(buffer)
         crops = self._sampler.request(step, self._image_rows)
         whole = uncropped(crops.indices, self._images.size)
-        fill(fields["pixels"], self._images, whole if self._crops_on_device else crops)
+        wanted = whole if self._crops_on_device else crops
+        fill(fields["pixels"], self._images, self._decoding.own_part(wanted))
         fields["corners"][...] = np.stack([crops.top, crops.left, crops.mirror], axis=1)
         fields["offsets"][...], fields["divisor"][...] = 0, 1
         if self._schedule.has_colour_noise(step):

@@ -15,6 +15,7 @@ from alexnet.kernels.graph import GraphedStep
 from alexnet.model.precision import DTYPES
 from alexnet.model.tracing import BATCH_NORMS, keeps_its_statistics
 from alexnet.parallel.context import ParallelContext
+from alexnet.runs.meter import WARM_UP_STEPS
 from alexnet.seeds import generator, seeded_globals
 from alexnet.system.devices import is_asynchronous
 from alexnet.training.config import RunConfig
@@ -64,18 +65,27 @@ class StepRunner:
             self._batch_norms = list(filter(keeps_its_statistics, self._batch_norms))
         self._frozen: set[str] = set()  # the parameters whose learning rate is 0
         self._rates: Mapping[str, float] = {}
-        self._steps_done = 0
+        self._steps_done = self._steps_of_this_kind = 0
 
     def train_on(self, buffer: Tensor, rates: Mapping[str, float], steps_done: int = 0) -> Tensor:
         """Take a step, and return this rank's share of the loss."""
         self._steps_done = steps_done
         if rates != self._rates:
             self._set_rates(rates)
+        self._steps_of_this_kind += 1
         if self._uses_graph:
             return self.graph(self._unpack_and_step, buffer, self._frozen)
         return self._unpack_and_step(buffer)
 
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether the latest step was among the first, or the first since a layer was frozen."""
+        return self._steps_of_this_kind <= WARM_UP_STEPS
+
     def _set_rates(self, rates: Mapping[str, float]) -> None:
+        # This goes by the rates, on which all ranks agree, and not by this rank's own layers.
+        if any(self._rates.get(name) and not rate for name, rate in rates.items()):
+            self._steps_of_this_kind = 0
         for name, parameter, group in self._parameters:
             if not group.learning_rate(rates):
                 self._frozen.add(name)

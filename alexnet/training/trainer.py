@@ -126,7 +126,7 @@ class Trainer:
             was_stopped_while_validating = self.at_epoch_end and not self.is_scored
             if was_stopped_while_validating and end_epoch():
                 steps = range(0)
-            self.meter.forget_other_work()
+            self.meter.start()
 
             losses: list[Tensor] = []
             for step in steps:
@@ -136,7 +136,8 @@ class Trainer:
                 self.steps_done += 1
                 files.catch_up(steps=1)  # while a GPU is busy, this costs no time
                 end_profiled_step()
-                if len(losses) == steps_per_reading or self.at_epoch_end or step == steps[-1]:
+                is_due = len(losses) == steps_per_reading or self.runner.is_warming_up
+                if is_due or self.at_epoch_end or step == steps[-1]:
                     for record in self.read_losses(losses):
                         keeper.require_finite(record["loss"], "The loss", record["step"])
                         console.step(record)
@@ -154,7 +155,7 @@ class Trainer:
 
     def read_losses(self, shares: list[Tensor]) -> list[StepRecord]:
         """Wait for the latest steps, and sum their losses over the ranks that divide the batch."""
-        self.meter.read(len(shares))
+        self.meter.read(len(shares), self.runner.is_warming_up)
         losses: list[float] = self.context.sum_over_batch(torch.stack(shares)).tolist()
         return [
             StepRecord(step=step + 1, loss=loss, lr=self.schedule.rates(step)["weight"])
@@ -248,7 +249,9 @@ class Trainer:
     def speed(self) -> Speed:
         """That of this process's steps. If those were too few, the previous one's may serve."""
         enough = min(STEPS_FOR_A_SPEED, self._earlier_steps)
-        return self.meter.summary() if self.meter.steps > enough else self._earlier_speed
+        if self.meter.steps <= enough:
+            return self._earlier_speed
+        return {**self.meter.summary(), "pixel_bytes_per_step": self.loader.pixel_bytes_sent}
 
     def checkpoint(self) -> Checkpoint:
         """A snapshot that later steps leave alone. Only the first rank's holds the tensors."""

@@ -2,7 +2,8 @@
 name: folder
 root: null  # the images, their archives, or a pack; nothing is written there
 cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}
-storage: raw  # or jpeg: about a seventh of the size, but decoded again in every epoch
+# raw, or jpeg: about a seventh of the size, but decoded again in every epoch.
+storage: auto  # is raw, except for classes=imagenet100
 workers: null  # loader threads per rank; null chooses, and 0 loads in the training thread
 
 # Where the root leaves a doubt: folders, archives or lists of images, by paths that may hold a *.
@@ -13,7 +14,7 @@ exclude: null  # patterns of files and folders to leave out, such as '[masks,*_s
 options: null  # for data=torchvision: further arguments of its class, such as {partition:2}
 
 # Counts that cut a repeatable subset. null takes all.
-classes: null  # or a list of ids, or a file of them
+classes: null  # or a list of ids, a file of them, or imagenet100
 max_classes: null  # where classes is null, takes so many, or all if there are fewer
 train_per_class: null
 val_per_class: null

@@ -107,14 +107,21 @@ def test_a_starved_run_is_told_of_the_pack_that_fits(
 
 
 @pytest.mark.parametrize(
-    ("launcher", "workers"),
-    [({}, 32), ({"LOCAL_WORLD_SIZE": "4"}, 16), ({"SLURM_CPUS_PER_TASK": "6"}, 6)],
+    ("launcher", "stages", "workers"),
+    [
+        ({}, 1, 32),
+        ({"LOCAL_WORLD_SIZE": "4"}, 1, 16),
+        ({"LOCAL_WORLD_SIZE": "8"}, 2, 16),
+        ({"SLURM_CPUS_PER_TASK": "6"}, 1, 6),
+    ],
 )
-def test_workers_follow_the_cores_of_a_rank(launcher, workers, folders, open_data, monkeypatch):
+def test_workers_follow_the_cores_of_a_rank(
+    launcher, stages, workers, folders, open_data, monkeypatch
+):
     monkeypatch.setattr(machine, "usable_cores", lambda: 64)
     for name, value in (launcher | {"OMP_NUM_THREADS": "1"}).items():
         monkeypatch.setenv(name, value)
-    assert default_workers(open_data(folders, storage="jpeg").train) == workers
+    assert default_workers(open_data(folders, storage="jpeg").train, stages) == workers
 
 
 def test_a_jpeg_pack_gives_pillow_s_pixels(folders, open_data):

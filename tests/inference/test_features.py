@@ -107,3 +107,20 @@ def test_a_layer_has_the_name_that_summary_gives_it(trained, tmp_path):
     shapes = {each["name"]: each["output"] for each in json.loads(printed)["layers"]}
     found = alexnet.Classifier(trained).features(Image.new("RGB", (80, 80)), list(shapes))
     assert "pool1" in shapes and {k: list(each.shape[1:]) for k, each in found.items()} == shapes
+
+
+def test_a_classifier_convolves_without_tf32_and_puts_the_setting_back(small_run):
+    classifier, seen, setting = alexnet.Classifier(small_run), [], torch.backends.cudnn.conv
+    before, image = setting.fp32_precision, np.zeros((80, 80, 3), np.uint8)
+    for net in (classifier.net, classifier._unfused_net):
+        net.register_forward_hook(lambda *_: seen.append(setting.fp32_precision))
+    classifier.predict(image), classifier.features(image, ["fc7"])
+    assert (seen, setting.fp32_precision) == (["ieee", "ieee"], before)
+
+
+def test_a_block_that_runs_in_pieces_gives_the_whole_batch_s_features(small_run, monkeypatch):
+    monkeypatch.setattr("alexnet.kernels.cpu.CACHE_BYTES_PER_THREAD", 0)
+    classifier, net = alexnet.Classifier(small_run), alexnet.load(small_run)
+    images = 50 * torch.randn(5, 3, 68, 68)
+    found = classifier.features(images, ["pool1"])["pool1"]
+    torch.testing.assert_close(found, net.after_conv1[:2](net.conv1(images)).detach())

@@ -143,8 +143,9 @@ def test_a_stored_run_may_repeat_a_key_that_has_no_effect(small_run, tmp_path):
 
 
 def test_a_trial_says_how_long_the_whole_run_would_take(run_command):
-    output = run_command("train", *SMALL, "train.max_steps=3").stdout
+    output = run_command("train", *SMALL, "train.max_steps=4").stdout
     assert re.search(r"the whole run would take about .*hours", output)
+    assert "would take" not in run_command("train", *SMALL, "train.max_steps=3").stdout
 
 
 def test_added_epochs_leave_the_milestones_where_they_are(tmp_path, caplog):

@@ -224,3 +224,10 @@ def test_split_matches_single_with_a_fast_algorithm(tmp_path, calls, forked_rank
         train_small(tmp_path / strategy, "train.epochs=1", "precision=fp64", f"parallel={strategy}")
     assert calls
     assert_same_run(tmp_path / "split", tmp_path / "single", tolerance=1e-9)
+
+
+@pytest.mark.gpu
+def test_another_net_keeps_its_memory_format_on_a_gpu():
+    """In channels-last maps, torch 2.11 gives this pool wrong gradients there."""
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.AvgPool2d(3, 2, padding=1))
+    assert accelerate(net.cuda())[0].weight.is_contiguous()

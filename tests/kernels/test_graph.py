@@ -123,3 +123,24 @@ def test_photographs_through_the_kernels_and_the_graph_give_the_plain_losses(sha
         routes = train_small(tmp_path / "fused", *run, "train.kernels=triton")["routes"]
     assert list(routes.values()) == ["triton"] * 6 + ["CUDA graph"]
     assert read_losses(tmp_path / "fused") == pytest.approx(read_losses(tmp_path / "plain"), 1e-5)
+
+
+def test_no_warm_up_or_capture_is_timed(tmp_path):
+    """Three steps are left out at the start, and three more when conv1 is frozen."""
+    with simulated_graphs():
+        metrics = [
+            train_small(tmp_path / str(steps), *SCHEDULE, f"train.max_steps={steps}")
+            for steps in (3, 5, 30)
+        ]
+    assert [each["is_warm_up"] for each in metrics] == [True, False, False]
+    # A step that waits for its reading as the freezing comes is left out with that reading.
+    frozen = read_checkpoint(tmp_path / "30")["schedule"]["conv1_frozen"]
+    assert [each["timed_steps"] for each in metrics[1:]] == [2, 30 - 6 - frozen % 5]
+
+
+def test_the_graph_shares_the_decoded_images(tmp_path, forked_ranks, monkeypatch):
+    run = "parallel=split", "data.storage=jpeg", "train.max_steps=6"
+    train_small(tmp_path / "eager", *run)
+    launch_with(in_simulation, monkeypatch)
+    assert train_small(tmp_path / "graph", *run)["routes"]["step"] == "CUDA graph"
+    assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance=0)

@@ -252,3 +252,11 @@ def test_a_time_limit_ends_the_ranks():
 def test_nccl_s_rules_hold_on_the_cpu(tensor):
     with pytest.raises(ValueError, match="NCCL needs"):
         Ranks(torch.device("cpu")).all_gather(tensor, 0)
+
+
+def test_a_script_s_matmul_precision_reaches_the_ranks():
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert launch(lambda _: torch.get_float32_matmul_precision(), 1) == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")

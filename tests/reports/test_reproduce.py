@@ -120,9 +120,22 @@ def test_no_claim_shows_an_imagenet_photograph():
     assert {claim.data for claim in CLAIMS.values() if 4 in claim.figures} == {"cifar10"}
 
 
-def planned(folder, budget, claims=None, **roots):
+def planned(folder, budget, claims=None, precision="auto", **roots):
     roots = Roots(**{key: roots.get(key) for key in ("cifar10", "imagenette", "imagenet")})
-    return plan(ReproduceConfig(budget, folder, claims, None, roots))
+    return plan(ReproduceConfig(budget, folder, claims, None, roots, "auto", precision))
+
+
+def test_the_precision_reaches_every_claim_that_does_not_set_its_own(tmp_path):
+    trials = planned(tmp_path, "full", ["cifar_quick", "strategies"], precision="fp16")
+    runs = [next(iter(each.runs.values()))[0] for each in trials]
+    assert [each.config.precision for each in runs] == ["fp16", "fp64"]
+    assert "precision=fp16" in runs[0].command
+
+
+def test_without_ranks_only_the_claim_that_needs_them_is_not_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("alexnet.reproduce.IS_POSIX", False)
+    quick, strategies = planned(tmp_path, "full", ["cifar_quick", "strategies"])
+    assert quick.runs and not strategies.runs and strategies.finding.verdict == "not run"
 
 
 def test_the_time_left_counts_the_steps_that_are_done(tmp_path):

@@ -57,9 +57,9 @@ def test_anything_else_gets_plain_lines(tmp_path, monkeypatch):
 def test_a_slow_loader_gets_a_hint(tmp_path, monkeypatch):
     def slowly(*arguments, load=loader.load_ahead, **options):
         for batch in load(*arguments, **options):
-            time.sleep(1)
+            time.sleep(0.5)
             yield batch
 
     monkeypatch.setattr(loader, "load_ahead", slowly)
-    train_small(tmp_path, "train.max_steps=2", "data.workers=0")
+    train_small(tmp_path, "train.max_steps=4", "data.workers=0")
     assert "% waiting for data (raise data.workers" in (tmp_path / "train.log").read_text()

@@ -22,6 +22,7 @@ from tqdm import tqdm
 
 from alexnet.data.config import (
     IMAGE_KEYS,
+    IMAGENET100,
     LABEL_RULES,
     NARROWING_KEYS,
     PART_KEYS,
@@ -42,6 +43,7 @@ from alexnet.data.sources.download import download, download_path
 from alexnet.data.sources.folder.root import read_root
 from alexnet.data.sources.folder.tables import read_class_list
 from alexnet.data.sources.folder.tree import Document
+from alexnet.data.sources.imagenet import imagenet100_classes
 from alexnet.data.sources.source import FileStats, Source, file_stat
 from alexnet.data.sources.torchvision_sets import torchvision_source
 from alexnet.errors import UserError, require
@@ -353,6 +355,9 @@ def _paths(config: DataConfig) -> dict[str, str]:
 
 def _in_one_form(config: DataConfig) -> DataConfig:
     """So that the same images, asked for in other words, share a pack."""
+    if config.classes == IMAGENET100:  # the copy need not be whole, as data=imagenet would demand
+        name = "folder" if config.name == "imagenet" else config.name
+        config = replace(config, name=name, classes=imagenet100_classes())
     if isinstance(config.classes, str):
         config = replace(config, classes=_read_classes(config.classes, config.root))
     if isinstance(config.classes, list):
@@ -372,7 +377,7 @@ def _read_classes(path: str, root: str | None) -> list[str]:
         require(listed, f"data.classes={path} must list two classes or more, each on its own line.")
         return [each.class_id for each in listed]
     raise UserError(
-        f"data.classes={path} is no count, no list such as [cat,dog], and no file. Check it."
+        f"data.classes={path} is no count, no list such as [cat,dog], no file, and not imagenet100."
     )
 
 

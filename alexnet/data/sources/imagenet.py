@@ -23,9 +23,17 @@ def official_number(name: str) -> int | None:
 @functools.cache
 def validation_classes() -> list[str]:
     """The WordNet id of each official validation image, in the order of their numbers."""
-    text = resources.files(__package__).joinpath("imagenet_labels.txt").read_text("utf-8")
-    rows, ids = (row for row in text.splitlines() if row[0] != "#"), list(imagenet_classes())
-    return [ids[int(label)] for row in rows for label in row.split()]
+    ids = list(imagenet_classes())
+    return [ids[int(label)] for label in _words_in("imagenet_labels.txt")]
+
+
+def imagenet100_classes() -> list[str]:
+    return _words_in("imagenet100.txt")
+
+
+def _words_in(name: str) -> list[str]:
+    rows = resources.files(__package__).joinpath(name).read_text("utf-8").splitlines()
+    return [word for row in rows if row[0] != "#" for word in row.split()]
 
 
 def class_in_name(name: str) -> str | None:

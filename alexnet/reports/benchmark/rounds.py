@@ -150,6 +150,7 @@ def _summarise(case: Case, trials: list[dict[str, Any]]) -> dict[str, Any]:
         "precision": trials[0]["precision"],
         "routes": trials[0]["routes"],
         "bytes_sent_per_step": trials[0]["bytes_sent_per_step"],
+        "pixel_bytes_per_step": trials[0]["pixel_bytes_per_step"],
         "peak_memory_bytes": max(trial["peak_memory_bytes"] for trial in trials),
         "saving_seconds": statistics.median(trial["saving_seconds"] for trial in trials),
         "flops_per_image": flops,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from alexnet.data.sources.imagenet import IMAGENET_COUNTS
-from alexnet.reports.tables import markdown, table
+from alexnet.reports.tables import markdown, pixel_traffic, table
 from alexnet.system.machine import count_devices, describe_cores, summarise_machine
 
 
@@ -30,6 +30,7 @@ def describe_benchmark(results: dict[str, Any]) -> str:
                 "90 ImageNet epochs, h": f"{90 * _epoch_seconds(each) / 3600:,.2f}",
                 "Peak MB per rank": f"{peak / 1e6:,.0f}" if peak else "",
                 "MB sent per step": f"{each['bytes_sent_per_step'] / 1e6:.1f}",
+                **pixel_traffic(each, cases),
                 "Inference, images/s": _spread(each["inference"]),
             }
         )

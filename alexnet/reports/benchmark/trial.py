@@ -24,7 +24,7 @@ from alexnet.reports.benchmark.baselines import (
     stock_step,
     torchvision_alexnet,
 )
-from alexnet.runs.meter import Meter
+from alexnet.runs.meter import WARM_UP_STEPS, Meter
 from alexnet.training.config import RunConfig
 from alexnet.training.loader import TrainLoader
 from alexnet.training.schedule import Schedule
@@ -60,6 +60,8 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
     plan = plan_run(config, info, classes=case.classes)
     with rank_for(config, info) as join_group:
         ranks = join_group()
+        if ranks.device.type == "cuda":  # or the capture of a graph would be timed
+            warmup = max(warmup, WARM_UP_STEPS)
         context, precision = (
             ParallelContext(plan, ranks),
             Precision.choose(config.precision, ranks.device),
@@ -77,7 +79,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
             compiled = str(case.baseline).endswith("compiled")
             step = stock_step(net, config.recipe, precision, compiled)
             classify = stock_inference(net, precision, compiled)
-        meter.forget_other_work()
+        meter.start()
 
         def train(buffer: Tensor) -> Tensor:
             if trainer:
@@ -105,7 +107,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         with closing(loader.buffers(range(10**9))) as buffers:
             training = _seconds(lambda: train(next(buffers)), warmup, steps, ranks, meter)
             sent = ranks.link.bytes_sent / steps
-            meter.read(steps)
+            meter.read(steps, warmed_up=False)
             peak = meter.peak_bytes()
             routes = trainer.runner.kernels() if trainer else {}
             if trainer:
@@ -119,6 +121,7 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
         "inference": size / inference,
         "saving_seconds": saving,
         "bytes_sent_per_step": round(sent),
+        "pixel_bytes_per_step": loader.pixel_bytes_sent,
         "peak_memory_bytes": peak,
         "precision": precision.name,
         "routes": routes,
@@ -131,7 +134,7 @@ def _seconds(
     """Per step, on the slowest rank."""
     for _ in range(warmup):
         step()
-    meter.read(warmup)  # waits for the GPU, and forgets the memory that autotuning tried
+    meter.read(warmup, warmed_up=True)  # it waits for the GPU, and forgets autotuning's memory
     ranks.barrier()
     start = time.perf_counter()
     for done in range(1, steps + 1):

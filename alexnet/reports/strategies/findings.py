@@ -26,12 +26,17 @@ def describe_findings(runs: Sequence[Results], means: Sequence[Results]) -> list
     shown = list(widest.values())
     sentences = []
     if len(means) > 1:
-        sentences += [_agreement(runs), *(costs.describe_fastest(means) or [_fastest(means)])]
+        sentences.append(_agreement(runs))
+        if not any(run.get("is_warm_up") for run in runs):
+            sentences += costs.describe_fastest(means) or [_fastest(means)]
     if all("weight_bytes" in run for run in shown):
         sentences.append(_memory(shown))
     if senders := [run for run in shown if run["world_size"] > 1]:
         sent = _listed(senders, lambda run: f"{megabytes(run['bytes_sent_per_step'])} MB")
         sentences.append(f"In each step, a rank sends {sent}.")
+    if sharers := [run for run in shown if run.get("pixel_bytes_per_step")]:
+        sent = _listed(sharers, lambda run: f"{megabytes(run['pixel_bytes_per_step'])} MB")
+        sentences.append(f"Apart from that, it sends the images that it has decoded: {sent}.")
     return sentences
 
 

@@ -20,6 +20,7 @@ from alexnet.reports.tables import (
     describe_views,
     markdown,
     mean_and_spread,
+    pixel_traffic,
     plus_minus,
     says_something,
     table,
@@ -129,6 +130,8 @@ def _describe_setting(runs: Sequence[Results]) -> str:
         f"{first['precision']}, errors on {describe_views(first)}. Data: {first['data']}. "
         f"Hardware: {summarise_machine(first['machine'], first['device'])}{cores}."
     )
+    if any(run.get("is_warm_up") for run in runs):
+        setting += " The runs ended while they warmed up, so these times are not their speeds."
     if costs.links_of(runs):
         setting += " The link between the ranks is emulated."
     if len(seeds := dict.fromkeys(str(run["seed"]) for run in runs)) > 1:
@@ -174,6 +177,7 @@ def _details(group: Sequence[Results], runs: Sequence[Results]) -> dict[str, obj
     if max(each["peak_memory_bytes"] for each in runs) > GTX_580_BYTES / 2:
         row["Fits a GTX 580 (3 GB)"] = "yes" if run["peak_memory_bytes"] <= GTX_580_BYTES else "no"
     row["MB sent per step"] = f"{run['bytes_sent_per_step'] / 1e6:.2f}"
+    row |= pixel_traffic(run, runs)
     if "loss_difference" in run:
         difference = max(each["loss_difference"] for each in group)
         row[f"Loss difference, {COMPARED_STEPS} steps"] = f"{difference:.1e}"

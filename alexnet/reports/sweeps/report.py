@@ -67,7 +67,7 @@ def report_sweep(sweep: Path, output: Path) -> None:
                 count = sum(run.state is state for run in all_seeds)
                 cells[-1][state.capitalize()] = numbers[-1][state] = count
         for key, (title, style) in MEASURES.items() if seeds else ():
-            if key == "images_per_second" and len({run.hardware for run in seeds}) > 1:
+            if key == "images_per_second" and not _have_one_speed(seeds):
                 continue
             mean, spread = mean_and_spread([run.results[key] for run in seeds])
             if says_something(key, (run.results for run in scored)):
@@ -95,6 +95,11 @@ def report_sweep(sweep: Path, output: Path) -> None:
         )
     groups = {label: [run for run in each if run.has_results] for label, each in groups.items()}
     _publish(output, groups, all_traits, cells, numbers, notes)
+
+
+def _have_one_speed(seeds: Sequence[RunRecord]) -> bool:
+    are_timed = not any(run.results.get("is_warm_up") for run in seeds)
+    return are_timed and len({run.hardware for run in seeds}) == 1
 
 
 def _rank(seeds: Sequence[RunRecord]) -> tuple[bool, bool, float]:

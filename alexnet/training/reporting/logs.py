@@ -87,6 +87,8 @@ class ConsoleLog(ExitStack):
 
     def _describe_speed(self) -> str:
         meter = self._meter
+        if meter.is_warm_up:
+            return "still warming up"
         text = (
             f"{meter.images_per_second:,.0f} images/s, {meter.share('data'):.0%} waiting for data"
         )

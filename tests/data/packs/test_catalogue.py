@@ -183,3 +183,17 @@ def test_a_subset_without_a_validation_split_reads_only_its_images(root, open_da
     assert {e for e in read if e.endswith(".bmp")} == {*_names(data.train), *_names(data.val)}
     with pytest.raises(UserError, match="Give both"):
         open_data(root, holdout=None, train_per_class=6)
+
+
+@pytest.mark.parametrize("data", ["folder", "imagenet"])
+def test_imagenet100_takes_its_classes_from_any_copy_into_a_jpeg_pack(data, root, open_data):
+    wanted = imagenet.imagenet100_classes()
+    assert len(set(wanted) & imagenet.imagenet_classes().keys()) == 100
+    for split, numbers in (("train", range(2)), ("val", [2])):
+        pictures(root, f"{split}/{{c}}/{{c}}_{{n}}.JPEG", [*wanted, "n01440764"], numbers)
+    found = open_data(root, data=data, classes="imagenet100")
+    assert (found.classes, len(found.train), len(found.val)) == (wanted, 200, 100)
+    assert found.storage == "jpeg"
+    shutil.rmtree(root / "train" / wanted[7])
+    with pytest.raises(UserError, match=f"lacks: .*{wanted[7]}"):
+        open_data(root, data=data, classes="imagenet100")
