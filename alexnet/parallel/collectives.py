@@ -62,6 +62,16 @@ class Ranks:
             self._run(dist.all_gather, parts, sent, size=(self.size - 1) * sent.nbytes)
             return torch.cat(parts, dim).to(self.device)
 
+    def share_input(self, rows: Tensor) -> Tensor:
+        """All ranks' rows. They are no exchange of the net's, so the link does not count them."""
+        if self.size == 1:
+            return rows
+        require_sendable(rows, self.device)
+        sent = rows.to(self.sending_device)
+        whole = sent.new_empty(self.size * len(sent), *sent.shape[1:])
+        dist.all_gather(list(whole.chunk(self.size)), sent, self.group)
+        return whole.to(self.device)
+
     def reduce_scatter(self, whole: Tensor, dim: int) -> Tensor:
         """This rank's part of the sum over ranks. An all-to-all does it in both gloo and NCCL."""
         with self._sending(torch.stack(whole.chunk(self.size, dim)).contiguous()) as sent:

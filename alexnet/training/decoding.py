@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import ceil
 
 import numpy as np
-import torch.distributed as dist
 from torch import Tensor
 
 from alexnet.data.loader import default_workers
@@ -15,10 +14,7 @@ from alexnet.parallel.context import ParallelContext
 
 
 class SharedDecoding:
-    """Under `split`, the columns need the same images. Each decodes a part, and they swap them.
-
-    Those pixels are no exchange of the net's, so they pass by the rank's link and its counts.
-    """
+    """Under `split`, the columns need the same images. Each decodes a part, and they swap them."""
 
     def __init__(
         self, images: Images, context: ParallelContext, workers: int | None, shares: bool = True
@@ -43,10 +39,4 @@ class SharedDecoding:
 
     def join(self, part: Tensor, rows: int) -> Tensor:
         """From the pixels of `own_part` to those of all its `rows`."""
-        ranks = self.ranks
-        if ranks.size == 1:
-            return part
-        sent = part.to(ranks.sending_device)
-        whole = sent.new_empty(ranks.size * len(sent), *sent.shape[1:])
-        dist.all_gather(list(whole.chunk(ranks.size)), sent, ranks.group)
-        return whole[:rows].to(ranks.device)
+        return self.ranks.share_input(part)[:rows]

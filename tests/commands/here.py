@@ -20,6 +20,7 @@ def run_here(folder, *arguments, succeeds=True):
             *(
                 patch("alexnet.config.cli.keep_freed_memory"),
                 patch("alexnet.config.cli.configure_pillow"),
+                patch("alexnet.config.cli.gc"),
             ),
             patch.dict(os.environ),
             patch.object(sys, "argv", ["alexnet", *map(str, arguments)]),

@@ -48,7 +48,8 @@ def describe_benchmark(results: dict[str, Any]) -> str:
     )
     if any(each["baseline"] for each in cases):
         method += (
-            " The baselines are channels-last, with the fused optimizer and our allocator setting."
+            " The baselines are channels-last, with the fused optimizer, our allocator setting "
+            "and our library for products."
         )
     if results.get("link"):
         method += f" The link between ranks is emulated, at {results['link']:g} Gbit/s."
