@@ -19,11 +19,12 @@ from alexnet.kernels.convolutions import (
     DenseColumns,
     UnshuffledInput,
 )
-from alexnet.kernels.cpu import BlockInPieces, FastLinear
+from alexnet.kernels.cpu import FastLinear
 from alexnet.kernels.fourier import SameSizeConv2d
 from alexnet.kernels.fused import BlockSpec, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm
+from alexnet.kernels.pieces import BlockInPieces
 from alexnet.model.layers import Block, InputConv2d, LocallyConnected
 from alexnet.model.nets import BuiltInNet
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm

@@ -1,9 +1,14 @@
 """The same convolutions in quicker forms, and without their bias if a block adds it."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight
 
+from alexnet.kernels.cpu import pieces_of, runs_eagerly_on_cpu
 from alexnet.model.config import CONV1_KERNEL, CONV1_STRIDE
 from alexnet.model.layers import InputConv2d, check_size
 from alexnet.model.precision import computing_dtype
@@ -32,14 +37,34 @@ class DenseColumns(Convolution):
 class ChannelsLastInput(Convolution, InputConv2d):
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
         images = F.pad(self.cast(x), self.margins).contiguous(memory_format=torch.channels_last)
-        if bias is None or not (images.is_cpu and torch.is_grad_enabled()):
+        if bias is None or images.requires_grad or not runs_eagerly_on_cpu(images):
             return F.conv2d(images, self.kernels(), bias, self.stride)
-        # oneDNN takes ten times as long as autograd over the gradient of this bias.
-        return F.conv2d(images, self.kernels(), None, self.stride).add_(bias[:, None, None])
+        weights = (each.to(images.dtype) for each in (self.kernels(), bias))
+        maps: Tensor = _GradientInPieces.apply(images, *weights, self.stride)
+        return maps
 
     def cast(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""
         return check_size(images, self.side).to(computing_dtype(self.weight))
+
+
+class _GradientInPieces(torch.autograd.Function):
+    """oneDNN finds conv1's gradient a fifth sooner from a few images at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, kernels: Tensor, bias: Tensor, stride: Any) -> Tensor:
+        ctx.save_for_backward(images)
+        ctx.shape, ctx.stride = kernels.shape, stride
+        return F.conv2d(images, kernels, bias, stride)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, None]:
+        (images,), d_kernels, d_bias = ctx.saved_tensors, [], []
+        for piece in pieces_of(images):
+            d_kernels.append(conv2d_weight(images[piece], ctx.shape, gradient[piece], ctx.stride))
+            d_bias.append(gradient[piece].sum((0, 2, 3)))
+        return None, torch.stack(d_kernels).sum(0), torch.stack(d_bias).sum(0), None
 
 
 class UnshuffledInput(ChannelsLastInput):

@@ -1,6 +1,6 @@
 """Faster ways to the same values on a CPU. Other devices and compilers get the standard ones."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from threading import RLock
@@ -9,25 +9,18 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from alexnet.model.layers import Block
 from alexnet.model.precision import computing_dtype
 from alexnet.system.machine import cpu_name
 
-CACHE_BYTES_PER_THREAD = 2 * 2**20
+CACHE_BYTES_PER_THREAD = 3 * 2**20
 _SETTING_LOCK = RLock()  # all threads share the setting that `quick_products` changes
 
 
-class BlockInPieces(Block):
-    """Runs on a few images at a time, so that its many passes find the maps in cache."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        per_thread = max(1, CACHE_BYTES_PER_THREAD // (input.shape[1:].numel() * input.itemsize))
-        size = per_thread * torch.get_num_threads()
-        layers: Callable[[Tensor], Tensor] = super().forward
-        is_watched = any(each._forward_hooks for each in self)  # a hook wants the whole batch
-        if not runs_eagerly_on_cpu(input) or len(input) <= size or is_watched:
-            return layers(input)
-        return torch.cat([layers(piece) for piece in input.split(size)])
+def pieces_of(maps: Tensor) -> list[slice]:
+    """Runs of so few images that their maps stay in the processor's cache."""
+    per_thread = max(1, CACHE_BYTES_PER_THREAD // (maps.shape[1:].numel() * maps.itemsize))
+    size = per_thread * torch.get_num_threads()
+    return [slice(start, start + size) for start in range(0, max(len(maps), 1), size)]
 
 
 class FastLinear(nn.Linear):

@@ -1,6 +1,6 @@
 """The normalisations in few passes over memory, from stock operations."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -15,67 +15,94 @@ from alexnet.model.normalisation import (
     window_sum,
 )
 
-LONGEST_BAND = 256  # up to this length, a product with a band matrix is quicker than additions
+LONGEST_BAND = 256  # bytes; up to this, a product with a band matrix is quicker than additions
 
 
 class FastLocalResponseNorm(LocalResponseNorm):
     def forward(self, x: Tensor) -> Tensor:
-        by_column = x.permute(0, 2, 3, 1).unflatten(3, (self.columns, -1))
-        normalised = _normalise(by_column, self.k, self.alpha, self.size, (4,))
-        return normalised.flatten(3).permute(0, 3, 1, 2)
+        return _normalise(x, Norm.of(self), self.columns)
 
 
 class FastSpatialNorm(SpatialNorm):
     def forward(self, x: Tensor) -> Tensor:
-        normalised = _normalise(x.permute(0, 2, 3, 1), 1.0, self.alpha, SPATIAL_WINDOW, (1, 2))
-        return normalised.permute(0, 3, 1, 2)
+        return _normalise(x, Norm.of(self), 1)
 
 
-def _normalise(x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]) -> Tensor:
+class Norm(NamedTuple):
+    """The formula on maps whose axes are: image, row, column, the net's column, channel.
+
+    With `d = k + α·Σx²`, the output is `x·d^-0.75`. The window is symmetric, so an output gradient
+    `g` gives `g·d^-0.75 − 1.5·α·x·Σ(g·x·d^-1.75)`. Square roots take the place of the slow `pow`.
+    """
+
+    k: float
+    alpha: float
+    size: int
+    axes: tuple[int, ...]  # along which the window lies
+
+    @classmethod
+    def of(cls, layer: LocalResponseNorm | SpatialNorm) -> Self:
+        if isinstance(layer, SpatialNorm):
+            return cls(1.0, layer.alpha, SPATIAL_WINDOW, (1, 2))
+        return cls(layer.k, layer.alpha, layer.size, (4,))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The output, and the fourth root of `d`, which is all that `backward` needs beside `x`."""
+        d = self._window_sum(x * x)
+        torch.add(x.new_full((), self.k), d, alpha=self.alpha, out=d)
+        root = d.rsqrt().rsqrt_()
+        return torch.div(root, d, out=d).mul_(x), root
+
+    def backward(
+        self, gradient: Tensor, x: Tensor, root: Tensor, out: Tensor | None = None
+    ) -> Tensor:
+        power = root.pow(3)
+        direct = gradient / power
+        through_sum = self._window_sum(torch.div(direct, power.mul_(root), out=power).mul_(x))
+        return torch.addcmul(direct, x, through_sum, value=-2 * BETA * self.alpha, out=out)
+
+    def _window_sum(self, x: Tensor) -> Tensor:
+        for axis in self.axes:
+            is_short = x.shape[axis] * x.itemsize <= LONGEST_BAND and runs_eagerly_on_cpu(x)
+            x = _sum_by_band(x, axis, self.size) if is_short else window_sum(x, axis, self.size)
+        return x
+
+
+def by_column(maps: Tensor, columns: int) -> Tensor:
+    """From N×C×H×W to the axes of `Norm`."""
+    return maps.permute(0, 2, 3, 1).view(
+        len(maps), *maps.shape[2:], columns, maps.shape[1] // columns
+    )
+
+
+def as_maps(x: Tensor) -> Tensor:
+    return x.flatten(3).permute(0, 3, 1, 2)
+
+
+def _normalise(x: Tensor, norm: Norm, columns: int) -> Tensor:
     # The squares would overflow in fp16. A CPU is quicker in bf16, which has the range of fp32.
     stays = x.dtype == torch.bfloat16 and runs_eagerly_on_cpu(x)
     wide = x if stays else x.to(torch.promote_types(x.dtype, torch.float32))
-    return cast(Tensor, _Normalise.apply(wide, k, alpha, size, dims)).to(x.dtype)
+    return as_maps(_Normalise.apply(by_column(wide, columns), norm)).to(x.dtype)
 
 
-def _window_sum(x: Tensor, size: int, dims: tuple[int, ...]) -> Tensor:
-    for dim in dims:
-        is_short = x.shape[dim] <= LONGEST_BAND and runs_eagerly_on_cpu(x)
-        x = _sum_by_band(x, dim, size) if is_short else window_sum(x, dim, size)
-    return x
-
-
-def _sum_by_band(x: Tensor, dim: int, size: int) -> Tensor:
-    band = x.new_ones(x.shape[dim], x.shape[dim]).triu_(-(size // 2)).tril_(size // 2)
+def _sum_by_band(x: Tensor, axis: int, size: int) -> Tensor:
+    band = x.new_ones(x.shape[axis], x.shape[axis]).triu_(-(size // 2)).tril_(size // 2)
     with torch.autocast("cpu", enabled=False), quick_products():
-        is_last = dim == x.dim() - 1
-        sums = x.flatten(0, -2) @ band if is_last else band @ x.flatten(dim + 1)
+        is_last = axis == x.dim() - 1
+        sums = x.flatten(0, -2) @ band if is_last else band @ x.flatten(axis + 1)
     return sums.view(x.shape)
 
 
 class _Normalise(torch.autograd.Function):
-    """The formula in few passes over memory, and with square roots in place of the slow `pow`.
-
-    With `d = k + α·Σx²`, the output is `x·d^-0.75`. The window is symmetric, so an output gradient
-    `g` gives `g·d^-0.75 − 1.5·α·x·Σ(g·x·d^-1.75)`.
-    """
-
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, k: float, alpha: float, size: int, dims: tuple[int, ...]
-    ) -> Tensor:
-        d = _window_sum(x * x, size, dims)
-        torch.add(x.new_full((), k), d, alpha=alpha, out=d)
-        scale = d.rsqrt().rsqrt_().div_(d)
-        ctx.save_for_backward(x, scale, d)
-        ctx.alpha, ctx.window = alpha, (size, dims)
-        return x * scale
+    def forward(ctx: Any, x: Tensor, norm: Norm) -> Tensor:
+        output, root = norm.forward(x)
+        ctx.save_for_backward(x, root)
+        ctx.norm = norm
+        return output
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None, None]:
-        x, scale, d = ctx.saved_tensors
-        direct = scale * gradient
-        through_sum = _window_sum((direct * x).div_(d), *ctx.window)
-        direct.addcmul_(x, through_sum, value=-2 * BETA * ctx.alpha)
-        return direct, None, None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.norm.backward(gradient, *ctx.saved_tensors), None

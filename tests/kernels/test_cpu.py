@@ -205,7 +205,7 @@ def test_only_layers_that_gain_are_transformed(preset, images, expected):
     st.integers(1, 4),
     st.integers(33, 50),
     st.integers(1, 2),
-    st.sampled_from([0, norms.LONGEST_BAND]),
+    st.sampled_from([0, 10**6]),
     st.sampled_from([1, 3, 5, 7, 9, 101]),
 )
 def test_the_fast_lrn_is_the_plain_one(images, width, columns, longest_band, size):
@@ -231,3 +231,22 @@ def test_another_net_keeps_its_memory_format_on_a_gpu():
     """In channels-last maps, torch 2.11 gives this pool wrong gradients there."""
     net = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.AvgPool2d(3, 2, padding=1))
     assert accelerate(net.cuda())[0].weight.is_contiguous()
+
+
+@pytest.mark.parametrize("preset", ["original", "paper"])
+@pytest.mark.parametrize("name", ["after_conv1", "after_conv2"])
+@pytest.mark.parametrize("images", [0, 1, 5])
+def test_a_block_in_pieces_is_the_plain_block(preset, name, images, monkeypatch):
+    monkeypatch.setattr(cpu, "CACHE_BYTES_PER_THREAD", 2 * 16 * 9 * 9 * 8)  # two images
+    torch.manual_seed(0)
+    x = (300 * torch.randn(images, 16, 9, 9, dtype=torch.float64)).requires_grad_()
+    expected = results(getattr(narrow(preset), name), x)
+    found = results(getattr(accelerate(narrow(preset)), name), x)
+    assert "InPieces" in found[0].grad_fn.name()
+    torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
+
+
+def test_the_images_get_their_gradient_through_the_fast_layers():
+    plain, fast = narrow("original").eval(), accelerate(narrow("original")).eval()
+    images = draw(plain, 2).requires_grad_()
+    torch.testing.assert_close(results(fast, images), results(plain, images), rtol=1e-9, atol=1e-12)

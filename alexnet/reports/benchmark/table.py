@@ -40,7 +40,7 @@ def describe_benchmark(results: dict[str, Any]) -> str:
         f"a peak of {results['matrix_flops'] / 1e9:,.0f} GFLOP/s on a large matrix product. "
         f"Batch {results['batch_size']}, {results['classes']:,} outputs, "
         f"{cases[0]['precision']}, loader included, on {results['data']}. "
-        f"Median (least–most) of {results['rounds']} interleaved rounds, each of "
+        f"Median (least–most) of {results['rounds']} interleaved rounds, each the median of "
         f"{results['steps']} steps after {results['warmup']} to warm up. The hours are "
         "extrapolated, with a validation at the speed of inference and a checkpoint's snapshot in "
         "each epoch. The share of the peak counts direct convolutions' operations, so a "

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 import torch
@@ -131,15 +132,17 @@ def run_trial(case: Case, warmup: int, steps: int, info: RankInfo) -> dict[str, 
 def _seconds(
     step: Callable[[], object], warmup: int, steps: int, ranks: Ranks, meter: Meter
 ) -> float:
-    """Per step, on the slowest rank."""
+    """The median step on the slowest rank. A mean would count a heap that is still growing."""
     for _ in range(warmup):
         step()
     meter.read(warmup, warmed_up=True)  # it waits for the GPU, and forgets autotuning's memory
     ranks.barrier()
-    start = time.perf_counter()
-    for done in range(1, steps + 1):
-        step()
-        if done % GPU_STEPS_PER_READING == 0:  # as in a run, or batches would pile up on the card
-            ranks.stopwatch.read()
-    ranks.stopwatch.read()
-    return max(ranks.all_gather_object(time.perf_counter() - start)) / steps
+    # As in a run, a GPU is waited for only now and then. Without that, batches would pile up on it.
+    at_once, times = GPU_STEPS_PER_READING if ranks.device.type == "cuda" else 1, []
+    for done in range(0, steps, at_once):
+        start, count = time.perf_counter(), min(at_once, steps - done)
+        for _ in range(count):
+            step()
+        ranks.stopwatch.read()
+        times.append((time.perf_counter() - start) / count)
+    return max(ranks.all_gather_object(median(times)))
