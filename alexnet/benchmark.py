@@ -21,6 +21,7 @@ UNUSED_KEYS = {
         ("train.init_from", "train.keep_epochs", "train.checkpoint_minutes", "train.profile"),
         "the benchmark only times steps, from new weights",
     ),
+    "figure_format": "the benchmark draws nothing",
     "eval.views": "inference is timed on one view",
 }
 

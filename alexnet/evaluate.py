@@ -12,6 +12,7 @@ from alexnet.inference.confusion import draw_confusion
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.inference.its_data import data_for
 from alexnet.inference.scorecard import describe_protocol, describe_scorecard
+from alexnet.reports.plots import figure_files
 from alexnet.reports.record import runs_of_sweep
 from alexnet.reports.tables import table
 from alexnet.runs.checkpoint import NAMED_NETS, Checkpoint, checkpoint_file
@@ -21,7 +22,7 @@ from alexnet.system.files import outputs, write_json, write_text
 
 logger = logging.getLogger("alexnet.evaluate")
 
-FILES = ["metrics.json", "classes.csv", "predictions.csv", "confusion.csv", "confusion.png"]
+TABLES = ["metrics.json", "classes.csv", "predictions.csv", "confusion.csv"]
 TRAINING_KEYS = ["parallel.micro_batches", "parallel.cores_per_rank", "parallel.link"]
 
 
@@ -45,13 +46,14 @@ def main(raw: DictConfig) -> None:
     if not cli.is_first_rank():
         evaluate(config)
         return
-    with outputs(output, FILES) as drafts:
+    with outputs(output, TABLES + figure_files(["confusion"], config.figure_format)) as drafts:
         metrics, predictions = evaluate(config)
         write_json(drafts / "metrics.json", metrics)
         write_text(drafts / "classes.csv", table(metrics["per_class"], "csv"))
         write_text(drafts / "predictions.csv", table(predictions.rows_by_image(), "csv"))
         write_text(drafts / "confusion.csv", table(predictions.rows_by_pair(), "csv"))
-        draw_confusion(predictions, drafts / "confusion.png", " ".join(describe_protocol(metrics)))
+        caption = " ".join(describe_protocol(metrics))
+        draw_confusion(predictions, drafts / f"confusion.{config.figure_format}", caption)
     if config.training_images and not metrics["training_images"]:
         logger.info("None of these images is known to have trained the net. data.val names others.")
     print(f"{describe_scorecard(metrics)}\n\nSaved in {output}")

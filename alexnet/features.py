@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from omegaconf import DictConfig
 from pydantic import Field
@@ -14,7 +13,7 @@ from pydantic import Field
 from alexnet.config import cli
 from alexnet.errors import require
 from alexnet.inference.classifier import Classifier
-from alexnet.inference.features import is_from_write_npz, write_npz
+from alexnet.inference.features import is_from_write_npz, last_hidden_layer, write_npz
 from alexnet.inference.images import find_images, read_files
 from alexnet.settings.fields import NonNegativeInt, PathText, PositiveInt, settings
 from alexnet.system.console import one_line
@@ -28,7 +27,7 @@ logger = logging.getLogger("alexnet.features")
 class FeaturesConfig:
     checkpoint: PathText
     images: PathText
-    layers: Annotated[list[str], Field(min_length=1)]
+    layers: Annotated[list[str], Field(min_length=1)] | None
     output: PathText
     column: NonNegativeInt | None
     pool: Literal["avg", "max"] | None
@@ -46,7 +45,8 @@ def main(raw: DictConfig) -> None:
     config = cli.structured(FeaturesConfig, raw)
     output = Path(config.output).expanduser()
     require_own_files(output.parent, [output.name], is_from_write_npz)
-    files = np.array(sorted(map(str, find_images(config.images))))
+    names = list(map(str, find_images(config.images)))
+    files = np.array(sorted(names) if Path(config.images).expanduser().is_dir() else names)
     classifier = Classifier(config.checkpoint, open_device(config.device).type)
     logger.info(f"Net: {one_line(classifier.description)}")
     with outputs(output.parent, [output.name], is_from_write_npz) as drafts:
@@ -60,18 +60,17 @@ def _batches(
     config: FeaturesConfig, classifier: Classifier, files: NDArray[np.str_]
 ) -> Iterator[dict[str, NDArray[Any]]]:
     count, paths = 0, list(map(Path, files))
+    layers = config.layers or [last_hidden_layer(classifier.config)]
     reading = classifier.config, config.exif_rotation, config.batch_size
-    for pixels, failures in read_files(paths, *reading, "Extracting"):
+    for readable, pixels, failures in read_files(paths, *reading, "Extracting"):
         for error in failures.values():
             logger.warning(f"Leaving out {error}")
-        if pixels:
-            inputs = classifier.inputs(torch.stack([*pixels.values()]))
-            found = classifier.features(
-                inputs, config.layers, column=config.column, pool=config.pool
-            )
-            names = np.array(list(map(str, pixels)), files.dtype)
+        if readable:
+            inputs = classifier.inputs(pixels)
+            found = classifier.features(inputs, layers, column=config.column, pool=config.pool)
+            names = np.array(list(map(str, readable)), files.dtype)
             yield {"files": names} | {name: each.numpy() for name, each in found.items()}
-        count += len(pixels)
+        count += len(readable)
     require(count, "No image could be read.")
 
 

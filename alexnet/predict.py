@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from omegaconf import DictConfig
 
 from alexnet.config import cli
@@ -47,14 +46,14 @@ def main(raw: DictConfig) -> None:
     logger.info(f"Net: {one_line(classifier.description)}")
     found: dict[Path, dict[str, Any]] = {}
     batches = read_files(paths, classifier.config, config.exif_rotation, BATCH, "Predicting")
-    for pixels, failures in batches:
+    for readable, pixels, failures in batches:
         for path, error in failures.items():
             logger.warning(f"Cannot read {error}")
             found[path] = {"error": str(error)}
-        if not pixels:
+        if not readable:
             continue
-        rows = classifier.log_probabilities(torch.stack([*pixels.values()]))
-        for path, row in zip(pixels, rows, strict=True):
+        rows = classifier.log_probabilities(pixels)
+        for path, row in zip(readable, rows, strict=True):
             found[path] = {"predictions": list(map(asdict, classifier.best(row, config.top)))}
     results = [{"image": str(path), **found[path]} for path in paths]
     require(any("predictions" in each for each in results), "No image could be read.")

@@ -43,7 +43,7 @@ from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.folder import RunFolder
 from alexnet.runs.run_dirs import default_run_dir
 from alexnet.seeds import generator
-from alexnet.settings.fields import PathText, Seed, settings
+from alexnet.settings.fields import FigureFormat, PathText, Seed, settings
 from alexnet.system.files import IS_POSIX, outputs, require_own_files
 from alexnet.training.config import INCIDENTAL_KEYS, RunConfig
 
@@ -74,6 +74,7 @@ class ReproduceConfig:
     roots: Roots
     device: Literal["auto", "cpu", "cuda"]
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"]
+    figure_format: FigureFormat
 
     @property
     def hardware_keys(self) -> list[str]:
@@ -90,7 +91,7 @@ def main(raw: DictConfig) -> None:
     raw.run_dir = raw.run_dir or str(default_run_dir())  # a stop names it, for resuming
     config = cli.structured(ReproduceConfig, raw)
     trials, folder = plan(config), cli.output_folder(config.folder)
-    require_own_files(folder, report.files())
+    require_own_files(folder, report.files(config.figure_format))
     for run in (run for each in trials for seeds in each.runs.values() for run in seeds):
         require_no_other_run(run.config, FREE_KEYS)
     announce(trials, folder)
@@ -113,9 +114,9 @@ def main(raw: DictConfig) -> None:
     finished = [each for each in trials if each.results]
     nets = [configure_model("original"), *(_first_run(each).model for each in finished)]
     alexnet = [each for each in nets if not each.layers][-1]
-    with outputs(folder, report.files()) as drafts:
-        draw_nets(finished, drafts / report.FIGURES)
-        record = report.write_report(trials, setting, alexnet, drafts)
+    with outputs(folder, report.files(config.figure_format)) as drafts:
+        draw_nets(finished, drafts / report.FIGURES, config.figure_format)
+        record = report.write_report(trials, setting, alexnet, drafts, config.figure_format)
     columns = "name", "published", "ours", "verdict"
     print(table([{key.title(): each[key] for key in columns} for each in record["claims"]]))
     print(f"\nThe report is {folder / 'report.html'}")
@@ -262,7 +263,7 @@ def run_and_judge(trial: Trial) -> Finding:
     return replace(found, reason=f"{trial.other_data} {found.reason}".strip())
 
 
-def draw_nets(trials: Sequence[Trial], folder: Path) -> None:
+def draw_nets(trials: Sequence[Trial], folder: Path, ending: str) -> None:
     """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
     folder.mkdir()
     ranked = sorted(trials, key=lambda each: not each.cut)
@@ -273,12 +274,14 @@ def draw_nets(trials: Sequence[Trial], folder: Path) -> None:
         caption = f"{saved.describe()}."
         if number == 3:
             conv1 = saved.model["conv1.weight"]
-            figures.draw_filters(conv1, config.model.columns, folder / "figure3.png", caption)
+            figures.draw_filters(conv1, config.model.columns, folder / f"figure3.{ending}", caption)
             continue
         net, dataset = Classifier(path), open_dataset(config.data, config.model.image_size)
         chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])
-        figures.draw_top5(net, dataset, chosen, folder / "figure4-left.png", caption)
-        figures.draw_neighbours(net, dataset, chosen[:5], folder / "figure4-right.png", caption)
+        figures.draw_top5(net, dataset, chosen, folder / f"figure4-left.{ending}", caption)
+        figures.draw_neighbours(
+            net, dataset, chosen[:5], folder / f"figure4-right.{ending}", caption
+        )
 
 
 def _first_run(trial: Trial) -> RunConfig:

@@ -1,12 +1,12 @@
 """`python -m alexnet.train`: train or resume one run, or sweep many with `-m`."""
 
 import sys
-from pathlib import Path
 
 from omegaconf import DictConfig
 
 from alexnet.config import cli
 from alexnet.config.runs import TrainHooks
+from alexnet.config.sweeps import Sweep
 from alexnet.data.dataset import open_dataset
 from alexnet.jobs.run import train
 from alexnet.reports.record import seconds_for_whole_run
@@ -33,10 +33,10 @@ def main(raw: DictConfig) -> float:
 
 
 class Hooks(TrainHooks):
-    def after_sweep(self, folder: Path) -> None:
-        if any(folder.rglob("metrics.json")):
+    def after_sweep(self, sweep: Sweep) -> None:
+        if any(sweep.folder.rglob("metrics.json")):
             print()
-            report_sweep(folder, folder)
+            report_sweep(sweep.folder, sweep.folder, sweep.figure_format)
 
 
 HOOKS = Hooks()

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from alexnet.config import cli
 from alexnet.config.keys import refuse_unused
+from alexnet.data.classes import match_classes
 from alexnet.data.dataset import Dataset, open_dataset
 from alexnet.data.loader import stacked
 from alexnet.errors import UserError, require_choice
@@ -17,15 +18,16 @@ from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.its_data import data_for, names_data
 from alexnet.inference.scored_images import open_scored
+from alexnet.reports.plots import figure_files
 from alexnet.runs.checkpoint import Checkpoint, checkpoint_file
 from alexnet.seeds import generator
-from alexnet.settings.fields import PathText, PositiveInt, Seed, settings
+from alexnet.settings.fields import FigureFormat, PathText, PositiveInt, Seed, settings
 from alexnet.system.devices import open_device
 from alexnet.system.files import outputs, write_json
 
 logger = logging.getLogger("alexnet.visualize")
 
-Figure = Literal["kernels", "features", "patches", "top5", "neighbours"]
+Figure = Literal["kernels", "features", "patches", "top5", "mistakes", "neighbours"]
 
 
 @settings
@@ -38,6 +40,7 @@ class VisualizeConfig:
     seed: Seed
     device: str
     output: PathText | None
+    figure_format: FigureFormat
 
 
 def main(raw: DictConfig) -> None:
@@ -68,27 +71,35 @@ def main(raw: DictConfig) -> None:
         - (set() if scored else of_data - {"neighbours"})
         - (set() if whole else {"neighbours"})
     )
-    files = [f"{name}.png" for name in drawn - {"features"}]
-    files += ["kernels.json"] * ("kernels" in wanted)
-    files += [f"features/{name}.png" for name in model.sides if "features" in drawn]
-    with outputs(output, files) as drafts:
+    if (
+        scored
+        and not config.figures
+        and None in match_classes(scored.classes, saved.classes, scored.aliases)
+    ):
+        drawn -= {"mistakes"}  # an image of a class that the net does not know has no loss
+    names = [*drawn - {"features"}, *(f"features/{e}" for e in model.sides if "features" in drawn)]
+    files = figure_files(names, ending := config.figure_format)
+    with outputs(output, files + ["kernels.json"] * ("kernels" in wanted)) as drafts:
+        path = {name: drafts / f"{name}.{ending}" for name in drawn}
         if "kernels" in wanted:
             conv1 = saved.model["conv1.weight"]
-            shares = figures.draw_filters(conv1, model.columns, drafts / "kernels.png", caption)
+            shares = figures.draw_filters(conv1, model.columns, path["kernels"], caption)
             write_json(drafts / "kernels.json", {"colour_share": shares})
             print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
         if scored and "features" in of_data:
             photograph = stacked(scored.val, _choose(config, scored))[0]
         if photograph is not None:
-            figures.draw_feature_maps(classifier, photograph, drafts / "features", caption)
+            figures.draw_feature_maps(classifier, photograph, drafts / "features", ending, caption)
         if scored and "patches" in wanted:
-            figures.draw_patches(classifier, scored.val, layer, drafts / "patches.png", caption)
+            figures.draw_patches(classifier, scored.val, layer, path["patches"], caption)
         if scored and "top5" in wanted:
             chosen = _choose(config, scored)
-            figures.draw_top5(classifier, scored, chosen, drafts / "top5.png", caption)
+            figures.draw_top5(classifier, scored, chosen, path["top5"], caption)
+        if scored and "mistakes" in drawn:
+            figures.draw_mistakes(classifier, scored, config.count, path["mistakes"], caption)
         if whole:
             chosen = _choose(config, whole)
-            figures.draw_neighbours(classifier, whole, chosen, drafts / "neighbours.png", caption)
+            figures.draw_neighbours(classifier, whole, chosen, path["neighbours"], caption)
     print(f"Saved in {output}")
 
 
@@ -97,8 +108,8 @@ def _refuse_idle_keys(wanted: set[str], of_data: set[str]) -> None:
     readers = {
         "layer": wanted & {"patches"},
         "image": wanted & {"features"},
-        "count": wanted & {"top5", "neighbours"},
-        "seed": of_data - {"patches"},
+        "count": wanted & {"top5", "mistakes", "neighbours"},
+        "seed": of_data - {"patches", "mistakes"},
         **dict.fromkeys(data_keys, of_data),
     }
     idle = [key for key, names in readers.items() if not names]

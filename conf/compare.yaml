@@ -29,5 +29,6 @@ hydra:
       sweep       Trains nothing. A sweep's folder gives means over seeds; [RUN,RUN] lists those runs
       run_dir     The folder for the runs. The same one resumes the comparison
       output      The folder for the report, if that is not run_dir
+      figure_format  png, svg or pdf
 
       It also takes the keys of train.

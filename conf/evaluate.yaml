@@ -8,6 +8,7 @@ checkpoint: ???  # a run's folder or a file, or several whose predictions are av
 device: auto
 precision: auto
 run_dir: null  # for the results; null is a new folder under runs/
+figure_format: png  # svg or pdf adds a vector file beside each PNG, without its caption
 only_data_classes: false  # true lets only the data's classes compete, as for ImageNet-A and -R
 training_images: false  # true also scores the images that trained the net, and says so
 column: null  # a column's number, from 0, silences the other columns

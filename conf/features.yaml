@@ -1,9 +1,9 @@
 defaults: [command, _self_]
 
 checkpoint: ???
-images: ???  # a file, or a folder that is searched to any depth
+images: ???  # an image, a folder that is searched to any depth, or a .txt file with a path on each line
 output: ???  # FILE.npz
-layers: [fc7]
+layers: null  # null is the net's last hidden layer, which is fc7 in AlexNet
 column: null  # a column's number, from 0, takes that column's share of each layer
 pool: null  # avg or max reduces each map to one value
 batch_size: 32
@@ -19,7 +19,7 @@ hydra:
         alexnet features checkpoint=runs/first images=photos layers=conv5 pool=avg output=a.npz
 
       checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
-      images      A file, or a folder that is searched to any depth
+      images      An image, a folder that is searched to any depth, or a .txt file of paths
       layers      Some of conv1 to conv5 and fc6 to fc8, each taken after its activation function
       column      A column's number, from 0, takes only its share of each layer
       pool        avg or max reduces each feature map to one value

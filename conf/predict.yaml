@@ -1,7 +1,7 @@
 defaults: [command, _self_]
 
 checkpoint: ???
-images: ???  # a file, or a folder that is searched to any depth
+images: ???  # an image, a folder that is searched to any depth, or a .txt file with a path on each line
 format: table  # or json
 top: 5
 exif_rotation: true  # turn photographs upright; standard ImageNet evaluation does not
@@ -19,7 +19,7 @@ hydra:
         alexnet predict checkpoint=runs/first images=photos format=json top=3
 
       checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
-      images      A file, or a folder that is searched to any depth
+      images      An image, a folder that is searched to any depth, or a .txt file of paths
       top         The number of classes for each image
       format      table or json
       eval.views  1 for the central crop, or 10 to average ten crops

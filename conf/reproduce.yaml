@@ -6,6 +6,7 @@ claims: null  # some of the files in conf/claim/, such as [cifar_quick,dropout];
 seeds: null  # such as [0,1,2]; null is each claim's own number of seeds
 device: auto  # this and the next are train's keys, for every claim that does not set its own
 precision: auto
+figure_format: png  # svg or pdf adds a vector file beside each PNG, without its caption
 
 # Copies at hand. Without one, smoke uses synthetic images, and the other budgets download the set.
 roots:

@@ -13,6 +13,7 @@ device: auto  # cpu or cuda
 precision: auto  # fp32, bf16, fp16 or fp64; auto is bf16 on a GPU, fp16 on a T4 or V100, else fp32
 deterministic: false  # true makes a GPU repeat a run bit for bit, more slowly
 run_dir: null  # a new folder under runs/; one that holds a checkpoint is resumed
+figure_format: png  # for a sweep or a comparison, svg or pdf adds a vector file beside each PNG
 
 train:
   epochs: ${recipe.epochs}
@@ -28,7 +29,7 @@ train:
   # Backends, which all give the same values: see docs/performance.md.
   kernels: auto  # triton or plain; auto is triton on a V100, a T4 or a newer GPU
   cuda_graph: true  # replay the whole step as one graph; not under pipeline or over gloo
-  unshuffle_conv1: null  # conv1 over 48 channels; null is true on a GPU in bf16 and fp16
+  unshuffle_conv1: null  # conv1 over 48 channels; null is true in bf16 and fp16
   dense_columns: false  # true runs a dense convolution per column in place of a grouped one
   compile: null  # true gives the norms to torch.compile, where Triton's kernels are not used
 

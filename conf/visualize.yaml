@@ -4,13 +4,14 @@ defaults:
   - data: synthetic  # unless data or data.root is given, the checkpoint's own takes its place
 
 checkpoint: ???
-figures: null  # some of [kernels, features, patches, top5, neighbours]; null is all that the data allows
+figures: null  # some of [kernels, features, patches, top5, mistakes, neighbours]; null is all that the data allows
 layer: null  # the convolution whose patches are drawn; null is the second
 image: null  # a photograph for the feature maps; null is the first of the images shown
 count: 8  # validation images shown
 seed: 0  # chooses them
 device: auto
 output: null  # a folder; null is <checkpoint>-figures
+figure_format: png  # svg or pdf adds a vector file beside each PNG, without its caption
 
 hydra:
   help:
@@ -22,9 +23,10 @@ hydra:
         alexnet visualize checkpoint=cifar10 image=photo.jpg 'figures=[kernels,features]'
 
       checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
-      figures     Some of kernels (conv1's filters), features, patches, top5 and neighbours
+      figures     Some of kernels (conv1's filters), features, patches, top5, mistakes and neighbours
       layer       The convolution whose patches are drawn
       image       A photograph for the feature maps
       count       The number of validation images shown
       data.root   The images, if they are not where the net was trained on them
       output      The folder for the pictures
+      figure_format  png, svg or pdf

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast, get_args
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -31,7 +31,7 @@ from alexnet.launch.environment import rank_from_environment
 from alexnet.launch.signals import Stopped
 from alexnet.memory import keep_freed_memory
 from alexnet.runs.run_dirs import holds_a_run
-from alexnet.settings.fields import CONF, parse
+from alexnet.settings.fields import CONF, FigureFormat, parse
 from alexnet.system.console import log_to_console
 from alexnet.system.files import writing
 
@@ -51,7 +51,7 @@ class Hooks:
     def note_failure(self, job: DictConfig, message: str) -> None:
         """A job of a sweep has failed."""
 
-    def after_sweep(self, folder: Path) -> None:
+    def after_sweep(self, sweep: Sweep) -> None:
         """All jobs of a sweep have finished or failed."""
 
 
@@ -110,7 +110,7 @@ def _run_with_hydra(main: Main, command: str, hooks: Hooks) -> None:
         require(not sweep or any(sweep.folder.glob("*/metrics.json")), "No job has finished.")
         raise
     if sweep and is_first_rank():
-        hooks.after_sweep(sweep.folder)
+        hooks.after_sweep(sweep)
     if failure:
         raise failure
     if speaks and command != "prepare":
@@ -242,11 +242,21 @@ def structured(schema: type[T], config: DictConfig, prefix: str = "", **settled:
 
 def output_folder(path: str | Path) -> Path:
     """Make it now, so that a folder that cannot be written shows before the work and not after."""
+    require_no_picture(path)
     folder = Path(path).expanduser()
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     require(os.access(folder, os.W_OK), f"Cannot write in {folder}. Choose another folder.")
     return folder
+
+
+def require_no_picture(folder: str | Path | None) -> None:
+    path = Path(folder or "").expanduser()
+    require(
+        (ending := path.suffix[1:].lower()) not in get_args(FigureFormat) or path.is_dir(),
+        f"{path} looks like a picture, but this command writes a folder of files.\n"
+        f"Name a folder. Where the command draws, figure_format={ending} chooses that format.",
+    )
 
 
 def is_first_rank() -> bool:

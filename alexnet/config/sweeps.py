@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -17,8 +17,9 @@ from omegaconf import DictConfig
 
 from alexnet.config.keys import differing_keys, flat_settings
 from alexnet.config.overrides import given
-from alexnet.errors import require
+from alexnet.errors import require, require_choice
 from alexnet.runs.run_dirs import default_run_dir, holds_a_run
+from alexnet.settings.fields import FigureFormat
 
 LONGEST_NAME = 60
 
@@ -29,6 +30,7 @@ class Sweep:
     axes: list[str]  # the groups and keys that are given several values
     samples: list[DictConfig]  # some of its jobs' configs, which take each preset among them
     varied_keys: set[str]  # the keys in which its jobs differ, also by way of a preset
+    figure_format: str  # of its report
 
     @classmethod
     def plan(cls, config_name: str, overrides: Sequence[str], asked: bool) -> Self | None:
@@ -53,7 +55,9 @@ class Sweep:
             not config.get("output") or "output" in varied,
             "Each job of this sweep would replace the last one's output. Leave that key out.",
         )
-        return cls(_folder(config, given(fixed)).absolute(), names, samples, varied)
+        figure_format = config.get("figure_format", "png")
+        require_choice("figure_format", figure_format, get_args(FigureFormat))
+        return cls(_folder(config, given(fixed)).absolute(), names, samples, varied, figure_format)
 
     def job_folder(
         self, job: DictConfig, overrides: Mapping[str, Any], incidental: Set[str]
@@ -68,7 +72,7 @@ class Sweep:
 
     def defining(self, settings: Mapping[str, Any], incidental: Set[str]) -> str:
         """The settings that make a job what it is. Those that this sweep varies always count."""
-        keys = settings.keys() - (incidental - self.varied_keys)
+        keys = settings.keys() - ({*incidental, "figure_format"} - self.varied_keys)
         return json.dumps({key: settings[key] for key in sorted(keys)})
 
 

@@ -39,6 +39,15 @@ def display_some(ids: Iterable[str], limit: int = 5) -> str:
     return ", ".join(map(display_name, ordered[:limit])) + more
 
 
+def describe_imbalance(counts: Mapping[str, int]) -> str:
+    """Empty, unless some class has over one and a half times as many images as another."""
+    ranked = sorted(counts, key=counts.__getitem__)
+    if not ranked or counts[ranked[-1]] <= 1.5 * counts[ranked[0]]:
+        return ""
+    fewest, most = (f"{counts[each]:,} ({class_name(each)})" for each in (ranked[0], ranked[-1]))
+    return f"images per class from {fewest} to {most}"
+
+
 def is_number(text: str) -> bool:
     return text.isascii() and text.isdigit()
 

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -53,6 +54,18 @@ class Dataset:
     def val_identity(self) -> str:
         """Errors can be ranked against each other only if this is the same."""
         return identity_of(self.classes, self.val.rows[:0], self.val.rows)
+
+    @property
+    def val_paths(self) -> list[str]:
+        """From `data.root`. An older pack knows only the files' names."""
+        places = np.delete(np.arange(len(self.pack.val)), self.left_out).tolist()
+        paths = self.pack.notes.val_paths
+        return [
+            os.fsencode(paths[n]).decode(errors="backslashreplace")
+            if paths
+            else self.pack.val.name(n)
+            for n in places
+        ]
 
     @functools.cached_property
     def record(self) -> DataRecord:

@@ -37,7 +37,7 @@ from alexnet.parallel.config import ParallelConfig
 from alexnet.parallel.context import ParallelContext
 from alexnet.parallel.plan import Plan
 from alexnet.runs.checkpoint import Checkpoint
-from alexnet.settings.fields import NonNegativeInt, PathText, settings
+from alexnet.settings.fields import FigureFormat, NonNegativeInt, PathText, settings
 from alexnet.system.console import progress
 from alexnet.system.devices import device_type
 from alexnet.training.config import EvalConfig
@@ -59,6 +59,7 @@ class EvaluationConfig:
     only_data_classes: bool = False
     column: NonNegativeInt | None = None
     training_images: bool = False
+    figure_format: FigureFormat = "png"
 
 
 def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
@@ -80,7 +81,7 @@ def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
             work = partial(_launched_rank, config, plans, dataset.folder, dataset.left_out)
             rows = launch(work, plans[0].size)
 
-    counts, predicted, probability, in_top5 = rows.T
+    counts, predicted, probability, true_probability, in_top5 = rows.T
     assert (counts == 1).all(), "The ranks did not score each image exactly once."
     require(
         np.isfinite(probability).all(),
@@ -88,7 +89,14 @@ def evaluate(config: EvaluationConfig) -> tuple[dict[str, Any], Predictions]:
     )
     names = [dataset.val.name(index) for index in range(len(dataset.val))]
     predictions = Predictions(
-        checkpoints[0].classes, names, labels, predicted.astype(np.int64), probability, in_top5 > 0
+        checkpoints[0].classes,
+        names,
+        labels,
+        predicted.astype(np.int64),
+        probability,
+        in_top5 > 0,
+        true_probability,
+        dataset.val_paths,
     )
     models = [each.model_config for each in checkpoints]
     published = published_errors(models, config.eval.views, dataset.classes, len(names))
@@ -189,8 +197,8 @@ def _predict(
 ) -> NDArray[np.float64]:
     """Score the validation images. All ranks call this together, and get the same result.
 
-    An image's row holds how often it was scored, its best class, that class's probability, and
-    whether the true class is among the best five.
+    An image's row holds how often it was scored, its best class, that class's probability, the
+    true class's, and whether the true class is among the best five.
     """
     device, contexts = ranks.device, [ParallelContext(plan, ranks) for plan in plans]
     precision = Precision.choose(config.precision, device)
@@ -202,7 +210,7 @@ def _predict(
     truth = torch.from_numpy(labels_for(checkpoints[0], dataset)).to(device)
     is_absent = ~np.isin(np.arange(classes), _outputs_for(checkpoints[0], dataset))
     barred = torch.from_numpy(is_absent & config.only_data_classes).to(device)
-    rows = torch.zeros(len(dataset.val), 4, dtype=torch.float64, device=device)
+    rows = torch.zeros(len(dataset.val), 5, dtype=torch.float64, device=device)
     numbers = np.arange(len(dataset.val))  # in place of labels, to know each row's image
     batches = validation_batches(
         dataset.val, numbers, config.eval.batch_size, context, config.data.workers
@@ -212,9 +220,10 @@ def _predict(
             found = average([net(pixels) for net in nets]).masked_fill(barred, -torch.inf)
             guesses = best_guesses(found)
             is_padding, images = images == PADDING, images.clamp(min=0)
-            probability = (found.amax(1) - found.logsumexp(1)).exp()  # among the unbarred
+            both = torch.stack([guesses[:, 0], truth[images]], 1)
+            probabilities = found.softmax(1).gather(1, both)  # among the unbarred
             in_top5 = ~misses(guesses, truth[images])[:, 1]
-            columns = torch.ones_like(images), guesses[:, 0], probability, in_top5
+            columns = torch.ones_like(images), guesses[:, 0], *probabilities.T, in_top5
             batch = torch.stack([each.double() for each in columns], 1)
             rows.index_add_(0, images, batch.masked_fill(is_padding[:, None], 0))
             bar.advance(config.eval.batch_size)

@@ -92,6 +92,10 @@ def _own_units(layer: str, units: int, columns: int, column: int) -> slice:
     return slice(column * units // columns, (column + 1) * units // columns)
 
 
+def last_hidden_layer(config: ModelConfig) -> str:
+    return list(config.layers)[-2] if config.layers else "fc7"
+
+
 def _last_layer(config: ModelConfig) -> str:
     return list(config.layers)[-1] if config.layers else "fc8"
 

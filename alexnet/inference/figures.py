@@ -15,7 +15,9 @@ from alexnet.data.classes import match_classes
 from alexnet.data.dataset import Dataset
 from alexnet.data.loader import in_batches, stacked
 from alexnet.data.packs.pack import Images
+from alexnet.errors import require
 from alexnet.inference.classifier import BATCH, Classifier
+from alexnet.inference.features import last_hidden_layer
 from alexnet.model.filters import colourfulness, filter_sheets
 from alexnet.model.receptive_fields import receptive_fields
 from alexnet.model.tracing import trace_alexnet
@@ -40,7 +42,9 @@ def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[
     return shares
 
 
-def draw_feature_maps(classifier: Classifier, pixels: Tensor, folder: Path, caption: str) -> None:
+def draw_feature_maps(
+    classifier: Classifier, pixels: Tensor, folder: Path, ending: str, caption: str
+) -> None:
     """A picture for each convolution: the photograph, and a sheet of maps for each column."""
     config = classifier.config
     crop = next(cut_views(pixels[None], config.crop_size, views=1))[0]
@@ -64,7 +68,7 @@ def draw_feature_maps(classifier: Classifier, pixels: Tensor, folder: Path, capt
             axes.set_axis_off()
         figure.suptitle(f"Where each unit of {name} responds: bright is strong, and black is weak")
         note = "Maps are taken before any norm or pool, and each is scaled to its own peak."
-        save_figure(figure, folder / f"{name}.png", f"{note} {caption}")
+        save_figure(figure, folder / f"{name}.{ending}", f"{note} {caption}")
 
 
 def draw_patches(
@@ -118,8 +122,35 @@ def strongest_patches(classifier: Classifier, images: Images, layer: str) -> Ten
     return patches
 
 
+def draw_mistakes(
+    classifier: Classifier, dataset: Dataset, count: int, path: Path, caption: str
+) -> None:
+    """The validation images with the highest loss. Wrong labels tend to be among them."""
+    outputs = match_classes(dataset.classes, classifier.classes, dataset.aliases)
+    labels = torch.tensor([-1 if each is None else each for each in outputs])[dataset.val.labels]
+    require(
+        (labels >= 0).all(),
+        "The net does not know all the classes of these images, so they have no loss.\n"
+        "Choose the classes with data.classes, or leave mistakes out of figures.",
+    )
+    batches = zip(
+        in_batches(dataset.val, BATCH, "Searching for mistakes"), labels.split(BATCH), strict=True
+    )
+    losses = torch.cat(
+        [F.nll_loss(classifier.log_probabilities(x).cpu(), y, reduction="none") for x, y in batches]
+    )
+    chosen = losses.topk(min(count, len(losses))).indices.tolist()
+    title = f"Of {len(losses):,} images, those with the highest loss"
+    draw_top5(classifier, dataset, chosen, path, caption, title)
+
+
 def draw_top5(
-    classifier: Classifier, dataset: Dataset, chosen: Sequence[int], path: Path, caption: str
+    classifier: Classifier,
+    dataset: Dataset,
+    chosen: Sequence[int],
+    path: Path,
+    caption: str,
+    title: str = "The five most probable classes",
 ) -> None:
     """Figure 4, left: images with their five best classes. The true one's bar is red."""
     pixels = stacked(dataset.val, chosen)
@@ -142,7 +173,7 @@ def draw_top5(
             bars.text(0.01, -rank, class_label(each.id), va="center", fontsize=9, parse_math=False)
             bars.text(0.99, -rank, f"{each.probability:.0%}", va="center", ha="right", fontsize=9)
         bars.set_xlim(0, 1)
-    figure.suptitle("The five most probable classes; the true one is red")
+    figure.suptitle(f"{title}; the true class is red")
     save_figure(figure, path, f"The true class also stands above each image. {caption}")
 
 
@@ -168,7 +199,7 @@ def draw_neighbours(
 
 def nearest_images(classifier: Classifier, queries: Tensor, images: Images) -> Tensor:
     """For each query, the indices of the nearest images. Only distances stay in memory."""
-    *_, hidden, _ = classifier.config.layers or ("fc7", "fc8")
+    hidden = last_hidden_layer(classifier.config)
 
     def embed(pixels: Tensor) -> Tensor:
         return classifier.features(classifier.inputs(pixels), [hidden])[hidden].flatten(1)

@@ -20,27 +20,48 @@ from alexnet.data.decode import (
     load_rgb,
     read_whole,
 )
-from alexnet.errors import require
+from alexnet.errors import UserError, require
 from alexnet.model.config import ModelConfig
-from alexnet.system.console import progress
+from alexnet.system.console import one_line, progress
 from alexnet.system.machine import usable_cores
 from alexnet.system.threads import map_ahead
 
 AnyImage = str | Path | BinaryIO | Image.Image | NDArray[np.uint8] | Tensor
 
 
-def find_images(file_or_folder: str) -> list[Path]:
-    source = Path(file_or_folder).expanduser()
+def find_images(name: str) -> list[Path]:
+    """An image, those in a folder, or those that a .txt file lists, in its order."""
+    source = Path(name).expanduser()
     require(source.exists(), f"There is no file or folder at {source}.")
-    paths = list_images(source) if source.is_dir() else [source]
+    if source.is_dir():
+        paths = list_images(source)
+    else:
+        paths = _listed_images(source) if source.suffix.lower() == ".txt" else [source]
     require(paths, f"There are no images under {source}.")
+    return paths
+
+
+def _listed_images(file: Path) -> list[Path]:
+    """A relative path starts at the list's folder, or else at the current one."""
+    text = file.read_text("utf-8-sig", "surrogateescape")  # file names need not be valid Unicode
+    require("\0" not in text, f"{file} is not UTF-8 text. Save it as that.")
+    paths = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        if name := os.path.expanduser(line.strip().strip('"')):  # noqa: PTH111 (Path's may raise)
+            found = next(filter(os.path.isfile, (file.parent / name, Path(name))), None)
+            if not found:
+                raise UserError(
+                    f"Line {number} of {file} names no file: {one_line(line[:200])}\n"
+                    "Give a path on each line, and nothing else."
+                )
+            paths.append(found)
     return paths
 
 
 def read_files(
     paths: Sequence[Path], config: ModelConfig, exif_rotation: bool, size: int, activity: str
-) -> Iterator[tuple[dict[Path, Tensor], dict[Path, UnreadableImageError]]]:
-    """For each `size` files, `read_square`'s pixels and the failures. Threads read ahead."""
+) -> Iterator[tuple[list[Path], Tensor, dict[Path, UnreadableImageError]]]:
+    """For each `size` files: the readable ones, their pixels, and the failures."""
 
     def read(path: Path) -> Tensor | UnreadableImageError:
         try:
@@ -53,9 +74,11 @@ def read_files(
         closing(map_ahead(read, paths, usable_cores())) as results,
     ):
         for start in range(0, len(paths), size):
-            batch = dict(zip(paths[start : start + size], results, strict=False))
-            pixels = {path: each for path, each in batch.items() if isinstance(each, Tensor)}
-            yield pixels, {k: each for k, each in batch.items() if not isinstance(each, Tensor)}
+            batch = list(zip(paths[start : start + size], results, strict=False))
+            failures = {path: each for path, each in batch if not isinstance(each, Tensor)}
+            pixels = [each for _, each in batch if isinstance(each, Tensor)]
+            readable = [path for path, each in batch if isinstance(each, Tensor)]
+            yield readable, torch.stack(pixels or [torch.empty(0)]), failures
             bar.advance(len(batch))
 
 

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from statistics import NormalDist
+from statistics import NormalDist, fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from alexnet.custom.fingerprints import differing_parts
-from alexnet.data.classes import class_name, display_name, imagenet_classes
+from alexnet.data.classes import class_name, describe_imbalance, display_name, imagenet_classes
 from alexnet.data.sources.imagenet import IMAGENET_COUNTS
 from alexnet.model.config import ModelConfig
 from alexnet.model.presets import configure_model
@@ -48,6 +48,8 @@ class Predictions:
     predicted: NDArray[np.int64]
     probability: NDArray[np.float64]  # of the predicted class
     in_top5: NDArray[np.bool_]  # whether the true class is among the best five
+    true_probability: NDArray[np.float64]
+    paths: Sequence[str]  # from `data.root`
 
     @cached_property
     def confusion(self) -> Counter[tuple[int, int]]:
@@ -92,6 +94,7 @@ class Predictions:
             errors = np.bincount(self.true, is_miss)
             for label, row in per_class.items():
                 row[f"{top}_error"] = float(100 * errors[label] / images[label])
+        metrics["mean_class_error"] = fmean(row["top1_error"] for row in per_class.values())
         confused = [
             {
                 "true": self.classes[true],
@@ -110,6 +113,8 @@ class Predictions:
                 **self._named(self.predicted[index], "predicted_"),
                 "probability": round(float(self.probability[index]), 6),
                 "in_top5": int(self.in_top5[index]),
+                "true_probability": float(f"{self.true_probability[index]:.6g}"),
+                "path": self.paths[index],
             }
             for index, name in enumerate(self.images)
         ]
@@ -209,6 +214,13 @@ def describe_scorecard(metrics: dict[str, Any]) -> str:
         if published:
             line += f"; published for {published['protocol']}: {published[f'{key}_error']}%"
         lines.append(line)
+    if imbalance := describe_imbalance(
+        {each["id"]: each["images"] for each in metrics["per_class"]}
+    ):
+        lines.append(
+            f"Top-1 error as the mean over the classes {metrics['mean_class_error']:.2f}%. "
+            f"They are unbalanced, with {one_line(imbalance)}"
+        )
     hardest = [
         {
             "Hardest classes": display_name(each["id"]),

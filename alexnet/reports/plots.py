@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ Results = Mapping[str, Any]  # as `records.Results`
 
 CURVES = {"loss": "Loss", "top1_error": "Top-1 error, %", "top5_error": "Top-5 error, %"}
 MOST_CURVES = 10  # beyond that, the colours repeat
-MARKERS = "osD^v<>PX*"  # curves often coincide, and must all stay visible
+MARKERS = "osD^v<>PX*"  # they tell curves apart in grey, and where they coincide
 LOSS_POINTS = 60
 
 
@@ -32,11 +32,28 @@ def new_figure(width: float, height: float) -> "Figure":
     return Figure(figsize=(width, height), layout="constrained", dpi=110)
 
 
+def figure_files(names: Iterable[str], figure_format: str) -> list[str]:
+    """All that `save_figure` writes for these figures."""
+    return [f"{name}.{each}" for name in names for each in dict.fromkeys(("png", figure_format))]
+
+
 def save_figure(figure: "Figure", path: Path, caption: str) -> None:
+    """A vector file has no caption, since its document will give one. It gets a PNG beside it."""
+    if path.suffix != ".png":
+        from matplotlib import rc_context
+
+        # Publishers refuse matplotlib's default, Type 3 fonts.
+        with atomic_write(path) as file, rc_context({"pdf.fonttype": 42}):
+            figure.savefig(file, format=path.suffix[1:])
     text = textwrap.fill(one_line(caption), round(14 * figure.get_figwidth()))
     figure.supxlabel(text, fontsize=8, color="0.35", parse_math=False)
-    with atomic_write(path) as file:
+    with atomic_write(path.with_suffix(".png")) as file:
         figure.savefig(file, format="png")
+
+
+def as_label(text: str, length: int) -> str:
+    """Users' text, of at most about this length. matplotlib would read `$…$` as mathematics."""
+    return _shorten(one_line(text), length).replace("$", r"\$")
 
 
 def class_label(class_id: str) -> str:
@@ -73,17 +90,18 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
     handles = []
     for index, (name, runs) in enumerate(groups.items()):
         period = (steps_per_epoch(runs[0]) or 1) if in_epochs else 1
-        training = {"color": f"C{index}", "linestyle": "--", "linewidth": 1}
+        training = line_style(index) | {"linestyle": "--", "linewidth": 1}
+        training |= {"fillstyle": "full", "markersize": 3}
         steps, losses = _smoothed_losses(runs)
-        loss.plot(steps / period, losses.mean(0), **training)
+        loss.plot(steps / period, losses.mean(0), markevery=_some_of(steps), **training)
         for key, axes in panels.items():
             steps, values = _at_validations(runs, f"train_{key}")
-            axes.plot(steps / period, values.mean(0), marker=".", markersize=4, **training)
+            axes.plot(steps / period, values.mean(0), markevery=_some_of(steps), **training)
             steps, values = _at_validations(runs, key)
-            marks = {"markersize": 5, "markevery": max(1, len(steps) // 12)}
+            marks = {"markersize": 5, "markevery": _some_of(steps)}
             _draw_with_band(axes, steps / period, values, line_style(index) | marks)
         handles.append(top1.lines[-1])
-        handles[-1].set_label(_shorten(one_line(name), 75).replace("$", r"\$"))
+        handles[-1].set_label(as_label(name, 50))
     handles = handles if len(groups) > 1 else []
     if in_epochs and any(map(_is_on_whole_imagenet, every_run)):
         curve, caption = reference.reference_curve(), f"{caption} {reference.CREDIT}"
@@ -98,6 +116,11 @@ def plot_curves(groups: Mapping[str, Sequence[Results]], path: Path, caption: st
     if len(every_run) > len(groups):
         method += " Lines are means over seeds, and bands span one standard deviation each way."
     save_figure(figure, path, f"{method} {caption}")
+
+
+def _some_of(points: Sequence[object]) -> int:
+    """The step from one marker to the next."""
+    return max(1, len(points) // 12)
 
 
 def _draw_with_band(axes: "Axes", x: Any, rows: Any, style: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Results as text: a line, a Markdown table or a CSV file."""
+"""Results as text: a line, a table in Markdown or LaTeX, or a CSV file."""
 
 import csv
 import io
@@ -63,7 +63,9 @@ def plus_minus(mean: float, spread: float | None, style: str = ".2f") -> str:
     return format(mean, style) + ("" if spread is None else f" ± {spread:{style}}")
 
 
-def table(rows: Sequence[Row], style: Literal["plain", "markdown", "csv"] = "plain") -> str:
+def table(
+    rows: Sequence[Row], style: Literal["plain", "markdown", "latex", "csv"] = "plain"
+) -> str:
     """The rows' keys are the headings. Users' text stays text in every style."""
     if not rows:
         return ""
@@ -75,13 +77,18 @@ def table(rows: Sequence[Row], style: Literal["plain", "markdown", "csv"] = "pla
         return text.getvalue()
     escape = markdown if style == "markdown" else one_line
     headings, *cells = [["" if each is None else escape(each) for each in line] for line in lines]
-    return tabulate(
+    laid_out = tabulate(
         cells,
         headings,
-        tablefmt="github" if style == "markdown" else "simple",
+        tablefmt={"plain": "simple", "markdown": "github", "latex": "latex_booktabs"}[style],
         disable_numparse=True,
         colalign=["right" if _are_numbers(each) else "left" for each in zip(*cells, strict=True)],
     )
+    if style == "latex":  # a row's first [ or * would count as a part of the \\ before it
+        return re.sub(
+            r"(?m)^( *)(?=[\[*])", r"\1{}", f"% This needs the package booktabs.\n{laid_out}\n"
+        )
+    return laid_out
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:

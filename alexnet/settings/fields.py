@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, Literal, TypeVar, dataclass_transform
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
@@ -36,6 +36,7 @@ PositiveInt = Annotated[Integer, Field(ge=1, le=10**9)]
 NonNegativeInt = Annotated[Integer, Field(ge=0, le=10**9)]
 NonNegativeFloat = Annotated[Number, Field(ge=0, le=10**9)]
 Share = Annotated[Number, Field(ge=0, lt=1)]
+FigureFormat = Literal["png", "svg", "pdf"]
 Seed = Annotated[Integer, Field(ge=0, lt=2**64)]
 
 _RULES = ConfigDict(

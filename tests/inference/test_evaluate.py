@@ -242,7 +242,7 @@ def test_folders_that_count_a_subset_are_not_taken_for_imagenet_s(small_run, tmp
 
 def test_21841_classes_need_no_square_of_them():
     true = np.arange(21_841)
-    predictions = Predictions(list(map(str, true)), [], true, true[::-1], true, true > 0)
+    predictions = Predictions(list(map(str, true)), [], true, true[::-1], true, true > 0, true, [])
     tracemalloc.start()
     predictions.metrics(), predictions.rows_by_pair(), predictions.matrix(limit=20)
     peak = tracemalloc.get_traced_memory()[1]
@@ -264,7 +264,7 @@ def test_a_net_of_21841_classes_is_scored_and_their_names_stay_text(small_run, t
 def test_the_picture_of_many_classes_has_the_most_confused_and_sums_up_the_rest():
     true = np.array([0, 1, 1, 2, 2, 2, 2, 3, 3, 3])
     predicted = np.array([0, 1, 1, 2, 3, 3, 7, 2, 3, 3])
-    predictions = Predictions(list("abcdefgh"), [], true, predicted, true, true > 0)
+    predictions = Predictions(list("abcdefgh"), [], true, predicted, true, true > 0, true, [])
     rows, columns, counts = predictions.matrix(limit=2)
     assert (rows, columns, counts.tolist()) == ([2, 3], [2, 3], [[1, 2, 1], [1, 2, 0]])
     rows, columns, counts = predictions.matrix(limit=5)
@@ -291,7 +291,9 @@ def test_the_published_figure_stands_beside_the_same_protocol_only():
 
     true, place = np.divmod(np.arange(50_000), 50)
     predicted = np.where(place < 20, 999 - true, true)
-    card = Predictions(classes, [], true, predicted, np.ones(50_000), place >= 9).metrics()
+    card = Predictions(
+        classes, [], true, predicted, np.ones(50_000), place >= 9, true, []
+    ).metrics()
     metrics = {"views": 10, "nets": 1, "net": "", "data": "", "nets_differ_in": [], **card}
     metrics |= {"column": None, "training_images": 0, "only_data_classes": False}
     text = describe_scorecard(

@@ -122,7 +122,7 @@ def test_no_claim_shows_an_imagenet_photograph():
 
 def planned(folder, budget, claims=None, precision="auto", **roots):
     roots = Roots(**{key: roots.get(key) for key in ("cifar10", "imagenette", "imagenet")})
-    return plan(ReproduceConfig(budget, folder, claims, None, roots, "auto", precision))
+    return plan(ReproduceConfig(budget, folder, claims, None, roots, "auto", precision, "png"))
 
 
 def test_the_precision_reaches_every_claim_that_does_not_set_its_own(tmp_path):

@@ -58,7 +58,7 @@ def test_a_sweep_ends_in_a_ranking_the_best_checkpoint_and_bands(add_run, tmp_pa
     assert f"{tmp_path}/0.01-1/last.pt" in capsys.readouterr().out  # and not the luckiest seed
     figure, _ = drawn[0]
     legend = [each.get_text() for each in figure.legends[0].texts]
-    assert legend == ["recipe.lr=0.01", "recipe.lr=0.001", "recipe.lr=0.1"]
+    assert legend == ["lr=0.01", "lr=0.001", "lr=0.1"]
     edge = figure.axes[1].collections[0].get_paths()[0].vertices
     spread = statistics.stdev(errors[0.01])
     assert np.unique(edge[edge[:, 0] == 5, 1]) == pytest.approx([30 - spread, 30 + spread])
@@ -219,3 +219,26 @@ def test_runs_that_were_scored_on_other_images_are_not_ranked(add_run, tmp_path,
     add_run("b", {"data.val_per_class": 3}, top1_error=10, val_identity="another")
     report_sweep(tmp_path, tmp_path)
     assert "not ranked" in (said := capsys.readouterr().out) and "best run" not in said
+
+
+def test_the_final_error_is_plotted_against_each_key(add_run, tmp_path, drawn):
+    for rate, activation, error in [(0.1, "relu", 50), (0.001, "relu", 30), (0.001, "tanh", 40)]:
+        add_run(
+            f"{rate}-{activation}",
+            {"recipe.lr": rate, "model.activation": activation},
+            top1_error=error,
+        )
+    report_sweep(tmp_path, tmp_path)
+    panels = {axes.get_xlabel(): axes for axes in drawn[1][0].axes}
+    rates, activations = panels["recipe.lr"], panels["model.activation"]
+    assert rates.lines[0].get_xydata().tolist() == [[0.001, 30], [0.001, 40], [0.1, 50]]
+    assert activations.lines[0].get_xydata().tolist() == [[0, 30], [1, 40], [0, 50]]
+    assert [each.get_text() for each in activations.get_xticklabels()] == ["relu", "tanh"]
+    assert rates.get_xscale() == "log"
+
+
+def test_errors_on_other_views_are_not_plotted_against_a_key(add_run, tmp_path, drawn):
+    add_run("one", {"recipe.lr": 0.1})
+    add_run("ten", {"recipe.lr": 0.2}, views=10)
+    report_sweep(tmp_path, tmp_path)
+    assert len(drawn) == 1

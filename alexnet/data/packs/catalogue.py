@@ -9,7 +9,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from alexnet.data.classes import are_wordnet_ids, display_name, display_some, match_classes
+from alexnet.data.classes import (
+    are_wordnet_ids,
+    describe_imbalance,
+    display_name,
+    display_some,
+    match_classes,
+)
 from alexnet.data.config import DEFAULT_HOLDOUT, DataConfig
 from alexnet.data.decode import UnreadableImageError
 from alexnet.data.packs.pack import RULES, Notes
@@ -91,6 +97,9 @@ class Catalogue:
         held_out = f"held out, {100 * self._share_held_out:.3g}% of each class"
         where = held_out if self.held_out else origins.get("val", "")
         lines.append(f"Validation: {len(self.val):,} images {where}")
+        for title, images in (("Training", self.train), ("Validation", self.val)):
+            if imbalance := describe_imbalance(Counter(each.class_id for each in images)):
+                lines.append(f"{title} is unbalanced, with {imbalance}")
         if self.untrained:
             lines.append(
                 f"Validation is cut to the training classes, which leaves out "

@@ -99,6 +99,7 @@ class Notes:
     official: dict[str, str] = field(default_factory=dict)  # see `Source`
     former_identity: str = ""  # that of the same source's pack under the rules of version 0.1.0
     version: int = 0  # `RULES`
+    val_paths: list[str] = field(default_factory=list)  # from `data.root`; older packs lack them
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -286,7 +286,8 @@ class Draft:
         notes = catalogue.notes()
         notes.official, notes.copies = official, int(is_copy.sum())
         notes.former_identity = pack.identity_of(classes, train["row"], val["row"][~is_exact])
-        val = val[~is_copy]
+        val, kept = val[~is_copy], positions[len(train) :][~is_copy] - self._train_count
+        notes.val_paths = [catalogue.val[each].path for each in kept]
 
         rows = np.concatenate([train, val])
         files = {"row": pack.INDEX, "digest": pack.DIGESTS, "signature": pack.SIGNATURES}

@@ -17,7 +17,7 @@ from alexnet.reports.claims.claim import (
     describe_mean,
     load_claims,
 )
-from alexnet.reports.plots import Results, new_figure, plot_curves, save_figure, tidy
+from alexnet.reports.plots import Results, figure_files, new_figure, plot_curves, save_figure, tidy
 from alexnet.reports.strategies.timeline import plot_timelines
 from alexnet.reports.tables import table
 from alexnet.system.files import write_json, write_text
@@ -50,24 +50,28 @@ class Trial:
     finding: Finding | None = None
 
 
-def files() -> list[str]:
+def files(figure_format: str) -> list[str]:
     """All that a report may consist of."""
     pictures = ["figure1", "figure3", "figure4-left", "figure4-right", "timeline"]
     pictures += [f"curves-{name}" for name in load_claims()]
-    return [*FILES, *(f"{FIGURES}/{each}.png" for each in pictures)]
+    return [*FILES, *figure_files((f"{FIGURES}/{each}" for each in pictures), figure_format)]
 
 
 def write_report(
-    trials: Sequence[Trial], setting: Mapping[str, Any], net: ModelConfig, to: Path
+    trials: Sequence[Trial],
+    setting: Mapping[str, Any],
+    net: ModelConfig,
+    to: Path,
+    figure_format: str,
 ) -> dict[str, Any]:
     """Return the record. `to` already has the nets' pictures, and `net` is drawn as figure 2."""
     figures = to / FIGURES
     record = {**setting, "claims": [_record(each) for each in trials]}
     for trial in trials:
         if trial.results:
-            _draw(trial, figures)
+            _draw(trial, figures, figure_format)
     pictures = {
-        each.stem: base64.b64encode(each.read_bytes()).decode() for each in figures.iterdir()
+        each.stem: base64.b64encode(each.read_bytes()).decode() for each in figures.glob("*.png")
     }
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("alexnet.reports.claims", "."),
@@ -120,18 +124,18 @@ def _record(trial: Trial) -> dict[str, Any]:
     }
 
 
-def _draw(trial: Trial, folder: Path) -> None:
+def _draw(trial: Trial, folder: Path, ending: str) -> None:
     rule, results = trial.claim.rule, trial.results
     firsts = [seeds[0] for seeds in results.values()]
     caption = f"Data: {firsts[0]['data']}."
     if isinstance(rule, SpeedUp):
-        _plot_race(trial, rule, folder / "figure1.png", caption)
+        _plot_race(trial, rule, folder / f"figure1.{ending}", caption)
     if isinstance(rule, Agreement):
         hardware = summarise_machine(firsts[0]["machine"]) + describe_cores("cpu", None)
         setting = f"model={firsts[0]['model']} in {firsts[0]['precision']}, on {hardware}."
-        plot_timelines(firsts, folder / "timeline.png", setting)
+        plot_timelines(firsts, folder / f"timeline.{ending}", setting)
     curves = {trial.claim.runs[name].title: seeds for name, seeds in results.items()}
-    plot_curves(curves, folder / f"curves-{trial.name}.png", caption)
+    plot_curves(curves, folder / f"curves-{trial.name}.{ending}", caption)
 
 
 def _plot_race(trial: Trial, rule: SpeedUp, path: Path, caption: str) -> None:

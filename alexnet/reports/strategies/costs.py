@@ -103,7 +103,7 @@ def plot_links(runs: Sequence[Results], path: Path, caption: str) -> None:
     between, speeds = _speeds_over_links(runs)
     styles = {name: line_style(index) for index, name in enumerate(speeds)}
     for name, style in styles.items():
-        axes.plot(between, speeds[name], label=name, color=style["color"])
+        axes.plot(between, speeds[name], label=name, markevery=[], **style)
     for run in runs:
         if run.get("link"):
             axes.plot(

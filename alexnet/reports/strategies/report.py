@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from alexnet.parallel.stopwatch import PHASES
-from alexnet.reports.plots import Results, plot_curves
+from alexnet.reports.plots import Results, figure_files, plot_curves
 from alexnet.reports.record import describe_whole_time, seconds_for_whole_run
 from alexnet.reports.strategies import costs
 from alexnet.reports.strategies.comparison import COMPARED_STEPS
@@ -30,13 +30,12 @@ from alexnet.system.files import write_json, write_text
 from alexnet.system.machine import describe_cores, summarise_machine
 
 PICTURES = {
-    "curves.png": "Learning curves",
-    "costs.png": "Speed, time, memory and traffic",
-    "timeline.png": "One step of each strategy",
-    "links.png": "Speed against the emulated link's speed",
-    "scaling.png": "Scaling with the number of ranks",
+    "curves": "Learning curves",
+    "costs": "Speed, time, memory and traffic",
+    "timeline": "One step of each strategy",
+    "links": "Speed against the emulated link's speed",
+    "scaling": "Scaling with the number of ranks",
 }
-FILES = ["comparison.md", "comparison.csv", "comparison.json", *PICTURES]
 AVERAGED = (
     *("images_per_second", "peak_memory_bytes", "idle_share", "scaling_efficiency"),
     *("step_ms", "sending_ms"),
@@ -56,8 +55,13 @@ MEMORY = (
 )
 
 
-def write_report(runs: Sequence[Results], folder: Path) -> str:
-    """Write `comparison.md` with its plots, CSV and JSON. Return its opening, for a terminal.
+def files(figure_format: str) -> list[str]:
+    tables = [f"comparison.{each}" for each in ("md", "tex", "csv", "json")]
+    return tables + figure_files(PICTURES, figure_format)
+
+
+def write_report(runs: Sequence[Results], folder: Path, figure_format: str = "png") -> str:
+    """Write `comparison.md` with its plots and tables. Return its opening, for a terminal.
 
     A strategy's runs from several seeds share a row, with their mean and spread.
     """
@@ -89,8 +93,10 @@ def write_report(runs: Sequence[Results], folder: Path) -> str:
     write_json(folder / "comparison.json", runs)
     rows = named(_measures(each, spread_apart=True) | _details(each, runs) for each in groups)
     write_text(folder / "comparison.csv", table(rows, "csv"))
-    _draw(groups, means, folder, setting)
-    shown = [f"![{title}]({name})" for name, title in PICTURES.items() if (folder / name).exists()]
+    write_text(folder / "comparison.tex", table(headline, "latex"))
+    paths = {name: folder / f"{name}.{figure_format}" for name in PICTURES}
+    _draw(groups, means, paths, setting)
+    shown = [f"![{title}]({name}.png)" for name, title in PICTURES.items() if paths[name].exists()]
     write_text(folder / "comparison.md", "\n\n".join([*sections, "## Plots", *shown]) + "\n")
     return "\n\n".join([_wrapped(findings), table(headline), _wrapped(notes)])
 
@@ -99,17 +105,19 @@ def _wrapped(sentences: Sequence[str]) -> str:
     return "\n".join(textwrap.fill(one_line(each), 100) for each in sentences)
 
 
-def _draw(groups: list[list[Results]], means: list[Results], folder: Path, caption: str) -> None:
+def _draw(
+    groups: list[list[Results]], means: list[Results], paths: dict[str, Path], caption: str
+) -> None:
     # A link changes no loss, so a strategy has one curve for all of them.
     curves = {costs.name_of(group[0], with_link=False): group for group in groups}
-    plot_curves(curves, folder / "curves.png", f"Equal curves hide one another. {caption}")
-    costs.plot_costs(means, folder / "costs.png", caption)
+    plot_curves(curves, paths["curves"], f"Equal curves hide one another. {caption}")
+    costs.plot_costs(means, paths["costs"], caption)
     if recorded := [run for run in means if run.get("timeline")]:
-        plot_timelines(recorded, folder / "timeline.png", caption)
+        plot_timelines(recorded, paths["timeline"], caption)
     if len(costs.links_of(means)) > 1:
-        costs.plot_links(means, folder / "links.png", caption)
+        costs.plot_links(means, paths["links"], caption)
     if len({run["world_size"] for run in means}) > 2:
-        costs.plot_scaling(means, folder / "scaling.png", caption)
+        costs.plot_scaling(means, paths["scaling"], caption)
 
 
 def _mean_run(group: Sequence[Results]) -> Results:

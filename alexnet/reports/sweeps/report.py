@@ -11,8 +11,9 @@ from typing import Any
 
 from alexnet.custom.fingerprints import differing_parts
 from alexnet.errors import require
-from alexnet.reports.plots import MOST_CURVES, plot_curves
+from alexnet.reports.plots import MOST_CURVES, figure_files, plot_curves
 from alexnet.reports.record import RunRecord, State, describe_whole_time, find_runs, runs_of_sweep
+from alexnet.reports.sweeps.keys import plot_errors_by_key
 from alexnet.reports.tables import (
     MEASURES,
     Row,
@@ -32,7 +33,7 @@ from alexnet.training.config import INCIDENTAL_KEYS
 Traits = dict[str, Any]  # what tells a run from the others: its keys, own parts and images
 
 MOST_KEYS = 5  # that get a column each on a terminal
-FILES = ["sweep.md", "sweep.csv", "sweep.json", "sweep.png"]
+TABLES = ["sweep.md", "sweep.tex", "sweep.csv", "sweep.json"]
 RUN_COLUMNS = {  # each with its heading and format
     "run": ("Run", ""),
     "state": ("State", ""),
@@ -47,7 +48,7 @@ RUN_COLUMNS = {  # each with its heading and format
 }
 
 
-def report_sweep(sweep: Path, output: Path) -> None:
+def report_sweep(sweep: Path, output: Path, figure_format: str = "png") -> None:
     """Print and write a row for each experiment under `sweep`, ranked if their errors compare."""
     runs = runs_of_sweep(sweep)
     experiments, scored = _group_seeds(runs), [run for run in runs if run.has_results]
@@ -94,7 +95,7 @@ def report_sweep(sweep: Path, output: Path) -> None:
             + (f"Its checkpoint is {last}" if last.exists() else f"It is in {best.path}")
         )
     groups = {label: [run for run in each if run.has_results] for label, each in groups.items()}
-    _publish(output, groups, all_traits, cells, numbers, notes)
+    _publish(output, figure_format, groups, all_traits, cells, numbers, notes)
 
 
 def _have_one_speed(seeds: Sequence[RunRecord]) -> bool:
@@ -108,7 +109,7 @@ def _rank(seeds: Sequence[RunRecord]) -> tuple[bool, bool, float]:
     return not errors, any(run.state is State.FAILED for run in seeds), fmean(errors or [0])
 
 
-def report_runs(folders: Sequence[Path], output: Path) -> None:
+def report_runs(folders: Sequence[Path], output: Path, figure_format: str = "png") -> None:
     """Print and write a row for each run in these folders, finished or not."""
     named = _named_runs(folders)
     runs = list(named.values())
@@ -129,11 +130,12 @@ def report_runs(folders: Sequence[Path], output: Path) -> None:
     if len(runs) > 1 and not all_traits[0]:
         notes.append("Their settings are the same.")
     groups = {name: [run] for name, run in named.items()}
-    _publish(output, groups, all_traits, cells, numbers, notes)
+    _publish(output, figure_format, groups, all_traits, cells, numbers, notes)
 
 
 def _publish(
     output: Path,
+    figure_format: str,
     groups: Mapping[str, list[RunRecord]],
     all_traits: Sequence[Traits],
     cells: Sequence[Row],
@@ -155,18 +157,23 @@ def _publish(
         name: [{"seed": run.settings["seed"], **run.results} for run in runs]
         for name, runs in groups.items()
     }
-    legend = labels if len(set(labels)) == len(groups) else list(groups)
+    brief_labels = [re.sub(r"(?<!\S)\w+\.(?!name=)(?=[\w.]+=)", "", each) for each in labels]
+    legend = next(each for each in (brief_labels, labels, groups) if len({*each}) == len(groups))
     drawn = (each for each in zip(legend, results.values(), strict=True) if each[1])
     curves = dict(islice(drawn, MOST_CURVES))
-    caption = _describe_setting([run for runs in groups.values() for run in runs])
+    every_run = [run for runs in groups.values() for run in runs]
+    caption = _describe_setting(every_run)
     if len(groups) > MOST_CURVES:
         caption = f"The first {MOST_CURVES} of the table's {len(groups)} rows. {caption}"
     text = "\n\n".join([table(side_by_side(columns, cells), "markdown"), *map(markdown, notes)])
-    with outputs(output, FILES) as drafts:
+    with outputs(output, TABLES + figure_files(["sweep", "keys"], figure_format)) as drafts:
         write_text(drafts / "sweep.md", f"{text}\n")
+        write_text(drafts / "sweep.tex", table(side_by_side(brief, cells), "latex"))
         write_text(drafts / "sweep.csv", table(side_by_side(numbers, all_traits), "csv"))
         write_json(drafts / "sweep.json", results)
-        plot_curves(curves, drafts / "sweep.png", caption)
+        plot_curves(curves, drafts / f"sweep.{figure_format}", caption)
+        rows = [(a, b) for a, b in zip(columns, groups.values(), strict=True) if b]
+        plot_errors_by_key(rows, drafts / f"keys.{figure_format}", _describe_setting(every_run))
     print(table(side_by_side(brief, cells)), *aside, *notes, f"Saved in {output}", sep="\n\n")
 
 
