@@ -106,7 +106,7 @@ def accelerate(
             module.__class__ = FAST_LAYERS[type(module)]
         elif device.type == "cpu" and type(module) is nn.Linear and module.bias is not None:
             module.__class__ = FastLinear
-        elif device.type == "cpu" and _is_plain_block(module) and _has_norm(module):
+        elif device.type == "cpu" and _is_plain_block(module):
             module.__class__ = BlockInPieces
     return net
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -62,9 +63,13 @@ class Norm(NamedTuple):
         return torch.addcmul(direct, x, through_sum, value=-2 * BETA * self.alpha, out=out)
 
     def _window_sum(self, x: Tensor) -> Tensor:
+        is_quick = runs_eagerly_on_cpu(x) and x.itemsize <= 4  # oneDNN has no fp64
+        if is_quick and self.axes == (1, 2):
+            return _sum_by_convolution(x, self.size)
+        if is_quick and x.shape[-1] * x.itemsize <= LONGEST_BAND:
+            return _sum_by_band(x, self.size)
         for axis in self.axes:
-            is_short = x.shape[axis] * x.itemsize <= LONGEST_BAND and runs_eagerly_on_cpu(x)
-            x = _sum_by_band(x, axis, self.size) if is_short else window_sum(x, axis, self.size)
+            x = window_sum(x, axis, self.size)
         return x
 
 
@@ -86,12 +91,17 @@ def _normalise(x: Tensor, norm: Norm, columns: int) -> Tensor:
     return as_maps(_Normalise.apply(by_column(wide, columns), norm)).to(x.dtype)
 
 
-def _sum_by_band(x: Tensor, axis: int, size: int) -> Tensor:
-    band = x.new_ones(x.shape[axis], x.shape[axis]).triu_(-(size // 2)).tril_(size // 2)
+def _sum_by_band(x: Tensor, size: int) -> Tensor:
+    band = x.new_ones(x.shape[-1], x.shape[-1]).triu_(-(size // 2)).tril_(size // 2)
     with torch.autocast("cpu", enabled=False), quick_products():
-        is_last = axis == x.dim() - 1
-        sums = x.flatten(0, -2) @ band if is_last else band @ x.flatten(axis + 1)
-    return sums.view(x.shape)
+        return (x.flatten(0, -2) @ band).view(x.shape)
+
+
+def _sum_by_convolution(x: Tensor, size: int) -> Tensor:
+    maps = as_maps(x)
+    ones = x.new_ones(maps.shape[1], 1, size, size)
+    with torch.autocast("cpu", enabled=False):
+        return by_column(F.conv2d(maps, ones, padding=size // 2, groups=len(ones)), x.shape[3])
 
 
 class _Normalise(torch.autograd.Function):

@@ -1,4 +1,4 @@
-"""A block of norms on a CPU, a few images at a time, so that its many passes find them in cache."""
+"""A block on a CPU, a few images at a time, so that its many passes find them in cache."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ class BlockInPieces(Block):
         spec = BlockSpec.of(self)
         has_hooks = any(each._forward_hooks or each._forward_pre_hooks for each in self)
         suits = runs_eagerly_on_cpu(input) and input.dtype != torch.float16 and not has_hooks
-        if not (suits and spec and spec.columns and spec.pool):
+        if not (suits and spec and spec.pool):
             return layers(input)
         norms = [Norm.of(e) for e in self if isinstance(e, LocalResponseNorm | SpatialNorm)]
         maps = input.contiguous(memory_format=torch.channels_last)
@@ -56,12 +56,15 @@ class _InPieces(torch.autograd.Function):
         (maps, output, *kept), spec = ctx.saved_tensors, ctx.spec
         slopes = torch.empty_like(maps)
         for piece in reversed(ctx.pieces):
-            found = gradient[piece]
+            found = gradient[piece].contiguous(memory_format=torch.channels_last)
             if spec.relu_first or spec.relu_last:  # the norms keep signs, so the output tells
                 found = aten.threshold_backward(found, output[piece], 0)
             found = aten.max_pool2d_with_indices_backward(
                 found, maps[piece], spec.pool, 2, 0, 1, False, kept.pop()
             )
+            if not ctx.norms:
+                slopes[piece] = found
+                continue
             found = by_column(found, spec.columns)
             for norm in reversed(ctx.norms[1:]):
                 found = norm.backward(found, root=kept.pop(), x=kept.pop())
@@ -71,4 +74,4 @@ class _InPieces(torch.autograd.Function):
 
 
 def _first_input(maps: Tensor, spec: BlockSpec) -> Tensor:
-    return by_column(maps.relu() if spec.relu_first else maps, spec.columns)
+    return by_column(maps.relu() if spec.relu_first else maps, spec.columns or 1)

@@ -58,8 +58,8 @@ class Ranks:
     def all_gather(self, part: Tensor, dim: int) -> Tensor:
         """All ranks' parts, joined along `dim`."""
         with self._sending(part) as sent:
-            parts = [torch.empty_like(sent) for _ in range(self.size)]
-            self._run(dist.all_gather, parts, sent, size=(self.size - 1) * sent.nbytes)
+            parts = list(self._swap(sent.expand(self.size - 1, *sent.shape).contiguous()))
+            parts.insert(self.rank, sent)
             return torch.cat(parts, dim).to(self.device)
 
     def share_input(self, rows: Tensor) -> Tensor:
@@ -73,11 +73,21 @@ class Ranks:
         return whole.to(self.device)
 
     def reduce_scatter(self, whole: Tensor, dim: int) -> Tensor:
-        """This rank's part of the sum over ranks. An all-to-all does it in both gloo and NCCL."""
-        with self._sending(torch.stack(whole.chunk(self.size, dim)).contiguous()) as sent:
-            received = torch.empty_like(sent)
-            self._run(dist.all_to_all_single, received, sent, size=self._ring_bytes(sent) / 2)
-            return received.sum(0).to(self.device, whole.dtype)
+        """This rank's part of the sum over ranks."""
+        parts = list(whole.chunk(self.size, dim))
+        own = parts.pop(self.rank)
+        with self._sending(torch.stack(parts).contiguous()) as sent:
+            return sum(self._swap(sent).to(self.device), start=own)
+
+    def _swap(self, sent: Tensor) -> Tensor:
+        """Send a row to each other rank, and return one from each.
+
+        gloo's own all-gather takes twice as long as this all-to-all, which NCCL has too.
+        """
+        received, rows = torch.empty_like(sent), [int(r != self.rank) for r in range(self.size)]
+        swap = partial(dist.all_to_all_single, output_split_sizes=rows, input_split_sizes=rows)
+        self._run(swap, received, sent, size=sent.nbytes)
+        return received
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """The sum over ranks."""

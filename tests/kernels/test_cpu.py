@@ -11,7 +11,7 @@ from alexnet.kernels.acceleration import accelerate
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.model.layers import LocallyConnected
 from alexnet.model.nets import empty_net
-from alexnet.model.normalisation import local_response_norm
+from alexnet.model.normalisation import local_response_norm, spatial_norm
 from alexnet.model.presets import configure_model
 from tests.model import reference
 from tests.model.nets import draw, gradients, narrow, next_masks
@@ -142,10 +142,17 @@ def test_either_library_gives_the_convolution(either_library):
     assert_rounds_well_and_repeats(partial(fourier.fourier, groups=2), plain, *given)
 
 
-def test_either_library_gives_the_lrn(either_library):
-    plain = partial(local_response_norm, alpha=1e-4, columns=2)
-    fast = norms.FastLocalResponseNorm(1e-4, 2)
-    assert_rounds_well_and_repeats(fast, plain, 100 * torch.randn(2, 96, 3, 3))
+def test_the_spatial_norm_rounds_well_in_fp32():
+    plain, fast = partial(spatial_norm, alpha=4e-5), norms.FastSpatialNorm(4e-5)
+    assert_rounds_well_and_repeats(fast, plain, 100 * torch.randn(2, 8, 9, 7))
+
+
+@pytest.mark.parametrize("channels", [96, 256])
+@pytest.mark.parametrize("size", [1, 5, 9, 101])
+def test_either_library_gives_the_lrn(either_library, channels, size):
+    plain = partial(local_response_norm, alpha=1e-4, columns=2, size=size)
+    fast = norms.FastLocalResponseNorm(1e-4, 2, size=size)
+    assert_rounds_well_and_repeats(fast, plain, 100 * torch.randn(2, channels, 3, 3))
 
 
 @pytest.mark.parametrize("batch", [(1,), (5,), (2, 5)])
@@ -205,15 +212,12 @@ def test_only_layers_that_gain_are_transformed(preset, images, expected):
     st.integers(1, 4),
     st.integers(33, 50),
     st.integers(1, 2),
-    st.sampled_from([0, 10**6]),
     st.sampled_from([1, 3, 5, 7, 9, 101]),
 )
-def test_the_fast_lrn_is_the_plain_one(images, width, columns, longest_band, size):
+def test_the_fast_lrn_is_the_plain_one(images, width, columns, size):
     torch.manual_seed(0)
     x = (100 * torch.randn(images, width * columns, 3, 3, dtype=torch.float64)).requires_grad_()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(norms, "LONGEST_BAND", longest_band)
-        found = results(norms.FastLocalResponseNorm(1e-4, columns, size=size), x)
+    found = results(norms.FastLocalResponseNorm(1e-4, columns, size=size), x)
     expected = results(lambda x: local_response_norm(x, 1e-4, columns, size=size), x)
     torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-12)
 
@@ -234,7 +238,7 @@ def test_another_net_keeps_its_memory_format_on_a_gpu():
 
 
 @pytest.mark.parametrize("preset", ["original", "paper"])
-@pytest.mark.parametrize("name", ["after_conv1", "after_conv2"])
+@pytest.mark.parametrize("name", ["after_conv1", "after_conv2", "after_conv5"])
 @pytest.mark.parametrize("images", [0, 1, 5])
 def test_a_block_in_pieces_is_the_plain_block(preset, name, images, monkeypatch):
     monkeypatch.setattr(cpu, "CACHE_BYTES_PER_THREAD", 2 * 16 * 9 * 9 * 8)  # two images
