@@ -17,7 +17,7 @@ DTYPES = {
 
 @dataclass(frozen=True)
 class Precision:
-    """bf16 and fp16 are mixed precision: weights, normalisations and the loss stay in fp32."""
+    """bf16 and fp16 are mixed precision: the weights and the loss stay in fp32."""
 
     name: str
     device: torch.device
