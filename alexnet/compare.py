@@ -35,6 +35,7 @@ class Outputs:
 
 def main(raw: DictConfig) -> None:
     wanted = cli.structured(Outputs, raw)
+    cli.require_no_picture(wanted.output or wanted.run_dir)
     if wanted.sweep is None:
         raw.run_dir = wanted.run_dir or str(default_run_dir())  # a stop names it, for resuming
         _compare_strategies(raw, Path(raw.run_dir).expanduser(), wanted)
@@ -46,7 +47,6 @@ def main(raw: DictConfig) -> None:
     }
     keys.refuse_unused(dict.fromkeys(others, True), dict.fromkeys(others, "sweep= trains nothing"))
     output, figure_format = wanted.output or wanted.run_dir, wanted.figure_format
-    cli.require_no_picture(output)
     if isinstance(wanted.sweep, list):
         runs = [Path(each).expanduser() for each in wanted.sweep]
         report_runs(runs, Path(output or default_run_dir()).expanduser(), figure_format)

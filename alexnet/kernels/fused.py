@@ -46,7 +46,9 @@ class BlockSpec:
         relu_first, lrn = take(nn.ReLU), take(LocalResponseNorm)
         spatial, pool = lrn and take(SpatialNorm), take(nn.MaxPool2d)
         relu_last = pool and take(nn.ReLU)
-        if layers or (spatial and not pool) or (pool and pool.ceil_mode) or (lrn and lrn.size != 5):
+        if layers or (spatial and not pool) or (lrn and lrn.size != 5):
+            return None
+        if pool and (pool.stride, pool.padding, pool.dilation, pool.ceil_mode) != (2, 0, 1, False):
             return None
         return cls(
             relu_first=bool(relu_first),

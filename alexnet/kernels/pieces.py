@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from alexnet.kernels.cpu import pieces_of, runs_eagerly_on_cpu
 from alexnet.kernels.fused import BlockSpec
-from alexnet.kernels.norms import Norm, as_maps, by_column
+from alexnet.kernels.norms import FastLocalResponseNorm, FastSpatialNorm, Norm, as_maps, by_column
 from alexnet.model.layers import Block
 from alexnet.model.normalisation import LocalResponseNorm, SpatialNorm
 
@@ -21,14 +21,21 @@ class BlockInPieces(Block):
     def forward(self, input: Tensor) -> Tensor:
         layers: Callable[[Tensor], Tensor] = super().forward
         spec = BlockSpec.of(self)
-        has_hooks = any(each._forward_hooks or each._forward_pre_hooks for each in self)
-        suits = runs_eagerly_on_cpu(input) and input.dtype != torch.float16 and not has_hooks
-        if not (suits and spec and spec.pool):
+        suits = runs_eagerly_on_cpu(input) and input.dtype != torch.float16
+        if not (suits and spec and spec.pool and all(map(_may_be_passed_by, self))):
             return layers(input)
         norms = [Norm.of(e) for e in self if isinstance(e, LocalResponseNorm | SpatialNorm)]
         maps = input.contiguous(memory_format=torch.channels_last)
         output: Tensor = _InPieces.apply(maps, spec, norms, torch.is_grad_enabled())
         return output
+
+
+def _may_be_passed_by(layer: nn.Module) -> bool:
+    """A hook, or a subclass of the user's, must still be called."""
+    is_known = type(layer) in (nn.ReLU, nn.MaxPool2d, FastLocalResponseNorm, FastSpatialNorm)
+    return is_known and not (
+        layer._forward_pre_hooks or layer._forward_hooks or layer._backward_hooks
+    )
 
 
 class _InPieces(torch.autograd.Function):

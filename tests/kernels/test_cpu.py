@@ -254,3 +254,24 @@ def test_the_images_get_their_gradient_through_the_fast_layers():
     plain, fast = narrow("original").eval(), accelerate(narrow("original")).eval()
     images = draw(plain, 2).requires_grad_()
     torch.testing.assert_close(results(fast, images), results(plain, images), rtol=1e-9, atol=1e-12)
+
+
+class ShiftedReLU(torch.nn.ReLU):
+    def forward(self, x):
+        return super().forward(x) - 1
+
+
+@pytest.mark.parametrize(
+    ("name", "layer"),
+    [
+        ("pool", torch.nn.MaxPool2d(3, 1)),
+        ("pool", torch.nn.MaxPool2d(3, 2, 1)),
+        ("activation", ShiftedReLU()),
+    ],
+)
+def test_a_block_with_a_layer_of_the_user_s_runs_that_layer(name, layer):
+    plain, fast = narrow("original"), accelerate(narrow("original"))
+    for net in (plain, fast):
+        setattr(net.after_conv5, name, layer)
+    x = torch.randn(2, 4, 9, 9, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(results(fast.after_conv5, x), results(plain.after_conv5, x))

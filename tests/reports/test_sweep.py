@@ -242,3 +242,10 @@ def test_errors_on_other_views_are_not_plotted_against_a_key(add_run, tmp_path, 
     add_run("ten", {"recipe.lr": 0.2}, views=10)
     report_sweep(tmp_path, tmp_path)
     assert len(drawn) == 1
+
+
+def test_a_key_that_only_follows_its_preset_gets_no_panel(add_run, tmp_path, drawn):
+    for name, momentum, rate in [("a", 0.9, 0.1), ("a", 0.9, 0.2), ("b", 0.5, 0.1)]:
+        add_run(f"{name}{rate}", {"recipe": {"name": name, "momentum": momentum, "lr": rate}})
+    report_sweep(tmp_path, tmp_path)
+    assert {axes.get_xlabel() for axes in drawn[1][0].axes} == {"recipe.name", "recipe.lr"}

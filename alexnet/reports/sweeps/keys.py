@@ -25,9 +25,7 @@ def plot_errors_by_key(rows: Sequence[Row], path: Path, caption: str) -> None:
     runs = [run for _, seeds in rows for run in seeds]
     if not all(run.has_results for run in runs) or len({run.scoring for run in runs}) != 1:
         return
-    keys = [key for key in rows[0][0] if len({values[key] for values, _ in rows}) > 1]
-    # A preset's name stands for its keys.
-    keys = [k for k in keys if k.endswith(".name") or f"{k.partition('.')[0]}.name" not in keys]
+    keys = [key for key in rows[0][0] if _varies_by_itself(key, [values for values, _ in rows])]
     if not (keys := keys[:MOST_PANELS]):
         return
     errors = [mean_and_spread([run.results["top1_error"] for run in seeds]) for _, seeds in rows]
@@ -44,6 +42,12 @@ def plot_errors_by_key(rows: Sequence[Row], path: Path, caption: str) -> None:
     method = f"Each mark is a row of the table, on {describe_views(runs[0].results)}."
     method += " Bars span one standard deviation over the seeds." * any(spreads)
     save_figure(figure, path, f"{method} {caption}")
+
+
+def _varies_by_itself(key: str, rows: Sequence[Mapping[str, str]]) -> bool:
+    """A key that only follows its preset has no panel, since the preset's name has one."""
+    preset = "" if key.endswith(".name") else f"{key.partition('.')[0]}.name"
+    return len({(e.get(preset), e[key]) for e in rows}) > len({e.get(preset) for e in rows})
 
 
 def _lay_out(axes: "Axes", values: Sequence[str]) -> Sequence[float]:
