@@ -134,7 +134,12 @@ def test_visualize_draws_what_validation_images_allow(trained, dataset, tmp_path
         Image.fromarray(dataset.val.read(index)).save(folder / f"{index}.png")
     arguments = [f"checkpoint={trained}/last.pt", "data=folder", "data.root=images", "output=out"]
     assert "these figures: neighbours" in run_here(tmp_path, "visualize", *arguments).stderr
-    assert {path.stem for path in tmp_path.glob("out/*.png")} == {"kernels", "patches", "top5"}
+    assert {path.stem for path in tmp_path.glob("out/*.png")} == {
+        "kernels",
+        "patches",
+        "top5",
+        "mistakes",
+    }
 
 
 def test_an_image_is_its_own_nearest_neighbour(trained, dataset):

@@ -125,7 +125,7 @@ def test_each_strategy_is_planned_on_each_link_and_single_once(tmp_path):
 @pytest.mark.slow
 def test_compare_over_links_changes_no_loss_and_tells_the_cost(tmp_path, forked_ranks):
     keys = "strategies=[split]", "links=[0.01,1]", "parallel.cores_per_rank=null", "run_dir=out"
-    text = run_here(tmp_path, "compare", *SMALL, *keys, "train.max_steps=3").stdout
+    text = run_here(tmp_path, "compare", *SMALL, *keys, "train.max_steps=4").stdout
     slow, fast = json.loads((tmp_path / "out/comparison.json").read_text())
     assert (slow["link"], fast["link"]) == (0.01, 1) and slow["losses"] == fast["losses"]
     assert slow["sending_ms"] >= 1000 * 8 * slow["bytes_sent_per_step"] / 0.01e9
