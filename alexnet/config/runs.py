@@ -115,9 +115,8 @@ def unused_in_job(config: DictConfig, sweep: Sweep | None = None) -> dict[str, s
         with suppress(UserError):  # that job will say so itself
             runs.append(cli.structured(RunConfig, other))
     unused = unused_keys(*runs)
-    unused |= (
-        {} if sweep else {"figure_format": "only a sweep draws; compare 'sweep=[RUN]' plots a run"}
-    )
+    if not sweep:
+        unused["figure_format"] = "only a sweep draws; compare 'sweep=[RUN]' plots a run"
     if _resumes(config):
         return {key: why for key, why in unused.items() if not key.startswith(DEFINING_KEYS)}
     return unused

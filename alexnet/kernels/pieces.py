@@ -43,8 +43,8 @@ class _InPieces(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, spec: BlockSpec, norms: list[Norm], trains: bool) -> Tensor:
-        outputs, kept = [], []
-        for piece in pieces_of(maps):
+        pieces, outputs, kept = pieces_of(maps), [], []
+        for piece in pieces:
             x, own = _first_input(maps[piece], spec), []
             for norm in norms:
                 x, root = norm.forward(x)
@@ -54,7 +54,7 @@ class _InPieces(torch.autograd.Function):
             kept += [*own[:-1], winners] if trains else []
         output = torch.cat(outputs)
         ctx.save_for_backward(maps, output, *kept)
-        ctx.spec, ctx.norms, ctx.pieces = spec, norms, pieces_of(maps)
+        ctx.spec, ctx.norms, ctx.pieces = spec, norms, pieces
         return output
 
     @staticmethod

@@ -161,8 +161,7 @@ def _publish(
     legend = next(each for each in (brief_labels, labels, groups) if len({*each}) == len(groups))
     drawn = (each for each in zip(legend, results.values(), strict=True) if each[1])
     curves = dict(islice(drawn, MOST_CURVES))
-    every_run = [run for runs in groups.values() for run in runs]
-    caption = _describe_setting(every_run)
+    caption = setting = _describe_setting([run for runs in groups.values() for run in runs])
     if len(groups) > MOST_CURVES:
         caption = f"The first {MOST_CURVES} of the table's {len(groups)} rows. {caption}"
     text = "\n\n".join([table(side_by_side(columns, cells), "markdown"), *map(markdown, notes)])
@@ -173,7 +172,7 @@ def _publish(
         write_json(drafts / "sweep.json", results)
         plot_curves(curves, drafts / f"sweep.{figure_format}", caption)
         rows = [(a, b) for a, b in zip(columns, groups.values(), strict=True) if b]
-        plot_errors_by_key(rows, drafts / f"keys.{figure_format}", _describe_setting(every_run))
+        plot_errors_by_key(rows, drafts / f"keys.{figure_format}", setting)
     print(table(side_by_side(brief, cells)), *aside, *notes, f"Saved in {output}", sep="\n\n")
 
 
