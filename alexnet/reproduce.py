@@ -17,32 +17,19 @@ from alexnet.config.runs import RunHooks, compose_run
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
 from alexnet.errors import Diverged, require, require_choice
-from alexnet.inference import figures
-from alexnet.inference.classifier import Classifier
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.jobs.run import train
 from alexnet.launch.environment import RankInfo, rank_from_environment
-from alexnet.model.presets import configure_model
 from alexnet.reports.benchmark.trial import Case, run_trial
 from alexnet.reports.claims import report
-from alexnet.reports.claims.claim import (
-    DATA_TITLES,
-    IMAGES,
-    NOT_REPRODUCED,
-    NOT_RUN,
-    TOO_SHORT,
-    Claim,
-    Finding,
-    is_its_data,
-    load_claims,
-)
-from alexnet.reports.claims.report import ClaimRun, Trial
+from alexnet.reports.claims.claim import Claim, load_claims
+from alexnet.reports.claims.image_sets import IMAGE_SETS
+from alexnet.reports.claims.pictures import draw_from_runs
+from alexnet.reports.claims.record import ClaimRun, Trial
+from alexnet.reports.claims.rules import NOT_REPRODUCED, NOT_RUN, TOO_SHORT, Finding
 from alexnet.reports.record import require_no_other_run
 from alexnet.reports.tables import describe_hours, table
-from alexnet.runs.checkpoint import Checkpoint
-from alexnet.runs.folder import RunFolder
 from alexnet.runs.run_dirs import default_run_dir
-from alexnet.seeds import generator
 from alexnet.settings.fields import FigureFormat, PathText, Seed, settings
 from alexnet.system.files import IS_POSIX, outputs, require_own_files
 from alexnet.training.config import INCIDENTAL_KEYS, RunConfig
@@ -62,6 +49,7 @@ SECONDS_TO_START = 2  # of a run, roughly
 class Roots:
     cifar10: PathText | None
     imagenette: PathText | None
+    mini_imagenet: PathText | None
     imagenet: PathText | None
 
 
@@ -92,7 +80,7 @@ def main(raw: DictConfig) -> None:
     config = cli.structured(ReproduceConfig, raw)
     trials, folder = plan(config), cli.output_folder(config.folder)
     require_own_files(folder, report.files(config.figure_format))
-    for run in (run for each in trials for seeds in each.runs.values() for run in seeds):
+    for run in (run for each in trials for seeds in each.planned.values() for run in seeds):
         require_no_other_run(run.config, FREE_KEYS)
     announce(trials, folder)
     for trial in trials:  # so that a fault in the images shows now, and not in hours
@@ -101,24 +89,12 @@ def main(raw: DictConfig) -> None:
     for trial in trials:
         trial.finding = trial.finding or run_and_judge(trial)
 
-    words = [cli.override(f"roots.{key}", root) for key, root in vars(config.roots).items() if root]
-    for key, values in (("claims", config.claims), ("seeds", config.seeds)):
-        words += [f"{key}=[{','.join(map(str, values))}]"] if values else []
-    setting = {
-        "budget": config.budget,
-        "command": shlex.join(
-            ["alexnet", "reproduce", f"budget={config.budget}", *words, *config.hardware_keys]
-        ),
-        "left_out": sorted(load_claims().keys() - {each.name for each in trials}),
-    }
-    finished = [each for each in trials if each.results]
-    nets = [configure_model("original"), *(_first_run(each).model for each in finished)]
-    alexnet = [each for each in nets if not each.layers][-1]
+    entries = [each.entry() for each in trials]
     with outputs(folder, report.files(config.figure_format)) as drafts:
-        draw_nets(finished, drafts / report.FIGURES, config.figure_format)
-        record = report.write_report(trials, setting, alexnet, drafts, config.figure_format)
-    columns = "name", "published", "ours", "verdict"
-    print(table([{key.title(): each[key] for key in columns} for each in record["claims"]]))
+        draw_from_runs(trials, drafts / report.FIGURES, config.figure_format)
+        report.write_report(entries, drafts, config.figure_format)
+    columns = "name", "published", "verdict", "ours"
+    print(table([{key.title(): each[key] for key in columns} for each in entries]))
     print(f"\nThe report is {folder / 'report.html'}")
 
 
@@ -138,37 +114,54 @@ def plan(config: ReproduceConfig) -> list[Trial]:
 
 
 def _plan_trial(name: str, claim: Claim, config: ReproduceConfig) -> Trial:
-    if claim.data == "imagenet" and not config.roots.imagenet:
-        finding = Finding("", NOT_RUN, "It needs a copy of ImageNet: roots.imagenet=FOLDER.")
-        return Trial(name, claim, None, {}, finding=finding)
+    images, root = IMAGE_SETS[claim.data], getattr(config.roots, claim.data)
+    if not (root or images.is_downloaded):
+        reason = f"It needs a copy of {images.title}: roots.{claim.data}=FOLDER."
+        return Trial(name, claim, finding=Finding("", NOT_RUN, reason))
     cuts = {"smoke": f"{claim.smoke or ''} {SMOKE}".strip(), "hour": claim.hour, "full": None}
     cut = cuts[config.budget]
     seeds = config.seeds or range(min(claim.seeds, 1 + claim.averages) if cut else claim.seeds)
-    # Claims share a run by its name, and a run that a budget leaves whole serves `full` too.
-    parent, runs = config.folder / (config.budget if cut else "full"), {}
-    for run_name, run in claim.runs.items():
-        words = [*f"{claim.keys or ''} {run.keys or ''}".split(), *_data_keys(claim.data, config)]
+    # The report's commands must run elsewhere too, so they download what they can. Only `smoke`
+    # takes other images than the set's own.
+    listed_root = None if images.is_downloaded and config.budget != "smoke" else root
+    trial = Trial(name, claim, _command_for(name, claim, listed_root, config), cut)
+
+    def words_of(keys: str | None, root: str | None) -> list[str]:
+        own = [*f"{claim.keys or ''} {keys or ''}".split(), *_data_keys(claim.data, root, config)]
         # The later value of a key counts, so a claim that needs fp64 or the CPU keeps it.
-        words = [*config.hardware_keys, *words, *(cut or "").split()]
-        words = list({each.split("=")[0]: each for each in words}.values())
-        first = _configure(*words, cli.override("data.cache_dir", config.folder / "cache"))
-        runs[run_name] = [
+        words = [*config.hardware_keys, *own, *(cut or "").split()]
+        return list({each.split("=")[0]: each for each in words}.values())
+
+    # Claims share a run by its name, and a run that a budget leaves whole serves `full` too.
+    parent = config.folder / (config.budget if cut else "full")
+    cache = cli.override("data.cache_dir", config.folder / "cache")
+    for run_name, run in claim.runs.items():
+        first = _configure(*words_of(run.keys, root), cache)
+        if not IS_POSIX and first.parallel.name != "single":
+            reason = "It starts several ranks, which needs Linux or macOS."
+            return Trial(name, claim, finding=Finding("", NOT_RUN, reason))
+        trial.planned[run_name] = [
             ClaimRun(
                 replace(first, seed=seed, run_dir=str(parent / run_name / f"seed-{seed}")),
-                shlex.join(["alexnet", "train", *words, f"seed={seed}"]),
+                shlex.join(["alexnet", "train", *words_of(run.keys, listed_root), f"seed={seed}"]),
             )
             for seed in seeds
         ]
-    if not IS_POSIX and any(each[0].config.parallel.name != "single" for each in runs.values()):
-        finding = Finding("", NOT_RUN, "It starts several ranks, which needs Linux or macOS.")
-        return Trial(name, claim, None, {}, finding=finding)
-    return Trial(name, claim, cut, runs)
+    return trial
 
 
-def _data_keys(name: str, config: ReproduceConfig) -> list[str]:
-    if not (root := getattr(config.roots, name)):
-        return ["data=blended" if config.budget == "smoke" else f"data={name}"]
-    path, published, keys = Path(root).expanduser(), published_set(name), [f"data={name}"]
+def _command_for(name: str, claim: Claim, root: str | None, config: ReproduceConfig) -> str:
+    words = [f"budget={config.budget}", f"claims=[{name}]", *config.hardware_keys]
+    words += [cli.override(f"roots.{claim.data}", root)] if root else []
+    words += [f"seeds=[{','.join(map(str, config.seeds))}]"] if config.seeds else []
+    return shlex.join(["alexnet", "reproduce", *words])
+
+
+def _data_keys(name: str, root: str | None, config: ReproduceConfig) -> list[str]:
+    keys = [f"data={IMAGE_SETS[name].preset}"]
+    if not root:
+        return ["data=blended"] if config.budget == "smoke" else keys
+    path, published = Path(root).expanduser(), published_set(name)
     if published and not published.find(path):  # a copy of CIFAR-10 in another form
         keys = ["data=folder", *["data.val=test"] * (path / "test").is_dir()]
     return [*keys, cli.override("data.root", root)]
@@ -181,15 +174,17 @@ def _configure(*words: str) -> RunConfig:
 
 def check_data(trial: Trial, config: ReproduceConfig) -> None:
     """Other images than the claim's own may serve only to test the command."""
-    name, runs = trial.claim.data, (seeds[0].config for seeds in trial.runs.values())
+    name, runs = trial.claim.data, (seeds[0].config for seeds in trial.planned.values())
+    own = IMAGE_SETS[name]
     for data, size in {repr(e): e for e in ((r.data, r.model.image_size) for r in runs)}.values():
-        if not is_its_data(name, open_dataset(data, size)):
-            trial.other_data = f"The runs had other images than {DATA_TITLES[name]}'s."
+        if not own.matches(open_dataset(data, size)):
+            other = f"other images than {own.title}'s"
+            trial.other_images = "synthetic images" if data.name == "synthetic" else other
     require(
-        not trial.other_data or config.budget == "smoke",
-        f"roots.{name} is not {DATA_TITLES[name]}, which {trial.name} needs: its classes, "
-        "file names or pixels are others.\nName a copy with the original images and splits, or "
-        "leave the key out.",
+        not trial.other_images or config.budget == "smoke",
+        f"roots.{name} is not {own.title}, which {trial.name} needs: its classes, file names or "
+        "pixels are others.\nName a copy with the original images and splits, or leave the key "
+        "out.",
     )
 
 
@@ -200,15 +195,15 @@ def announce(trials: Sequence[Trial], folder: Path) -> None:
     speeds, counted, rows, total = {}, set(), [], 0.0
     for trial in trials:
         seconds = 0.0
-        for config in (run.config for seeds in trial.runs.values() for run in seeds):
-            run = RunFolder(str(config.run_dir))
-            if run.path in counted or run.metrics.exists():
+        for run in (run for seeds in trial.planned.values() for run in seeds):
+            config = run.config
+            if config.run_dir in counted or run.folder.metrics.exists():
                 continue
-            counted.add(run.path)
+            counted.add(config.run_dir)
             if (net := repr((config.model, config.precision))) not in speeds:
                 alone = replace(config, data=synthetic, parallel=config.parallel.under("single"))
                 speeds[net] = run_trial(Case(trial.name, alone, 10), 2, 2, RankInfo())
-            seconds += _seconds_left(config, trial.claim, speeds[net])
+            seconds += _seconds_left(run, trial.claim, speeds[net])
         rows.append({"Claim": trial.name, "Time": timedelta(seconds=round(seconds))})
         total += seconds
     logger.info(
@@ -218,13 +213,13 @@ def announce(trials: Sequence[Trial], folder: Path) -> None:
     )
 
 
-def _seconds_left(config: RunConfig, claim: Claim, speed: dict[str, float]) -> float:
-    data, epochs, steps = config.data, config.train.epochs, RunFolder(str(config.run_dir)).steps
-    classes = 1000 if claim.data == "imagenet" else 10
+def _seconds_left(run: ClaimRun, claim: Claim, speed: dict[str, float]) -> float:
+    config, steps, whole = run.config, run.folder.steps, IMAGE_SETS[claim.data]
+    data, epochs, classes = config.data, config.train.epochs, whole.classes
     train_images, val_images = (
         (data.classes or classes) * (per_class or count / classes)
         for per_class, count in zip(
-            (data.train_per_class, data.val_per_class), IMAGES[claim.data], strict=True
+            (data.train_per_class, data.val_per_class), whole.counts, strict=True
         )
     )
     done = steps.read_bytes().count(b"\n") * config.train.batch_size if steps.exists() else 0
@@ -237,7 +232,7 @@ def _seconds_left(config: RunConfig, claim: Claim, speed: dict[str, float]) -> f
 
 
 def run_and_judge(trial: Trial) -> Finding:
-    for name, seeds in trial.runs.items():
+    for name, seeds in trial.planned.items():
         for run in seeds:
             logger.info(f"\n=== {trial.name}: {name}, seed {run.config.seed} ===")
             try:
@@ -246,46 +241,20 @@ def run_and_judge(trial: Trial) -> Finding:
                 reason = f"{name}, seed {run.config.seed}: {str(error).splitlines()[0]}"
                 verdict = TOO_SHORT if trial.cut else NOT_REPRODUCED
                 return Finding("A run diverged", verdict, reason)
-    folders = {
-        name: [RunFolder(str(run.config.run_dir)) for run in seeds]
-        for name, seeds in trial.runs.items()
-    }
-    trial.results = {name: [each.results() for each in folders[name]] for name in folders}
-    nets, first = [str(each.last) for each in next(iter(folders.values()))], _first_run(trial)
+    trial.read_runs()
+    nets = [str(each.folder.last) for each in next(iter(trial.planned.values()))]
     if trial.claim.averages and len(nets) > 1:
+        first = trial.first_run.config
         metrics, _ = evaluate(
             EvaluationConfig(
                 nets, first.data, first.parallel, first.eval, first.device, first.precision, None
             )
         )
         trial.average = {key: metrics[key] for key in ("nets", "top1_error", "top5_error")}
-    found = trial.claim.judge(trial.results, trial.average, trial.cut)
-    return replace(found, reason=f"{trial.other_data} {found.reason}".strip())
-
-
-def draw_nets(trials: Sequence[Trial], folder: Path, ending: str) -> None:
-    """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
-    folder.mkdir()
-    ranked = sorted(trials, key=lambda each: not each.cut)
-    offers = {number: _first_run(each) for each in ranked for number in each.claim.figures}
-    for number, config in offers.items():
-        path = RunFolder(str(config.run_dir)).last
-        saved = Checkpoint.load(path)
-        caption = f"{saved.describe()}."
-        if number == 3:
-            conv1 = saved.model["conv1.weight"]
-            figures.draw_filters(conv1, config.model.columns, folder / f"figure3.{ending}", caption)
-            continue
-        net, dataset = Classifier(path), open_dataset(config.data, config.model.image_size)
-        chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])
-        figures.draw_top5(net, dataset, chosen, folder / f"figure4-left.{ending}", caption)
-        figures.draw_neighbours(
-            net, dataset, chosen[:5], folder / f"figure4-right.{ending}", caption
-        )
-
-
-def _first_run(trial: Trial) -> RunConfig:
-    return next(iter(trial.runs.values()))[0].config
+    found = trial.claim.judge(trial.runs, trial.average, trial.cut)
+    if trial.other_images:
+        return replace(found, reason=f"The runs had {trial.other_images}. {found.reason}")
+    return found
 
 
 HOOKS = RunHooks()

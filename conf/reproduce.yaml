@@ -12,7 +12,9 @@ figure_format: png  # svg or pdf adds a vector file beside each PNG, without its
 roots:
   cifar10: null  # torchvision's files, or class folders under train/ and test/
   imagenette: null
-  imagenet: null  # never downloaded: without it, its claim is not run
+  # These two are never downloaded. Without one, its claim is not run.
+  mini_imagenet: null
+  imagenet: null
 
 hydra:
   help:
@@ -30,4 +32,5 @@ hydra:
       precision         auto, fp32, bf16, fp16 or fp64
       roots.cifar10     A copy of CIFAR-10, in place of the download
       roots.imagenette  A copy of Imagenette, in place of the download
+      roots.mini_imagenet  A copy of mini-ImageNet. Without it, specialisation is not run
       roots.imagenet    A copy of ImageNet. Without it, table 2 is not run

@@ -1,7 +1,7 @@
-"""Make a report of `alexnet reproduce` the project's own: `publish_results.py RUN_DIR`.
+"""Put the claims that `alexnet reproduce` has run into our report: `publish_results.py RUN_DIR`.
 
-It copies the report into the folder of results/ that has RUN_DIR's name, and renews the pictures
-there. Then it rewrites the table of claims in results/README.md from all the reports.
+They replace those of the same names in results/report/, with their pictures, and the other claims
+stay. Then the table in results/README.md is written again.
 """
 
 import json
@@ -10,27 +10,31 @@ import shutil
 import sys
 from pathlib import Path
 
-from alexnet.reports.claims.claim import load_claims
-from alexnet.reports.claims.report import FIGURES, FILES, claims_table
+from alexnet.reports.claims.record import Entry, with_every_claim
+from alexnet.reports.claims.report import FIGURES, FROM_RUNS, claims_table, write_report
 
 RESULTS = Path(__file__).parents[1] / "results"
 
 
-def table_of_results() -> str:
-    records = [json.loads(path.read_text("utf-8")) for path in RESULTS.glob("*/report.json")]
-    claims, order = [each for record in records for each in record["claims"]], list(load_claims())
-    return claims_table(sorted(claims, key=lambda each: order.index(each["name"])))
+def entries_in(folder: Path) -> list[Entry]:
+    return json.loads((folder / "report.json").read_text("utf-8"))["claims"]
+
+
+def publish(run_dir: Path, results: Path) -> None:
+    report, page = results / "report", results / "README.md"
+    new = [each for each in entries_in(run_dir) if each["verdict"] != "not run"]
+    if cut := [each["name"] for each in new if each["cut"]]:
+        sys.exit(f"The budget has cut {', '.join(cut)}. Run them with budget=full.")
+    entries = with_every_claim([*entries_in(report), *new])
+    for picture in (run_dir / FIGURES / f"{name}.png" for name in FROM_RUNS):
+        if picture.exists():
+            shutil.copy(picture, report / FIGURES)
+    write_report(entries, report)
+    for curves in (report / FIGURES).glob("curves-*"):  # the page holds them
+        curves.unlink()
+    before, after = re.split(r"(?m)(?:^\|.*\n)+", page.read_text("utf-8"), maxsplit=1)
+    page.write_text(f"{before}{claims_table(entries)}\n{after}", "utf-8")
 
 
 if __name__ == "__main__":
-    folder, page = Path(sys.argv[1]).resolve(), RESULTS / "README.md"
-    target = RESULTS / folder.name
-    sources = [folder / name for name in FILES]
-    sources += [folder / FIGURES / each.name for each in target.glob("*.png")]
-    if missing := [str(each) for each in sources if not each.is_file()]:
-        sys.exit(f"The report lacks {', '.join(missing)}. Run the command in {page}.")
-    target.mkdir(exist_ok=True)
-    for source in sources:
-        shutil.copy(source, target)
-    before, after = re.split(r"(?m)(?:^\|.*\n)+", page.read_text("utf-8"), maxsplit=1)
-    page.write_text(f"{before}{table_of_results()}\n{after}", "utf-8")
+    publish(Path(sys.argv[1]), RESULTS)

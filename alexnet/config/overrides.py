@@ -14,7 +14,7 @@ _PATH_KEYS = (
     *("run_dir", "checkpoint", "image", "images", "output", "sweep", "source"),
     *("data.root", "data.cache_dir", "data.train", "data.val", "data.labels"),
     *("train.init_from", "hydra.run.dir", "hydra.sweep.dir"),
-    *("roots.cifar10", "roots.imagenette", "roots.imagenet"),
+    *("roots.cifar10", "roots.imagenette", "roots.mini_imagenet", "roots.imagenet"),
 )
 
 

@@ -19,6 +19,7 @@ MEASURES = {  # of a run, each with its heading and format
     "top5_error": ("Top-5 error %", ".2f"),
     "images_per_second": ("Images/s", ".1f"),
 }
+BUSY_SHARE = 0.2  # of a machine's cores; other programs that use more spoil a timing
 
 
 def says_something(key: str, runs: Iterable[Mapping[str, Any]]) -> bool:
@@ -31,6 +32,19 @@ def pixel_traffic(run: Mapping[str, Any], runs: Iterable[Mapping[str, Any]]) -> 
     if not any(each.get("pixel_bytes_per_step") for each in runs):
         return {}
     return {"MB of images sent per step": f"{run.get('pixel_bytes_per_step', 0) / 1e6:.2f}"}
+
+
+def doubts_about_timing(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A sentence for each reason not to trust the speeds of these runs."""
+    doubts = []
+    if any(run.get("is_warm_up") for run in runs):
+        doubts.append("A run ended while it warmed up, so its times are not its speed.")
+    if (share := max(run.get("other_work_share", 0) for run in runs)) > BUSY_SHARE:
+        doubts.append(
+            f"The machine was busy: other programs used up to {share:.0%} of its cores. "
+            "So the speeds may be too low, and their ratios wrong."
+        )
+    return doubts
 
 
 def describe_errors(metrics: Mapping[str, Any]) -> str:

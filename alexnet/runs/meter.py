@@ -1,5 +1,6 @@
 """What training costs a rank: time by phase, traffic and memory, and a timeline of one step."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+import psutil
 import torch
 from torch import Tensor, nn, profiler
 
@@ -22,6 +24,12 @@ STEPS_PER_SAMPLE = 8  # on a CPU, the first so many get a closer look, and then 
 PROFILED_STEPS = 3
 
 
+def _clocks() -> tuple[float, float, float]:
+    """In seconds: the time, and the processor time of the whole machine and of this process."""
+    machine = psutil.cpu_times()
+    return time.perf_counter(), machine.user + machine.system, time.process_time()
+
+
 class Meter:
     """Covers training steps alone. Create it before the net, whose memory it is to count."""
 
@@ -34,6 +42,7 @@ class Meter:
         self._holds_other_work = False  # in the host's memory
         self._bytes_per_step = self.validation_seconds = 0.0
         self._timelines: deque[Timeline] = deque(maxlen=32)
+        self._first_clocks = _clocks()
         release_freed_memory()
         self._idle_bytes = private_bytes()
 
@@ -103,6 +112,8 @@ class Meter:
             while len(self._timelines) > 1:
                 self._timelines.popleft()
             self.steps, self.is_warm_up = 0, warmed_up
+            if warmed_up:
+                self._first_clocks = _clocks()
         elif warmed_up:
             return
         self.steps += steps
@@ -135,6 +146,12 @@ class Meter:
         """Of the largest rank. All ranks must call this together."""
         return max(self._ranks.all_gather_object(self._peak_bytes))
 
+    def _share_of_other_work(self) -> float:
+        """Of the machine's cores, since the warm-up. All ranks must call this together."""
+        wall, machine, own = (b - a for a, b in zip(self._first_clocks, _clocks(), strict=True))
+        others = machine - sum(self._ranks.all_gather_object(own))
+        return max(0.0, others) / (psutil.cpu_count() or 1) / max(1.0, wall)  # the clock is coarse
+
     def summary(self) -> Speed:
         """All ranks must call this together."""
         mean = sum(self._seconds.values()) / self.steps
@@ -149,6 +166,7 @@ class Meter:
             "bytes_sent_per_step": round(self._bytes_per_step),
             "peak_memory_bytes": max(peaks),
             "idle_share": fmean(idle_shares),
+            "other_work_share": self._share_of_other_work(),
             "validation_seconds": self.validation_seconds,
         }
         if gaps:  # the timeline is that of the step whose length is nearest to the mean

@@ -61,6 +61,7 @@ class Speed(TypedDict):
     pixel_bytes_per_step: NotRequired[int]  # what it sends apart from those, as decoded images
     peak_memory_bytes: NotRequired[int]  # of the largest rank
     idle_share: NotRequired[float]  # of a step, in which a rank waits for others; mean over ranks
+    other_work_share: NotRequired[float]  # of the machine's cores, which other programs used
     # On a CPU, from a step of about the mean length: the time in which the first rank has an
     # exchange under way, whether it waits or computes meanwhile; and that step on each rank.
     sending_ms: NotRequired[float]

@@ -58,6 +58,12 @@ def summarise_machine(machine: dict[str, Any], device: str = "cpu") -> str:
     return f"{hardware}, torch {machine['versions']['torch']}"
 
 
+def describe_code(machine: dict[str, Any]) -> str:
+    """Its commit, or outside a clone its version."""
+    version = f"version {machine['versions'].get('alexnet', 'unknown')}"
+    return f"commit {machine['commit']}" if machine["commit"] else version
+
+
 def count_devices(
     machine: dict[str, Any], device: str, ranks: int, cores_per_rank: int | None = None
 ) -> int:

@@ -10,5 +10,5 @@ seeds: 1
 hour: train.epochs=4
 figures: [3, 4]
 note: >-
-  Ours is on ten views (10-crop evaluation). The authors state that for their 11%, and do not say how
-  they scored the 13%.
+  The verdict is on ten views (10-crop evaluation). The authors state that for their 11%, and do not
+  say how they scored the 13%.

@@ -1,8 +1,9 @@
 order: 8
-says: PCA colour augmentation lowers the error (a small net on Imagenette)
+says: PCA colour augmentation lowers the error
 source: section 4.1
 published: By over 1 point on ImageNet
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: With colour noise}

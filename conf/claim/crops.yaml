@@ -1,8 +1,9 @@
 order: 7
-says: Crops and mirrors reduce overfitting (a small net on Imagenette)
+says: Crops and mirrors reduce overfitting
 source: section 4.1
 published: No figure
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: With crops and mirrors}

@@ -1,8 +1,9 @@
 order: 12
-says: The columns need not meet in every layer (a small net on Imagenette)
+says: The columns need not meet in every layer
 source: section 3.2
 published: No figure
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: Crossing at conv3}

@@ -1,8 +1,9 @@
 order: 6
-says: Dropout lowers the test error of a net that overfits (a small net on 3,000 CIFAR-10 images)
+says: Dropout lowers the test error of a net that overfits
 source: section 4.2
 published: No figure
 data: cifar10
+stand_in: true
 keys: experiment=cifar_small
 images: [3000, 2000]
 runs:

@@ -1,8 +1,9 @@
-order: 13
-says: Averaging several nets lowers the error (small nets on Imagenette)
+order: 14
+says: Averaging several nets lowers the error
 source: section 6
 published: By 2.6 points on ImageNet, with 5 nets
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: One net}

@@ -3,6 +3,7 @@ says: ReLU reaches 25% training error several times as fast as tanh
 source: figure 1
 published: 6 times as fast
 data: cifar10
+stand_in: true
 keys: experiment=cifar_figure1 data.val_per_class=10  # only the training error counts
 images: [50000, 100]
 runs:
@@ -19,4 +20,5 @@ note: >-
   The net of figure 1, its tanh and its learning rates are in none of the authors' files. Ours is their
   four-layer net of section 3.3, with no regularisation. It can show whether ReLU is faster in that net.
   It cannot refute the factor of 6, since the paper says that the effect varies with the architecture.
-  Each activation gets the best of three learning rates, chosen by the training error alone.
+  Each activation gets the best of three learning rates, chosen by the training error alone. That error
+  is the mean over an epoch's batches, and the table interpolates between two epochs.

@@ -1,4 +1,4 @@
-order: 15
+order: 16
 says: AlexNet has 40.7% top-1 and 18.2% top-5 error on ImageNet
 source: table 2
 published: 40.7% top-1 and 18.2% top-5 error

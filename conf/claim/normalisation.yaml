@@ -1,8 +1,9 @@
 order: 9
-says: Response normalisation lowers the error (a small net on Imagenette)
+says: Response normalisation lowers the error
 source: section 3.3
 published: By 1.4 points on ImageNet
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: With normalisation}

@@ -1,8 +1,9 @@
 order: 10
-says: Overlapping pooling lowers the error (a small net on Imagenette)
+says: Overlapping pooling lowers the error
 source: section 3.4
 published: By 0.4 points on ImageNet
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: 3×3 pools}

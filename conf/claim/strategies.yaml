@@ -1,8 +1,9 @@
-order: 14
+order: 15
 says: Dividing the net among devices changes nothing that it computes
 source: section 3.2
 published: No figure
 data: imagenette
+stand_in: true
 keys: experiment=ablations train.epochs=1 precision=fp64 device=cpu
 runs:
   single: {title: single}

@@ -1,8 +1,9 @@
 order: 11
-says: Two columns beat one (a small net on Imagenette)
+says: Two columns beat one
 source: section 3.2
 published: By 1.7 points on ImageNet
 data: imagenette
+stand_in: true
 keys: experiment=ablations
 runs:
   unchanged: {title: Two columns}

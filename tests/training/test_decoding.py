@@ -69,4 +69,4 @@ def test_the_report_counts_the_images_apart(tmp_path, forked_ranks):
         "Apart from that, it sends the images that it has decoded: 0.11 MB under split" in printed
     )
     assert "MB of images sent per step" in (tmp_path / "out/comparison.csv").read_text()
-    assert "ended while they warmed up" in printed and "fastest" not in printed
+    assert "ended while it warmed up" in printed and "fastest" not in printed

@@ -18,6 +18,7 @@ from alexnet.reports.tables import (
     MEASURES,
     Row,
     describe_views,
+    doubts_about_timing,
     markdown,
     mean_and_spread,
     pixel_traffic,
@@ -138,8 +139,7 @@ def _describe_setting(runs: Sequence[Results]) -> str:
         f"{first['precision']}, errors on {describe_views(first)}. Data: {first['data']}. "
         f"Hardware: {summarise_machine(first['machine'], first['device'])}{cores}."
     )
-    if any(run.get("is_warm_up") for run in runs):
-        setting += " The runs ended while they warmed up, so these times are not their speeds."
+    setting = " ".join([setting, *doubts_about_timing(runs)])
     if costs.links_of(runs):
         setting += " The link between the ranks is emulated."
     if len(seeds := dict.fromkeys(str(run["seed"]) for run in runs)) > 1:

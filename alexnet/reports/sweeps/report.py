@@ -18,6 +18,7 @@ from alexnet.reports.tables import (
     MEASURES,
     Row,
     describe_views,
+    doubts_about_timing,
     markdown,
     mean_and_spread,
     plus_minus,
@@ -78,6 +79,7 @@ def report_sweep(sweep: Path, output: Path, figure_format: str = "png") -> None:
     views = " or ".join(sorted({describe_views(run.results) for run in scored}))
     spreads = ", as mean ± standard deviation over seeds" * (len(groups) < len(runs))
     notes = [f"Final errors on {views}{spreads}. {_describe_setting(scored)}"]
+    notes += doubts_about_timing([run.results for run in scored])
     notes += describe_whole_time([run.results for run in scored], "sweep")
     notes += [f"{run.path.name} failed: {run.failure}" for run in runs if run.state is State.FAILED]
     if not are_ranked:
@@ -126,7 +128,7 @@ def report_runs(folders: Sequence[Path], output: Path, figure_format: str = "png
                 if says_something(key, (each.results for each in runs))
             }
         )
-    notes = [_describe_setting(runs)]
+    notes = [_describe_setting(runs), *doubts_about_timing([run.results for run in runs])]
     if len(runs) > 1 and not all_traits[0]:
         notes.append("Their settings are the same.")
     groups = {name: [run] for name, run in named.items()}
