@@ -18,7 +18,7 @@ hydra:
         alexnet features checkpoint=torchvision images=photos 'layers=[conv3,fc7]' output=photos.npz
         alexnet features checkpoint=runs/first images=photos layers=conv5 pool=avg output=a.npz
 
-      checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
+      checkpoint  A run's folder, a file, or a trained net: cifar10, mini_imagenet or torchvision
       images      An image, a folder that is searched to any depth, or a .txt file of paths
       layers      Some of conv1 to conv5 and fc6 to fc8, each taken after its activation function
       column      A column's number, from 0, takes only its share of each layer

@@ -18,7 +18,7 @@ hydra:
         alexnet predict checkpoint=cifar10 images=photo.jpg
         alexnet predict checkpoint=runs/first images=photos format=json top=3
 
-      checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
+      checkpoint  A run's folder, a file, or a trained net: cifar10, mini_imagenet or torchvision
       images      An image, a folder that is searched to any depth, or a .txt file of paths
       top         The number of classes for each image
       format      table or json

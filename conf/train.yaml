@@ -55,7 +55,7 @@ hydra:
       train.epochs      The length of the run; the recipe's schedule stretches to it
       train.batch_size  The images in a step, over all devices
       recipe.lr         The learning rate
-      train.init_from   A checkpoint to fine-tune, or a trained net's name: cifar10 or torchvision
+      train.init_from   A checkpoint to fine-tune, or a trained net: cifar10, mini_imagenet or torchvision
       device            auto, cpu or cuda
       run_dir           The run's folder. If it holds a checkpoint, the run is resumed
 

@@ -22,7 +22,7 @@ hydra:
         alexnet visualize checkpoint=runs/first 'figures=[patches]' layer=conv3
         alexnet visualize checkpoint=cifar10 image=photo.jpg 'figures=[kernels,features]'
 
-      checkpoint  A run's folder, a file, or a trained net's name: cifar10 or torchvision
+      checkpoint  A run's folder, a file, or a trained net: cifar10, mini_imagenet or torchvision
       figures     Some of kernels (conv1's filters), features, patches, top5, mistakes and neighbours
       layer       The convolution whose patches are drawn
       image       A photograph for the feature maps

@@ -1,4 +1,4 @@
-"""From a user's files to the batches that the net reads. docs/data.md has the rules.
+"""From a user's files to the batches that the net reads. docs/formats.md has the rules.
 
 sources/                          list the images, each with its split and its class
 packs/                            resize them once, into a cache

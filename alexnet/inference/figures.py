@@ -170,11 +170,13 @@ def draw_top5(
         for rank, each in enumerate(classifier.best(found)):
             is_true = classifier.classes.index(each.id) == outputs[label]
             bars.barh(-rank, each.probability, color="lightcoral" if is_true else "lightsteelblue")
-            bars.text(0.01, -rank, class_label(each.id), va="center", fontsize=9, parse_math=False)
-            bars.text(0.99, -rank, f"{each.probability:.0%}", va="center", ha="right", fontsize=9)
+            style = {"va": "center", "fontsize": 9, "color": "darkred" if is_true else "black"}
+            bars.text(0.01, -rank, class_label(each.id), style, parse_math=False)
+            bars.text(0.99, -rank, f"{each.probability:.0%}", style, ha="right")
         bars.set_xlim(0, 1)
-    figure.suptitle(f"{title}; the true class is red")
-    save_figure(figure, path, f"The true class also stands above each image. {caption}")
+    figure.suptitle(title)
+    note = "The true class stands above each image. If it is among the five, it is red there."
+    save_figure(figure, path, f"{note} {caption}")
 
 
 def draw_neighbours(

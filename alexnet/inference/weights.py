@@ -28,7 +28,8 @@ def load(path: str | Path, model: nn.Module | None = None) -> nn.Module:
     """The net of a checkpoint, a run's folder or an export, on the CPU and in evaluation mode.
 
     It maps mean-subtracted N×3×H×W floats to logits; `Classifier.transform` makes them. `.classes`
-    lists the class ids in label order. "cifar10" and "torchvision" name two trained nets.
+    lists the class ids in label order. "cifar10", "mini_imagenet" and "torchvision" name
+    trained nets.
 
     With `model`, the weights go into that module, which is returned. The file may then be the
     checkpoint of your own net, or a plain state dict.

@@ -174,4 +174,4 @@ def cache(folder: Path) -> str:
     require(existing.is_dir(), f"{existing} is not a folder.\n{remedy}")
     free = shutil.disk_usage(existing).free / GB
     require(free >= 1, f"{folder} has {free:.1f} GB free, too little for any data set.\n{remedy}")
-    return f"{folder} has {free:,.0f} GB free; ImageNet takes about 42 GB as JPEG or 252 GB raw"
+    return f"{folder} has {free:,.0f} GB free; ImageNet takes about 42 GB as JPEG or 262 GB raw"

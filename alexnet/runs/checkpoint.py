@@ -21,8 +21,11 @@ from alexnet.runs.records import Fingerprints, Speed, Validation
 from alexnet.system.files import atomic_write
 
 FORMAT, VERSION = "alexnet-checkpoint", 1
-SHIPPED = Path(__file__).parents[1] / "trained" / "cifar10.pt"
-NAMED_NETS = SHIPPED.stem, TORCHVISION  # each of these words may stand in place of a file
+SHIPPED = {
+    name: Path(__file__).parents[1] / "trained" / f"{name}.pt"
+    for name in ("cifar10", "mini_imagenet")
+}
+NAMED_NETS = *SHIPPED, TORCHVISION  # each of these words may stand in place of a file
 ORIGIN = "_alexnet_origin"  # the attribute in which a net remembers what it was trained with
 _CONVERT_FIRST = (
     "For torchvision's or Caffe's weights, run python -m alexnet.convert first. For the state dict "
@@ -179,7 +182,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Open a file, a run's folder, or the net that is named `cifar10` or `torchvision`.
+        """Open a file, a run's folder, or one of the `NAMED_NETS`.
 
         The file is mapped, so that a rank reads into memory only the parts that it holds.
         """
@@ -192,8 +195,8 @@ class Checkpoint:
             )
         if path == TORCHVISION:
             return cls.of_weights(**read_foreign(path))
-        if path == SHIPPED.stem:
-            path = SHIPPED
+        if path in NAMED_NETS:
+            path = SHIPPED[str(path)]
         path = Path(checkpoint_file(path)).expanduser()
         is_in_a_run = path.name == "best.pt" and path.with_name("last.pt").exists()
         require(path.exists(), f"There is no checkpoint at {path}.{_NO_BEST * is_in_a_run}")

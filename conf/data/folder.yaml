@@ -1,4 +1,4 @@
-# Any images, read by the rules of docs/data.md. The other data sets start from these values.
+# Any images, read by the rules of docs/formats.md. The other data sets start from these values.
 name: folder
 root: null  # the images, their archives, or a pack; nothing is written there
 cache_dir: ${oc.env:ALEXNET_CACHE,'~/.cache/alexnet'}

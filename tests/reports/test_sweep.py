@@ -1,11 +1,14 @@
 """Tables and curves of runs that exist."""
 
 import csv
+import itertools
 import json
+import re
 import shutil
 import statistics
 
 import numpy as np
+import psutil
 import pytest
 import torch
 import yaml
@@ -249,3 +252,17 @@ def test_a_key_that_only_follows_its_preset_gets_no_panel(add_run, tmp_path, dra
         add_run(f"{name}{rate}", {"recipe": {"name": name, "momentum": momentum, "lr": rate}})
     report_sweep(tmp_path, tmp_path)
     assert {axes.get_xlabel() for axes in drawn[1][0].axes} == {"recipe.name", "recipe.lr"}
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_table_says_if_other_programs_used_the_machine(share, tmp_path, monkeypatch, drawn):
+    def clocks():
+        now = 10 * next(readings)
+        return now, now * (1 + share * psutil.cpu_count()), now  # this process uses one core
+
+    readings = itertools.count()
+    monkeypatch.setattr("alexnet.runs.meter._clocks", clocks)
+    train_small(tmp_path / "run")
+    report_runs([tmp_path / "run"], tmp_path)
+    said = re.findall(r"other programs used up to (\d+)%", (tmp_path / "sweep.md").read_text())
+    assert said == (["50"] if share else [])

@@ -120,7 +120,7 @@ class Catalogue:
             require(
                 not missing,
                 f"data.classes names classes that {self._root} lacks: {display_some(missing)}.\n"
-                f"It has {display_some(ids)}. Check their spelling, or take them off the list.",
+                f"It has {display_some(ids)}. Check the spelling, or name a root with them all.",
             )
             ids = [ids[place] for place in places if place is not None]
         elif wanted:

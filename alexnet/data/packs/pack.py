@@ -1,4 +1,4 @@
-"""A pack: a data set's resized images in one memory-mapped file. docs/data.md has the format."""
+"""A pack: a data set's resized images in one memory-mapped file, as docs/formats.md lays it out."""
 
 import hashlib
 import json

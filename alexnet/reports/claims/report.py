@@ -97,4 +97,4 @@ def _plot_race(runs: Sequence[Run], rule: SpeedUp, path: Path, caption: str) -> 
     axes.set(xlabel="Epoch", ylabel="Training error, %", xlim=0, ylim=0)
     axes.legend(frameon=False)
     tidy(axes)
-    save_figure(figure, path, f"{caption} The lines are the first seed's.")
+    save_figure(figure, path, caption + " The first seed is drawn." * (len(runs[0]["seeds"]) > 1))

@@ -9,6 +9,7 @@ import torch
 from alexnet.model.precision import DTYPES
 from alexnet.reports.plots import Results
 from alexnet.reports.strategies import costs
+from alexnet.reports.tables import doubts_about_timing
 
 UNAMPLIFIED_STEPS = 3  # so early, the losses show rounding that training has not yet amplified
 TIMING_NOISE = 0.05  # of a speed
@@ -29,6 +30,7 @@ def describe_findings(runs: Sequence[Results], means: Sequence[Results]) -> list
         sentences.append(_agreement(runs))
         if not any(run.get("is_warm_up") for run in runs):
             sentences += costs.describe_fastest(means) or [_fastest(means)]
+    sentences += doubts_about_timing(runs)
     if all("weight_bytes" in run for run in shown):
         sentences.append(_memory(shown))
     if senders := [run for run in shown if run["world_size"] > 1]:

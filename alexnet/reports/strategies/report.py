@@ -96,7 +96,7 @@ def write_report(runs: Sequence[Results], folder: Path, figure_format: str = "pn
     write_text(folder / "comparison.csv", table(rows, "csv"))
     write_text(folder / "comparison.tex", table(headline, "latex"))
     paths = {name: folder / f"{name}.{figure_format}" for name in PICTURES}
-    _draw(groups, means, paths, setting)
+    _draw(groups, means, paths, " ".join([setting, *doubts_about_timing(runs)]))
     shown = [f"![{title}]({name}.png)" for name, title in PICTURES.items() if paths[name].exists()]
     write_text(folder / "comparison.md", "\n\n".join([*sections, "## Plots", *shown]) + "\n")
     return "\n\n".join([_wrapped(findings), table(headline), _wrapped(notes)])
@@ -139,7 +139,6 @@ def _describe_setting(runs: Sequence[Results]) -> str:
         f"{first['precision']}, errors on {describe_views(first)}. Data: {first['data']}. "
         f"Hardware: {summarise_machine(first['machine'], first['device'])}{cores}."
     )
-    setting = " ".join([setting, *doubts_about_timing(runs)])
     if costs.links_of(runs):
         setting += " The link between the ranks is emulated."
     if len(seeds := dict.fromkeys(str(run["seed"]) for run in runs)) > 1:

@@ -94,7 +94,7 @@ def _explain_nothing(files: Files) -> str:
     held = [each.path for each in files.documents] + files.unopened + files.empty_folders
     return (
         f"Found no images in {files.root}, which holds {display_some(held) or 'no data'}.\n"
-        "Point data.root at a folder or an archive with the images. docs/data.md has the rules."
+        "Point data.root at a folder or an archive with the images. docs/formats.md has the rules."
     )
 
 
