@@ -17,6 +17,8 @@ from alexnet.config.runs import RunHooks, compose_run
 from alexnet.data.dataset import open_dataset
 from alexnet.data.published import published_set
 from alexnet.errors import Diverged, require, require_choice
+from alexnet.inference import figures
+from alexnet.inference.classifier import Classifier
 from alexnet.inference.evaluation import EvaluationConfig, evaluate
 from alexnet.jobs.run import train
 from alexnet.launch.environment import RankInfo, rank_from_environment
@@ -24,12 +26,13 @@ from alexnet.reports.benchmark.trial import Case, run_trial
 from alexnet.reports.claims import report
 from alexnet.reports.claims.claim import Claim, load_claims
 from alexnet.reports.claims.image_sets import IMAGE_SETS
-from alexnet.reports.claims.pictures import draw_from_runs
 from alexnet.reports.claims.record import ClaimRun, Trial
 from alexnet.reports.claims.rules import NOT_REPRODUCED, NOT_RUN, TOO_SHORT, Finding
 from alexnet.reports.record import require_no_other_run
 from alexnet.reports.tables import describe_hours, table
+from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.run_dirs import default_run_dir
+from alexnet.seeds import generator
 from alexnet.settings.fields import FigureFormat, PathText, Seed, settings
 from alexnet.system.files import IS_POSIX, outputs, require_own_files
 from alexnet.training.config import INCIDENTAL_KEYS, RunConfig
@@ -91,7 +94,8 @@ def main(raw: DictConfig) -> None:
 
     entries = [each.entry() for each in trials]
     with outputs(folder, report.files(config.figure_format)) as drafts:
-        draw_from_runs(trials, drafts / report.FIGURES, config.figure_format)
+        draw_nets(trials, drafts / report.FIGURES, config.figure_format)
+        report.draw_timeline(trials, drafts / report.FIGURES, config.figure_format)
         report.write_report(entries, drafts, config.figure_format)
     columns = "name", "published", "verdict", "ours"
     print(table([{key.title(): each[key] for key in columns} for each in entries]))
@@ -255,6 +259,26 @@ def run_and_judge(trial: Trial) -> Finding:
     if trial.other_images:
         return replace(found, reason=f"The runs had {trial.other_images}. {found.reason}")
     return found
+
+
+def draw_nets(trials: Sequence[Trial], folder: Path, ending: str) -> None:
+    """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
+    finished = sorted((each for each in trials if each.runs), key=lambda each: not each.cut)
+    for number, trial in {n: each for each in finished for n in each.claim.figures}.items():
+        run = trial.first_run
+        caption = f"{trial.setting}. This is the net of seed {run.config.seed}."
+        if number == 3:
+            conv1 = Checkpoint.load(run.folder.last).model["conv1.weight"]
+            columns = run.config.model.columns
+            figures.draw_filters(conv1, columns, folder / f"figure3.{ending}", caption)
+            continue
+        net = Classifier(run.folder.last)
+        dataset = open_dataset(run.config.data, run.config.model.image_size)
+        chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])
+        figures.draw_top5(net, dataset, chosen, folder / f"figure4-left.{ending}", caption)
+        figures.draw_neighbours(
+            net, dataset, chosen[:5], folder / f"figure4-right.{ending}", caption
+        )
 
 
 HOOKS = RunHooks()

@@ -9,12 +9,18 @@ import jinja2
 from alexnet.model.presets import configure_model
 from alexnet.reports.claims.claim import Claim, load_claims
 from alexnet.reports.claims.image_sets import IMAGE_SETS
-from alexnet.reports.claims.record import Entry, with_every_claim
-from alexnet.reports.claims.rules import Run, SpeedUp, describe_mean
+from alexnet.reports.claims.record import Entry, Trial, with_every_claim
+from alexnet.reports.claims.rules import Agreement, Run, SpeedUp, describe_mean
 from alexnet.reports.plots import figure_files, new_figure, plot_curves, save_figure, tidy
-from alexnet.reports.tables import table
+from alexnet.reports.strategies.timeline import plot_timelines
+from alexnet.reports.tables import doubts_about_timing, table
 from alexnet.system.files import write_json, write_text
-from alexnet.system.machine import describe_code, describe_machine
+from alexnet.system.machine import (
+    describe_code,
+    describe_cores,
+    describe_machine,
+    summarise_machine,
+)
 
 FILES = ["report.html", "report.json"]
 FIGURES = "figures"  # a folder beside them
@@ -72,6 +78,15 @@ def claims_table(entries: Sequence[Entry]) -> str:
         for each in with_every_claim(entries)
     ]
     return table(rows, "markdown")
+
+
+def draw_timeline(trials: Sequence[Trial], folder: Path, ending: str) -> None:
+    for trial in (each for each in trials if each.runs and isinstance(each.claim.rule, Agreement)):
+        runs = [seeds[0].folder.results() for seeds in trial.planned.values()]
+        hardware = summarise_machine(runs[0]["machine"]) + describe_cores("cpu", None)
+        setting = f"{trial.setting}, in {runs[0]['precision']} on {hardware}."
+        caption = " ".join([setting, *doubts_about_timing(runs)])
+        plot_timelines(runs, folder / f"timeline.{ending}", caption)
 
 
 def _draw(claim: Claim, entry: Entry, folder: Path, ending: str) -> None:
