@@ -25,8 +25,7 @@ hydra:
         alexnet evaluate checkpoint=runs/first eval.views=10
         alexnet evaluate checkpoint=torchvision data=imagenet data.root=/data/imagenet
 
-      checkpoint  A run's folder, a file, or a trained net: cifar10, mini_imagenet or torchvision.
-                  A list or a sweep is an ensemble
+      checkpoint  A run's folder, a file, or a trained net's name. A list or a sweep is an ensemble
       data        The data set, if it is not the one that the net was trained on
       data.root   A folder of images, which is read afresh. Those that trained the net are left out
       eval.views  1 for the central crop, or 10 for 10-crop evaluation

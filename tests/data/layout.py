@@ -6,11 +6,16 @@ import zlib
 from tests.data.forms import encode, labelled, noise, write
 
 WORDS = ("heron", "maple", "otter")
-_SEEDS = itertools.count()
+_SEEDS, _CHECKSUMS = itertools.count(), set()
 
 
 def picture():
-    return encode(noise(next(_SEEDS), 4, 4), "PNG")
+    """Two of these images can share a checksum, so the second is drawn again."""
+    content = encode(noise(next(_SEEDS), 4, 4), "PNG")
+    if zlib.crc32(content) in _CHECKSUMS:
+        return picture()
+    _CHECKSUMS.add(zlib.crc32(content))
+    return content
 
 
 def pictures(root, pattern, classes=WORDS, numbers=range(4)):
