@@ -49,10 +49,10 @@ def plot_costs(runs: Sequence[Results], path: Path, caption: str) -> None:
                 names, maps / unit, left=weights / unit, color="0.8", label="activations"
             )
             axes.legend(frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.12), ncols=2)
-            title = "Held per rank, MB"
+            title, values = "Held per rank, MB", (weights + maps) / unit
         else:
             bars = axes.barh(names, values, color="slategrey")
-        axes.bar_label(bars, fmt="{:,.1f}", padding=3)
+        axes.bar_label(bars, [f"{each:,.1f}" for each in values], padding=3)
         axes.set_title(title)
         axes.margins(x=0.15)
     start = np.zeros(len(runs))
