@@ -1,5 +1,5 @@
 # @package _global_
-# The whole recipe on mini-ImageNet's class folders, at data.root: over an hour on one core.
+# The whole recipe on mini-ImageNet's class folders, at data.root: about 45 minutes on one core.
 defaults:
   - override /model: small
   - override /data: folder
