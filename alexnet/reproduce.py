@@ -30,7 +30,6 @@ from alexnet.reports.claims.record import ClaimRun, Trial
 from alexnet.reports.claims.rules import NOT_REPRODUCED, NOT_RUN, TOO_SHORT, Finding
 from alexnet.reports.record import require_no_other_run
 from alexnet.reports.tables import describe_hours, table
-from alexnet.runs.checkpoint import Checkpoint
 from alexnet.runs.run_dirs import default_run_dir
 from alexnet.seeds import generator
 from alexnet.settings.fields import FigureFormat, PathText, Seed, settings
@@ -246,9 +245,9 @@ def run_and_judge(trial: Trial) -> Finding:
                 verdict = TOO_SHORT if trial.cut else NOT_REPRODUCED
                 return Finding("A run diverged", verdict, reason)
     trial.read_runs()
-    nets = [str(each.folder.last) for each in next(iter(trial.planned.values()))]
+    nets = [str(each.folder.last) for each in trial.seeds_of_first_run]
     if trial.claim.averages and len(nets) > 1:
-        first = trial.first_run.config
+        first = trial.seeds_of_first_run[0].config
         metrics, _ = evaluate(
             EvaluationConfig(
                 nets, first.data, first.parallel, first.eval, first.device, first.precision, None
@@ -265,13 +264,13 @@ def draw_nets(trials: Sequence[Trial], folder: Path, ending: str) -> None:
     """Figures 3 and 4, each from the last claim that offers it. Uncut runs go before cut ones."""
     finished = sorted((each for each in trials if each.runs), key=lambda each: not each.cut)
     for number, trial in {n: each for each in finished for n in each.claim.figures}.items():
-        run = trial.first_run
-        caption = f"{trial.setting}. This is the net of seed {run.config.seed}."
+        run = trial.seeds_of_first_run[0]
         if number == 3:
-            conv1 = Checkpoint.load(run.folder.last).model["conv1.weight"]
+            conv1s = {f"Seed {each.config.seed}": each.conv1() for each in trial.seeds_of_first_run}
             columns = run.config.model.columns
-            figures.draw_filters(conv1, columns, folder / f"figure3.{ending}", caption)
+            figures.draw_filters(conv1s, columns, folder / f"figure3.{ending}", f"{trial.setting}.")
             continue
+        caption = f"{trial.setting}. This is the net of seed {run.config.seed}."
         net = Classifier(run.folder.last)
         dataset = open_dataset(run.config.data, run.config.model.image_size)
         chosen = list(generator(0, "figures").permutation(len(dataset.val))[:8])

@@ -18,6 +18,7 @@ from alexnet.inference import figures
 from alexnet.inference.classifier import Classifier
 from alexnet.inference.its_data import data_for, names_data
 from alexnet.inference.scored_images import open_scored
+from alexnet.model.filters import colourfulness
 from alexnet.reports.plots import figure_files
 from alexnet.runs.checkpoint import Checkpoint, checkpoint_file
 from alexnet.seeds import generator
@@ -83,7 +84,10 @@ def main(raw: DictConfig) -> None:
         path = {name: drafts / f"{name}.{ending}" for name in drawn}
         if "kernels" in wanted:
             conv1 = saved.model["conv1.weight"]
-            shares = figures.draw_filters(conv1, model.columns, path["kernels"], caption)
+            figures.draw_filters(
+                {"conv1's filters": conv1}, model.columns, path["kernels"], caption
+            )
+            shares = colourfulness(conv1, model.columns)
             write_json(drafts / "kernels.json", {"colour_share": shares})
             print("Colour share by column:", ", ".join(f"{share:.2f}" for share in shares))
         if scored and "features" in of_data:

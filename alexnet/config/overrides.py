@@ -32,7 +32,8 @@ def override(key: str, text: object) -> str:
 
 
 def quoted(text: str) -> str:
-    if re.fullmatch(r"[\w.-]*/[\w./-]*", text, flags=re.ASCII):
+    is_plain = re.fullmatch(r"[\w./-]+", text, flags=re.ASCII)
+    if is_plain and given([f"key={text}"])["key"] == text:  # and not a number, true or null
         return text
     escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text)
     return f"'{escaped}'"

@@ -1,7 +1,7 @@
 """Section 6.1, qualitative evaluations: the paper's figures 3 and 4, and a look into the layers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,18 +28,23 @@ PATCHES, PATCH_SIDE = 9, 48  # for each unit, and the pixels that each is drawn 
 UNITS_PER_ROW = 8
 
 
-def draw_filters(conv1: Tensor, columns: int, path: Path, caption: str) -> list[float]:
-    """Figure 3. Return how coloured each column is."""
-    sheets, shares = filter_sheets(conv1, columns), colourfulness(conv1, columns)
-    height, width = sheets[0].shape[:2]
-    inches = min(9 / width, 0.07)  # for each of a filter's pixels
-    figure = new_figure(9, columns * (inches * height + 0.4) + 0.5)
-    for column, axes in enumerate(figure.subplots(columns, squeeze=False).flat):
-        axes.imshow(sheets[column], interpolation="nearest")
-        axes.set_title(f"conv1's filters, column {column}: colour share {shares[column]:.2f}")
+def draw_filters(conv1s: Mapping[str, Tensor], columns: int, path: Path, caption: str) -> None:
+    """Figure 3, from conv1's weights by their title. Of several nets, each gets a row."""
+    sheets = {
+        f"{title}, column {column}: colour share {colourfulness(conv1, columns)[column]:.2f}": sheet
+        for title, conv1 in conv1s.items()
+        for column, sheet in enumerate(filter_sheets(conv1, columns))
+    }
+    across = columns if len(conv1s) > 1 else 1
+    rows, (height, width, _) = len(sheets) // across, next(iter(sheets.values())).shape
+    inches = min(9 / across / width, 0.07)  # for each of a filter's pixels
+    figure = new_figure(9, rows * (inches * height + 0.4) + 0.5)
+    grid = figure.subplots(rows, across, squeeze=False)
+    for axes, (title, sheet) in zip(grid.flat, sheets.items(), strict=True):
+        axes.imshow(sheet, interpolation="nearest")
+        axes.set_title(title)
         axes.set_axis_off()
     save_figure(figure, path, f"Colour share is 0 for grey filters and 0.67 for noise. {caption}")
-    return shares
 
 
 def draw_feature_maps(

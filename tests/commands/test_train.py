@@ -57,10 +57,14 @@ def test_the_slurm_preset_requeues():
     assert launcher.setup == [f"export SRUN_CPUS_PER_TASK={launcher.cpus_per_task}"]
 
 
-@given(st.text(alphabet="a1/ '\\\"=,[é~", min_size=1))
+@given(st.text(alphabet="ae1.-/ '\\\"=,[é~", min_size=1) | st.sampled_from(["null", "True", "inf"]))
 def test_any_path_survives_as_an_override(path):
     (parsed,) = OverridesParser.create().parse_overrides([cli.override("run_dir", path)])
     assert parsed.value() == path
+
+
+def test_a_plain_name_is_not_quoted():
+    assert cli.override("data.root", "my_photos") == "data.root=my_photos"
 
 
 @pytest.mark.parametrize(

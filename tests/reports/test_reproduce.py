@@ -43,7 +43,7 @@ def planned(folder, budget, claims=None, precision="auto", **roots):
 
 def test_the_precision_reaches_every_claim_that_does_not_set_its_own(tmp_path):
     trials = planned(tmp_path, "full", ["cifar_quick", "strategies"], precision="fp16")
-    runs = [each.first_run for each in trials]
+    runs = [each.seeds_of_first_run[0] for each in trials]
     assert [each.config.precision for each in runs] == ["fp16", "fp64"]
     assert "precision=fp16" in runs[0].command
 
@@ -51,10 +51,15 @@ def test_the_precision_reaches_every_claim_that_does_not_set_its_own(tmp_path):
 def test_the_listed_commands_download_what_they_can(tmp_path):
     roots = {"cifar10": tmp_path, "mini_imagenet": tmp_path}
     quick, columns = planned(tmp_path, "full", ["cifar_quick", "specialisation"], **roots)
-    assert quick.first_run.config.data.root == str(tmp_path)
-    assert quick.first_run.command == "alexnet train experiment=cifar_quick data=cifar10 seed=0"
+    assert quick.seeds_of_first_run[0].config.data.root == str(tmp_path)
+    assert (
+        quick.seeds_of_first_run[0].command
+        == "alexnet train experiment=cifar_quick data=cifar10 seed=0"
+    )
     assert quick.command == "alexnet reproduce budget=full 'claims=[cifar_quick]'"
-    assert str(tmp_path) in columns.command and str(tmp_path) in columns.first_run.command
+    assert (
+        str(tmp_path) in columns.command and str(tmp_path) in columns.seeds_of_first_run[0].command
+    )
 
 
 def test_without_ranks_only_the_claim_that_needs_them_is_not_run(tmp_path, monkeypatch):
@@ -65,7 +70,7 @@ def test_without_ranks_only_the_claim_that_needs_them_is_not_run(tmp_path, monke
 
 def test_the_time_left_counts_the_steps_that_are_done(tmp_path):
     (trial,) = planned(tmp_path, "full", ["cifar_local"])
-    run, speed = trial.first_run, {"training": 1000, "inference": 1e9}
+    run, speed = trial.seeds_of_first_run[0], {"training": 1000, "inference": 1e9}
     assert _seconds_left(run, trial.claim, speed) == pytest.approx(160 * 50, rel=1e-3)
     (folder := tmp_path / "full/cifar_local/seed-0").mkdir(parents=True)
     (folder / "steps.jsonl").write_text("{}\n" * 40 * 390)

@@ -6,6 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
+from torch import Tensor
+
 from alexnet.model.filters import colourfulness
 from alexnet.reports.claims.claim import Claim, load_claims
 from alexnet.reports.claims.image_sets import IMAGE_SETS
@@ -35,6 +37,9 @@ class ClaimRun:
     def folder(self) -> RunFolder:
         return RunFolder(str(self.config.run_dir))
 
+    def conv1(self) -> Tensor:
+        return Checkpoint.load(self.folder.last).model["conv1.weight"]
+
 
 @dataclass
 class Trial:
@@ -51,8 +56,8 @@ class Trial:
     finding: Finding | None = None
 
     @property
-    def first_run(self) -> ClaimRun:
-        return next(iter(self.planned.values()))[0]
+    def seeds_of_first_run(self) -> list[ClaimRun]:
+        return next(iter(self.planned.values()))
 
     @property
     def setting(self) -> str:
@@ -91,8 +96,7 @@ class Trial:
             ],
         }
         if isinstance(self.claim.rule, Specialisation):
-            conv1 = Checkpoint.load(run.folder.last).model["conv1.weight"]
-            seed["colour_shares"] = colourfulness(conv1, run.config.model.columns)
+            seed["colour_shares"] = colourfulness(run.conv1(), run.config.model.columns)
         return seed
 
     def entry(self) -> Entry:
