@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from alexnet.model.precision import computing_dtype
 from alexnet.system.machine import cpu_name
 
-CACHE_BYTES_PER_THREAD = 5 * 2**19
+CACHE_BYTES_PER_THREAD = 5 * 2**18
 _SETTING_LOCK = RLock()  # all threads share the setting that `quick_products` changes
 
 

@@ -65,9 +65,9 @@ def window_sum(x: Tensor, dim: int, size: int) -> Tensor:
     """Sum the `size` values around each position. `size` is odd."""
     length = x.shape[dim]
     x = F.pad(x, (0, 0) * (x.dim() - 1 - dim) + (size // 2, size // 2))
-    total = x.narrow(dim, 0, length)
+    total = x.narrow(dim, 0, length).clone()
     for start in range(1, size):
-        total = total + x.narrow(dim, start, length)
+        total += x.narrow(dim, start, length)
     return total
 
 
