@@ -46,7 +46,8 @@ def its_pack(net: Net, cache_folder: Path) -> Pack | None:
     for path in filter(None, map(keys.get, ("cache_dir", "root"))):
         with suppress(UserError):
             started_in = "" if path.startswith("~") else net.data.get("working_dir", "")
-            places.append(whole_path(str(Path(started_in, path))))
+            # The folder in which the run started may have moved, and be the current one.
+            places += [whole_path(str(Path(each, path))) for each in (started_in, "")]
     return find_pack(places, net.config["model"]["image_size"], keys, net.data)
 
 

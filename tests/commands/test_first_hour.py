@@ -24,6 +24,7 @@ def test_the_first_screen_is_in_a_newcomer_s_order():
         ("compare", []),
         ("compare", ["experiment=subset"]),
         ("train", ["experiment=imagenet"]),
+        ("compare", ["model=original"]),
     ]
 
 
