@@ -157,7 +157,7 @@ def find_pack(
     found = [
         # Packs of the same images may differ in their pixels, by the rules that made them.
         (made.images_crc != record.images_crc, number, Notes.read(folder).version, folder)
-        for number, place in enumerate(places)
+        for number, place in enumerate(dict.fromkeys(places))
         for folder, made in packs_in(place).items()
         if (made.identity, *map(made.settings.get, ("storage", "size", "exif_rotation"))) == wanted
     ]
