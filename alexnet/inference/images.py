@@ -1,7 +1,6 @@
 """The images that people hand to a trained net: files, open images, arrays and data sets."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -14,8 +13,10 @@ from PIL import Image
 from torch import Tensor
 
 from alexnet.data.decode import (
+    DEFAULT_MAX_PIXELS,
     UnreadableImageError,
     central_square,
+    decode,
     list_images,
     load_rgb,
     read_whole,
@@ -115,9 +116,8 @@ def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:
     )
     if image.seekable():
         image.seek(0)
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "open file")).write_bytes(image.read())
-        return read_whole(path, exif_rotation)
+    content = image.read()
+    return decode(content, "The image", exif_rotation=exif_rotation, max_pixels=DEFAULT_MAX_PIXELS)
 
 
 def _from_array(array: Tensor | NDArray[Any]) -> Image.Image:

@@ -1,5 +1,6 @@
 """`load` and `save`; exported files open again; and images may be open already."""
 
+import io
 import shutil
 
 import numpy as np
@@ -71,6 +72,11 @@ def test_an_open_image_gives_its_file_s_result_and_stays_as_it_was(trained, tmp_
         assert (image.size, image.mode) == (size, mode)
     with (tmp_path / name).open("rb") as file:
         assert classifier.predict(file) == classifier.predict(tmp_path / name)
+
+
+def test_the_error_of_an_unreadable_open_file_names_no_path(trained):
+    with pytest.raises(UserError, match=r"^The image: the file is empty$"):
+        alexnet.Classifier(trained).predict(io.BytesIO())
 
 
 def test_an_array_gives_its_image_s_result(trained, dataset):
