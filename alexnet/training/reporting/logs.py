@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from alexnet.data.dataset import Dataset
@@ -157,8 +158,9 @@ class FileLog:
         for name, tensor in checkpoint.model.items():
             # An odd stride does not fall into step with the layers' even widths.
             sample = tensor.flatten()[:: tensor.numel() // HISTOGRAM_SAMPLE | 1]
-            if tensor.is_floating_point() and len(sample := sample[sample.isfinite()]):
-                self._events.add("histogram", f"weights/{name}", sample, checkpoint.step, bins=64)
+            values = sample.double().numpy()
+            if tensor.is_floating_point() and len(values := values[np.isfinite(values)]):
+                self._events.add("histogram", f"weights/{name}", values, checkpoint.step, bins=64)
         name, first = next(iter(checkpoint.model.items()))
         if first.dim() == 4 and first.shape[1] == 3:  # filters on the image, as in figure 3
             for column, sheet in enumerate(filter_sheets(first, self._columns)):
