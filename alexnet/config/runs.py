@@ -13,10 +13,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from alexnet.config import cli, keys
-from alexnet.config.keys import compose as compose
 from alexnet.config.keys import differing_keys, flat_settings
 from alexnet.config.overrides import given, quote_path
-from alexnet.config.overrides import override as override
 from alexnet.config.sweeps import Sweep
 from alexnet.config.unused_keys import unused_keys
 from alexnet.errors import UserError, require
