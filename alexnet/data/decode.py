@@ -59,11 +59,6 @@ def decode(
         return load_rgb(image, exif_rotation)
 
 
-def read_whole(path: Path, exif_rotation: bool) -> Image.Image:
-    content = read_bytes(path)
-    return decode(content, str(path), exif_rotation=exif_rotation, max_pixels=DEFAULT_MAX_PIXELS)
-
-
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

@@ -19,7 +19,7 @@ from alexnet.data.decode import (
     decode,
     list_images,
     load_rgb,
-    read_whole,
+    read_bytes,
 )
 from alexnet.errors import UserError, require
 from alexnet.model.config import ModelConfig
@@ -100,8 +100,6 @@ def read_square(image: AnyImage, config: ModelConfig, exif_rotation: bool) -> Te
 
 
 def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:
-    if isinstance(image, str | os.PathLike):
-        return read_whole(Path(image).expanduser(), exif_rotation)
     if isinstance(image, Tensor | np.ndarray):
         image = _from_array(image)
     if isinstance(image, Image.Image):
@@ -109,15 +107,19 @@ def _as_rgb(image: Any, exif_rotation: bool) -> Image.Image:
             return load_rgb(image, exif_rotation)
         except (OSError, ValueError) as error:
             raise UnreadableImageError("The image", str(error)) from error
-    require(
-        hasattr(image, "read") and isinstance(image.read(0), bytes),
-        "An image must be a path, a file that is open in binary mode, a PIL image or a uint8 "
-        f"array. This is a {type(image).__name__}.",
-    )
-    if image.seekable():
-        image.seek(0)
-    content = image.read()
-    return decode(content, "The image", exif_rotation=exif_rotation, max_pixels=DEFAULT_MAX_PIXELS)
+    if isinstance(image, str | os.PathLike):
+        path = Path(image).expanduser()
+        content, name = read_bytes(path), str(path)
+    else:
+        require(
+            hasattr(image, "read") and isinstance(image.read(0), bytes),
+            "An image must be a path, a file that is open in binary mode, a PIL image or a uint8 "
+            f"array. This is a {type(image).__name__}.",
+        )
+        if image.seekable():
+            image.seek(0)
+        content, name = image.read(), "The image"
+    return decode(content, name, exif_rotation=exif_rotation, max_pixels=DEFAULT_MAX_PIXELS)
 
 
 def _from_array(array: Tensor | NDArray[Any]) -> Image.Image:
