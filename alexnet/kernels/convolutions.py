@@ -1,17 +1,16 @@
 """The same convolutions in quicker forms, and without their bias if a block adds it."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
-from torch.nn.grad import conv2d_weight
 
-from alexnet.kernels.cpu import pieces_of, runs_eagerly_on_cpu
+from alexnet.kernels import winograd
+from alexnet.kernels.cpu import runs_eagerly_on_cpu
 from alexnet.model.config import CONV1_KERNEL, CONV1_STRIDE
 from alexnet.model.layers import InputConv2d, check_size
 from alexnet.model.precision import computing_dtype
+
+SPARE_TAPS = -CONV1_KERNEL % CONV1_STRIDE  # zeros that fill conv1's kernel up to whole blocks
 
 
 class Convolution(nn.Conv2d):
@@ -36,35 +35,27 @@ class DenseColumns(Convolution):
 
 class ChannelsLastInput(Convolution, InputConv2d):
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        images = F.pad(self.cast(x), self.margins).contiguous(memory_format=torch.channels_last)
-        if bias is None or images.requires_grad or not runs_eagerly_on_cpu(images):
-            return F.conv2d(images, self.kernels(), bias, self.stride)
-        weights = (each.to(images.dtype) for each in (self.kernels(), bias))
-        maps: Tensor = _GradientInPieces.apply(images, *weights, self.stride)
-        return maps
+        images = self.cast(x)
+        if bias is not None and runs_eagerly_on_cpu(images) and self._suits_winograd(images):
+            return winograd.winograd(images, self.unshuffled, self.unshuffled_kernels(), bias)
+        padded = F.pad(images, self.margins).contiguous(memory_format=torch.channels_last)
+        return F.conv2d(padded, self.kernels(), bias, self.stride)
 
     def cast(self, images: Tensor) -> Tensor:
         """In the type that the products will use, so that no pass is wider than it need be."""
         return check_size(images, self.side).to(computing_dtype(self.weight))
 
+    def unshuffled(self, images: Tensor) -> Tensor:
+        return _unshuffle(images, self.margins[0], self.overhang + SPARE_TAPS)
 
-class _GradientInPieces(torch.autograd.Function):
-    """oneDNN finds conv1's gradient a fifth sooner from a few images at a time."""
+    def unshuffled_kernels(self) -> Tensor:
+        return _unshuffle(self.kernels(), 0, SPARE_TAPS)
 
-    @staticmethod
-    def forward(ctx: Any, images: Tensor, kernels: Tensor, bias: Tensor, stride: Any) -> Tensor:
-        ctx.save_for_backward(images)
-        ctx.shape, ctx.stride = kernels.shape, stride
-        return F.conv2d(images, kernels, bias, stride)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, None]:
-        (images,), d_kernels, d_bias = ctx.saved_tensors, [], []
-        for piece in pieces_of(images):
-            d_kernels.append(conv2d_weight(images[piece], ctx.shape, gradient[piece], ctx.stride))
-            d_bias.append(gradient[piece].sum((0, 2, 3)))
-        return None, torch.stack(d_kernels).sum(0), torch.stack(d_bias).sum(0), None
+    def _suits_winograd(self, images: Tensor) -> bool:
+        side = (self.margins[0] + self.side + self.overhang - CONV1_KERNEL) // CONV1_STRIDE + 1
+        trains = torch.is_grad_enabled() and self.weight.requires_grad and not images.requires_grad
+        fits = side % winograd.TILE == 0 and images.itemsize >= 4  # half precision rounds too much
+        return trains and fits and winograd.is_quicker(len(images), self.out_channels, side)
 
 
 class UnshuffledInput(ChannelsLastInput):
@@ -74,9 +65,7 @@ class UnshuffledInput(ChannelsLastInput):
     """
 
     def convolve(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        spare = -CONV1_KERNEL % CONV1_STRIDE
-        images = _unshuffle(self.cast(x), self.margins[0], self.overhang + spare)
-        return F.conv2d(images, _unshuffle(self.kernels(), 0, spare), bias)
+        return F.conv2d(self.unshuffled(self.cast(x)), self.unshuffled_kernels(), bias)
 
 
 def _unshuffle(x: Tensor, before: int, after: int) -> Tensor:

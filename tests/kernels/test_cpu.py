@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from alexnet.kernels import cpu, fourier, norms
+from alexnet.kernels import cpu, fourier, norms, winograd
 from alexnet.kernels.acceleration import accelerate
 from alexnet.kernels.local import FastLocallyConnected
 from alexnet.model.layers import LocallyConnected
@@ -140,6 +140,50 @@ def test_either_library_gives_the_convolution(either_library):
     given = [torch.randn(shape) for shape in ((24, 48, 13, 13), (40, 24, 3, 3), (40,))]
     plain = partial(F.conv2d, padding=1, groups=2)
     assert_rounds_well_and_repeats(partial(fourier.fourier, groups=2), plain, *given)
+
+
+def took_winograd(maps):
+    return maps.grad_fn.name() != "ConvolutionBackward0"
+
+
+@pytest.mark.parametrize(("preset", "side"), [("original", 84), ("caffe", 87), ("torchvision", 83)])
+@pytest.mark.parametrize("threads", [1, 2, 8])
+def test_winograd_s_conv1_is_the_plain_one(preset, side, threads, monkeypatch):
+    monkeypatch.setattr(winograd, "is_quicker", lambda *_: True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    net = narrow(preset, crop_size=side)
+    images, layer = draw(net, 3), net.conv1
+    expected = results(lambda *_: layer(images), layer.weight, layer.bias)
+    accelerate(net)
+    found = results(lambda *_: layer(images), layer.weight, layer.bias)
+    assert took_winograd(found[0])
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-9)
+
+
+def test_either_library_gives_conv1(either_library):
+    layer = accelerate(narrow(widths={"conv1": 96}, crop_size=224)).conv1
+    images = 70 * torch.randn(16, 3, 224, 224)
+
+    def fast(weight, bias):
+        maps = torch.func.functional_call(layer, {"weight": weight, "bias": bias}, images)
+        assert took_winograd(maps)
+        return maps
+
+    def plain(weight, bias):
+        return F.conv2d(F.pad(images.double(), (0, 3, 0, 3)), weight, bias, 4)
+
+    assert_rounds_well_and_repeats(fast, plain, torch.randn(96, 3, 11, 11), torch.randn(96))
+
+
+def test_conv1_stays_direct_where_winograd_would_be_wrong(monkeypatch):
+    monkeypatch.setattr(winograd, "is_quicker", lambda *_: True)
+    whole, ragged = (accelerate(narrow(crop_size=side).float()) for side in (84, 88))
+    images = draw(whole, 2, torch.float32)
+    assert took_winograd(whole.conv1(images))
+    assert not took_winograd(ragged.conv1(draw(ragged, 2, torch.float32)))
+    with torch.autocast("cpu", torch.bfloat16):
+        assert not took_winograd(whole.conv1(images))
+    assert not took_winograd(whole.conv1(images.requires_grad_()))
 
 
 def test_the_spatial_norm_rounds_well_in_fp32():
