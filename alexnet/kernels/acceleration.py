@@ -19,7 +19,7 @@ from alexnet.kernels.convolutions import (
     DenseColumns,
     UnshuffledInput,
 )
-from alexnet.kernels.cpu import FastLinear
+from alexnet.kernels.cpu import FastLinear, fast_linear
 from alexnet.kernels.fourier import SameSizeConv2d
 from alexnet.kernels.fused import BlockSpec, FusedBlock, fuse
 from alexnet.kernels.local import FastLocallyConnected
@@ -104,8 +104,10 @@ def accelerate(
             module.__class__ = _convolution_class(module, device, unshuffle_conv1, dense_columns)
         elif type(module) in FAST_LAYERS:
             module.__class__ = FAST_LAYERS[type(module)]
-        elif device.type == "cpu" and type(module) is nn.Linear and module.bias is not None:
+        elif device.type == "cpu" and type(module) is nn.Linear:
             module.__class__ = FastLinear
+        elif device.type == "cpu" and getattr(module, "linear", None) is nn.functional.linear:
+            cast(Any, module).linear = fast_linear  # a last layer that the ranks share
         elif device.type == "cpu" and _is_plain_block(module):
             module.__class__ = BlockInPieces
     return net

@@ -7,6 +7,7 @@ from threading import RLock
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from alexnet.model.precision import computing_dtype
@@ -23,14 +24,18 @@ def pieces_of(maps: Tensor) -> list[slice]:
     return [slice(start, start + size) for start in range(0, max(len(maps), 1), size)]
 
 
-class FastLinear(nn.Linear):
-    """Multiplies in the quicker library, in the backward pass too."""
+def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` in the quicker library, in the backward pass too."""
+    is_fp32 = computing_dtype(weight) == torch.float32
+    if not (runs_eagerly_on_cpu(x) and is_amd_with_avx512() and is_fp32):
+        return F.linear(x, weight, bias)
+    product: Tensor = _Product.apply(x, weight)
+    return product if bias is None else product + bias
 
+
+class FastLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        is_fp32 = computing_dtype(self.weight) == torch.float32
-        if not (runs_eagerly_on_cpu(input) and is_amd_with_avx512() and is_fp32):
-            return super().forward(input)
-        return cast(Tensor, _Product.apply(input, self.weight)) + self.bias
+        return fast_linear(input, self.weight, self.bias)
 
 
 @cache

@@ -42,9 +42,10 @@ class InputShardedLinear(nn.Linear):
     """
 
     ranks: Ranks
+    linear = staticmethod(F.linear)  # `accelerate` may put a quicker one in its place
 
     def forward(self, input: Tensor) -> Tensor:
-        total = sum_logits(self.ranks, F.linear(input, self.weight))
+        total = sum_logits(self.ranks, self.linear(input, self.weight))
         return total if self.bias is None else total + self.bias
 
 

@@ -13,6 +13,8 @@ from alexnet.model.layers import LocallyConnected
 from alexnet.model.nets import empty_net
 from alexnet.model.normalisation import local_response_norm, spatial_norm
 from alexnet.model.presets import configure_model
+from alexnet.parallel.collectives import Ranks
+from alexnet.parallel.layers import InputShardedLinear
 from tests.model import reference
 from tests.model.nets import draw, gradients, narrow, next_masks
 from tests.support import assert_same_run, train_small
@@ -210,6 +212,17 @@ def test_either_library_gives_the_linear_layer(batch, either_library):
     assert_rounds_well_and_repeats(fast, F.linear, *given)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(given[0]).dtype == torch.bfloat16
+
+
+def test_a_last_layer_that_ranks_share_gets_the_same_library(either_library):
+    whole, shared = torch.nn.Linear(700, 30), InputShardedLinear(700, 30)
+    shared.load_state_dict(whole.state_dict())
+    shared.ranks, x = Ranks(torch.device("cpu")), torch.randn(5, 700)
+    assert accelerate(shared).linear is cpu.fast_linear
+    found, expected = (
+        results(lambda *_, layer=layer: layer(x), *layer.parameters()) for layer in (shared, whole)
+    )
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(
