@@ -1,11 +1,14 @@
 import io
 import itertools
 import json
+import mmap
+import os
 import re
 import threading
 import zlib
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -60,6 +63,25 @@ def test_a_failure_in_a_thread_reaches_the_caller(folders, open_data):
     images, one = open_data(folders).train, np.zeros(1, np.int64)
     with pytest.raises(IndexError):
         next(load_batches(images, [Crops(one + 99, one, one, one > 0, 8)], 2, False))
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="It needs to empty the page cache.")
+def test_a_cold_pack_costs_little_more_than_the_images_asked_for(folders, open_data):
+    pack = open_data(folders, size=512, storage="jpeg")
+    images, chosen = pack.train, np.arange(1, len(pack.train), 8)
+    corners = np.zeros_like(chosen)
+    requests = [Crops(chosen, corners, corners, corners > 0, 512)]
+    list(load_batches(images, requests, 2, False))  # The libraries' code comes from the disk too.
+    images.records.base.obj.madvise(mmap.MADV_DONTNEED)  # The cache keeps a page that is mapped.
+    with (pack.folder / "images.bin").open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    before = psutil.Process().io_counters().read_bytes
+    list(load_batches(images, requests, 2, False))
+    read = psutil.Process().io_counters().read_bytes - before
+    if not read:
+        pytest.skip("This file system does not count what it reads from a disk.")
+    assert read <= 1.5 * images.rows["length"][chosen].sum()
 
 
 def test_a_raw_pack_of_imagenets_size_is_read_to_its_end(folders, open_data):
